@@ -1,0 +1,37 @@
+#include "common/claim_file.h"
+
+#include <sstream>
+
+#include "common/error.h"
+#include "common/posix.h"
+
+namespace varve {
+namespace {
+
+constexpr const char* kClaimFile = "varve/claim";
+constexpr std::string_view kFormat = "varve-claim-1";
+
+}  // namespace
+
+std::optional<ClaimFile> ClaimFile::load(const fs::path& data_directory) {
+  const fs::path path = data_directory / kClaimFile;
+  const auto text = read_file(path);
+  if (!text) return std::nullopt;
+  std::string format;
+  std::string ref;
+  ClaimFile claim;
+  std::istringstream(*text) >> format >> ref >> claim.token >> claim.next_token;
+  if (format != kFormat || claim.token.empty()) {
+    throw Error(Code::kDamaged, "\"{}\" is damaged, or was written by a newer varve",
+                path.native());
+  }
+  claim.ref = BranchRef::parse(ref);
+  return claim;
+}
+
+void ClaimFile::save(const fs::path& data_directory) const {
+  replace_file_durably(data_directory / kClaimFile,
+                       fmt::format("{}\n{}\n{}\n{}\n", kFormat, ref.text(), token, next_token));
+}
+
+}  // namespace varve

@@ -1,0 +1,36 @@
+// varve's own files in a compute's directory.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "common/home.h"
+
+namespace varve {
+
+// Nothing in this folder goes into a skeleton.
+inline constexpr const char* kComputeFolder = "varve";
+inline constexpr const char* kCacheFile = "varve/cache";
+inline constexpr const char* kComputeSettingsFile = "varve/compute.conf";
+// Present from the laying of a skeleton until its first recovery has ended.
+inline constexpr const char* kUnrecoveredMark = "varve/unrecovered";
+
+// Postgres alone would recover and write WAL here that the sidecar never sees. To stop it before it
+// does, the settings name a resource manager that only the library registers. The name is the
+// error message.
+inline constexpr const char* kLibraryGuard = "varve_must_be_in_shared_preload_libraries";
+
+// A directory's proof that it is its branch's writer. The token changes at every start, so of two
+// copies of a directory only the first to start can go on.
+struct ClaimFile {
+  BranchRef ref;
+  std::string token;
+  // Written before the sidecar is asked to accept it, so that no crash can lose the claim.
+  std::string next_token;
+
+  static std::optional<ClaimFile> load(const std::filesystem::path& data_directory);
+  void save(const std::filesystem::path& data_directory) const;
+};
+
+}  // namespace varve

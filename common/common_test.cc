@@ -1,0 +1,63 @@
+#include "common/data_directory.h"
+#include "common/home.h"
+#include "common/skeleton_copier.h"
+#include "common/testing.h"
+
+namespace varve {
+namespace {
+
+TEST(BranchRef, TenantAloneMeansMain) {
+  EXPECT_EQ(BranchRef::parse("app").text(), "app/main");
+  EXPECT_EQ(BranchRef::parse("app/ci-7.b").branch, "ci-7.b");
+}
+
+TEST(BranchRef, NameCannotEscapeItsDirectory) {
+  for (const char* text : {"", "..", ".a", "a/..", "a/", "/a", "a/b/c", "a b", "-a", "a\n"}) {
+    EXPECT_THAT([&] { BranchRef::parse(text); }, FailsWith("not a valid")) << text;
+  }
+}
+
+TEST(DataDirectory, RecognisesRelationFiles) {
+  EXPECT_EQ(parse_relation_path("base/5/16384_vm.2"),
+            (RelationFile{{{{1663, 5}, 16384}, Fork::kVisibility}, 2}));
+  EXPECT_EQ(parse_relation_path("pg_tblspc/99/PG_15_202209061/5/7_init"),
+            (RelationFile{{{{99, 5}, 7}, Fork::kInit}, 0}));
+  for (const char* path : {"base/5/t3_16384", "base/5/PG_VERSION", "pg_xact/0000", "base/5/7_x"}) {
+    EXPECT_EQ(parse_relation_path(path), std::nullopt) << path;
+  }
+}
+
+TEST(DataDirectory, NamesWalSegments) {
+  const Lsn lsn{0x2'3400'0000};
+  EXPECT_EQ(wal_segment_path(1, lsn + 5, 16 << 20), "pg_wal/000000010000000200000034");
+  EXPECT_EQ(parse_wal_segment_name("000000010000000200000034.ready", 16 << 20), lsn);
+  EXPECT_EQ(parse_wal_segment_name("archive_status_and_more_text", 16 << 20), std::nullopt);
+}
+
+TEST(SkeletonCopier, SendsNoPagesAndOnlyWhatChanged) {
+  const ScratchDirectory scratch;
+  const auto put = [&](const std::string& path, const std::string& contents) {
+    make_private_directories((scratch.path() / path).parent_path());
+    write_file(scratch.path() / path, contents);
+  };
+  for (const char* path : {"base/5/7", "base/5/7_vm", "base/5/t3_8", "base/5/7_fsm",
+                           "base/5/9_init", "pg_wal/000000010000000000000001", "postmaster.pid",
+                           "varve/cache", "log/today", "pg_xact/0000"}) {
+    put(path, path);
+  }
+  SkeletonCopier copier(scratch.path(), "log");
+  const auto files_with_data = [&] {
+    std::set<std::string> paths;
+    copier.copy("control", [&](const SkeletonPiece& piece) {
+      if (!piece.data.empty()) paths.emplace(piece.path);
+    });
+    return paths;
+  };
+  EXPECT_THAT(files_with_data(),
+              testing::ElementsAre("base/5/7_fsm", "base/5/9_init", kControlFile, "pg_xact/0000"));
+  put("pg_xact/0000", "pg_xact/1111");
+  EXPECT_THAT(files_with_data(), testing::ElementsAre(kControlFile, "pg_xact/0000"));
+}
+
+}  // namespace
+}  // namespace varve

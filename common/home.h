@@ -1,0 +1,32 @@
+// How users name a sidecar and a branch.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace varve {
+
+inline constexpr std::string_view kSocketName = "varve.sock";
+inline constexpr std::string_view kMainBranch = "main";
+
+// VARVE_DIR, else the system service's directory if there is one, else ~/.local/share/varve.
+std::filesystem::path home_directory();
+
+// The socket that an address names. It may be "PATH" or "unix:PATH"; empty is the home's socket.
+std::filesystem::path socket_path(std::string_view address);
+
+struct BranchRef {
+  std::string tenant;
+  std::string branch;
+
+  // Reads "tenant" or "tenant/branch".
+  static BranchRef parse(std::string_view text);
+  std::string text() const { return tenant + '/' + branch; }
+  bool operator==(const BranchRef&) const = default;
+};
+
+// Throws unless the name is safe as a file name and in a REF. `kind` is "tenant" or "branch".
+void check_name(std::string_view kind, std::string_view name);
+
+}  // namespace varve

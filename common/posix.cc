@@ -1,0 +1,116 @@
+#include "common/posix.h"
+
+#include <fcntl.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "common/error.h"
+
+namespace varve {
+namespace {
+
+UniqueFd open_fd(const fs::path& path, int flags) {
+  return UniqueFd(::open(path.c_str(), flags | O_CLOEXEC, 0600));
+}
+
+}  // namespace
+
+UniqueFd::~UniqueFd() {
+  if (fd_ >= 0) ::close(fd_);
+}
+
+PlainFile::PlainFile(fs::path path, int flags)
+    : path_(std::move(path)), fd_(open_fd(path_, flags)) {
+  if (!fd_) throw Error::system("could not open \"{}\"", path_.native());
+}
+
+std::optional<PlainFile> PlainFile::open_if_exists(fs::path path, int flags) {
+  UniqueFd fd = open_fd(path, flags);
+  if (fd) return PlainFile(std::move(fd), std::move(path));
+  if (errno == ENOENT) return std::nullopt;
+  throw Error::system("could not open \"{}\"", path.native());
+}
+
+size_t PlainFile::read_some(uint64_t offset, std::span<char> into) const {
+  size_t done = 0;
+  while (done < into.size()) {
+    const ssize_t got =
+        ::pread(fd(), into.data() + done, into.size() - done, static_cast<off_t>(offset + done));
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) throw Error::system("could not read \"{}\"", path_.native());
+    if (got > 0) done += got;
+  }
+  return done;
+}
+
+void PlainFile::read(uint64_t offset, std::span<char> into) const {
+  if (read_some(offset, into) != into.size()) {
+    throw Error(Code::kDamaged, "\"{}\" ends before byte {}", path_.native(), offset + into.size());
+  }
+}
+
+void PlainFile::write(uint64_t offset, std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t put = ::pwrite(fd(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) throw Error::system("could not write \"{}\"", path_.native());
+    bytes.remove_prefix(put);
+    offset += put;
+  }
+}
+
+void PlainFile::resize(uint64_t size) const {
+  while (::ftruncate(fd(), static_cast<off_t>(size)) != 0) {
+    if (errno != EINTR) throw Error::system("could not resize \"{}\"", path_.native());
+  }
+}
+
+void PlainFile::sync() const {
+  if (::fsync(fd()) != 0) throw Error::system("could not sync \"{}\"", path_.native());
+}
+
+uint64_t PlainFile::size() const {
+  struct stat status {};
+  if (::fstat(fd(), &status) != 0) throw Error::system("could not stat \"{}\"", path_.native());
+  return status.st_size;
+}
+
+std::optional<std::string> read_file(const fs::path& path) {
+  const auto file = PlainFile::open_if_exists(path, O_RDONLY);
+  if (!file) return std::nullopt;
+  std::string contents(file->size(), '\0');
+  contents.resize(file->read_some(0, contents));
+  return contents;
+}
+
+void write_file(const fs::path& path, std::string_view contents) {
+  PlainFile(path, O_WRONLY | O_CREAT | O_TRUNC).write(0, contents);
+}
+
+void replace_file_durably(const fs::path& path, std::string_view contents) {
+  const fs::path draft = path.native() + ".tmp";
+  const PlainFile file(draft, O_WRONLY | O_CREAT | O_TRUNC);
+  file.write(0, contents);
+  file.sync();
+  fs::rename(draft, path);
+  PlainFile(fs::absolute(path).parent_path(), O_RDONLY).sync();
+}
+
+void make_private_directories(const fs::path& path) {
+  if (path.empty() || fs::is_directory(path)) return;
+  make_private_directories(path.parent_path());
+  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
+    throw Error::system("could not create directory \"{}\"", path.native());
+  }
+}
+
+std::string random_id() {
+  std::array<uint64_t, 2> bits{};
+  if (::getentropy(bits.data(), sizeof bits) != 0) throw Error::system("could not get random bits");
+  return fmt::format("{:016x}{:016x}", bits[0], bits[1]);
+}
+
+}  // namespace varve

@@ -1,0 +1,67 @@
+// Plain file access that throws. The sidecar's store uses sidecar/io instead.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace varve {
+
+namespace fs = std::filesystem;
+
+class UniqueFd {
+ public:
+  UniqueFd() = default;
+  explicit UniqueFd(int fd) : fd_(fd) {}
+  UniqueFd(UniqueFd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  UniqueFd& operator=(UniqueFd&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~UniqueFd();
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_ = -1;
+};
+
+// An open file that names itself in errors.
+class PlainFile {
+ public:
+  PlainFile(fs::path path, int flags);
+  static std::optional<PlainFile> open_if_exists(fs::path path, int flags);
+
+  // Returns less than was asked for only at the end of the file.
+  size_t read_some(uint64_t offset, std::span<char> into) const;
+  void read(uint64_t offset, std::span<char> into) const;
+  void write(uint64_t offset, std::string_view bytes) const;
+  void resize(uint64_t size) const;
+  void sync() const;
+  uint64_t size() const;
+  int fd() const { return fd_.get(); }
+
+ private:
+  PlainFile(UniqueFd fd, fs::path path) : path_(std::move(path)), fd_(std::move(fd)) {}
+
+  fs::path path_;
+  UniqueFd fd_;
+};
+
+std::optional<std::string> read_file(const fs::path& path);
+void write_file(const fs::path& path, std::string_view contents);
+// After a crash the file is whole: either the old one or the new.
+void replace_file_durably(const fs::path& path, std::string_view contents);
+// Like mkdir -p, for the owner alone.
+void make_private_directories(const fs::path& path);
+
+// 128 random bits in hex.
+std::string random_id();
+
+}  // namespace varve

@@ -1,0 +1,126 @@
+#include "common/skeleton_copier.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "common/bytes.h"
+#include "common/claim_file.h"
+#include "common/data_directory.h"
+#include "common/posix.h"
+
+namespace varve {
+namespace {
+
+constexpr size_t kChunkSize = 64 << 10;
+// File times are coarse, so a stamp this young may hide a later write.
+constexpr time_t kStampSettlesSeconds = 2;
+
+// Postgres needs these to exist, and rebuilds or discards what is in them.
+constexpr auto kEmptied =
+    std::to_array<std::string_view>({"pg_dynshmem", "pg_notify", "pg_serial", "pg_snapshots",
+                                     "pg_stat", "pg_stat_tmp", "pg_subtrans"});
+// These belong to one running server, or would change how the next one starts.
+constexpr auto kLeftOut = std::to_array<std::string_view>(
+    {kComputeFolder, kControlFile, "backup_label", "core", "current_logfiles", "logfile",
+     "lost+found", "postmaster.opts", "postmaster.pid", "recovery.signal", "standby.signal",
+     "tablespace_map"});
+
+bool listed(const auto& list, std::string_view path) {
+  return std::find(list.begin(), list.end(), path) != list.end();
+}
+
+bool is_left_out(std::string_view path, std::string_view name) {
+  if (listed(kLeftOut, path) || name.starts_with("pgsql_tmp") || name.starts_with(".s.PGSQL") ||
+      name.starts_with("pg_internal.init") || name.ends_with(".tmp") || name.ends_with(".log")) {
+    return true;
+  }
+  if (const auto relation = parse_relation_path(path)) return has_history(relation->file.fork);
+  const bool in_database = path.size() > name.size() &&
+                           parse_database_path(path.substr(0, path.size() - name.size() - 1));
+  const bool temporary_relation = in_database && name.starts_with('t');
+  return temporary_relation || (path.starts_with("pg_replslot/") && name.ends_with(".spill"));
+}
+
+std::string stamp_of(const struct stat& status) {
+  return fmt::format("{}:{}:{}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                     status.st_ctim.tv_nsec);
+}
+
+}  // namespace
+
+std::string hash_chunk(std::string_view data) {
+  return std::string(bytes_of(XXH3_128bits(data.data(), data.size())));
+}
+
+std::string file_stamp(const fs::path& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 ? stamp_of(status) : "";
+}
+
+SkeletonCopier::SkeletonCopier(fs::path data_directory, std::string log_directory)
+    : root_(std::move(data_directory)), log_directory_(std::move(log_directory)) {}
+
+void SkeletonCopier::copy(std::string_view control_file, const Sink& sink) {
+  sink({.path = kControlFile, .hash = hash_chunk(control_file), .data = control_file});
+  Copy copy;
+  copy_directory("", sink, copy);
+  last_ = std::move(copy);
+}
+
+// Follows symbolic links, so that what they lead to comes back inside the directory.
+void SkeletonCopier::copy_directory(const std::string& path, const Sink& sink, Copy& copy) const {
+  std::error_code error;
+  fs::directory_iterator entries(root_ / path, error);
+  if (error == std::errc::no_such_file_or_directory) return;
+  if (error) throw Error::from_errno(error.value(), fmt::format("could not list \"{}\"", path));
+  if (!path.empty()) sink({.path = path, .directory = true});
+  if (listed(kEmptied, path)) return;
+
+  const bool in_wal = path.starts_with("pg_wal");
+  for (const auto& entry : entries) {
+    const std::string name = entry.path().filename();
+    const std::string child = path.empty() ? name : fmt::format("{}/{}", path, name);
+    if (child == log_directory_ || is_left_out(child, name)) continue;
+    if (entry.is_directory(error)) {
+      copy_directory(child, sink, copy);
+    } else if (entry.is_regular_file(error) && (!in_wal || name.ends_with(".history"))) {
+      copy_file(child, sink, copy);
+    }
+  }
+}
+
+void SkeletonCopier::copy_file(const std::string& path, const Sink& sink, Copy& copy) const {
+  struct stat status {};
+  if (::stat((root_ / path).c_str(), &status) != 0) {
+    if (errno == ENOENT) return;
+    throw Error::system("could not stat \"{}\"", path);
+  }
+  KnownFile known{stamp_of(status)};
+  if (const auto old = last_.files.find(path);
+      old != last_.files.end() && old->second.stamp == known.stamp) {
+    known.hashes = old->second.hashes;
+    for (const auto& hash : known.hashes) sink({.path = path, .hash = hash});
+  } else {
+    if (std::time(nullptr) - status.st_ctime <= kStampSettlesSeconds) known.stamp.clear();
+    const auto file = PlainFile::open_if_exists(root_ / path, O_RDONLY);
+    if (!file) return;
+    std::string buffer(kChunkSize, '\0');
+    for (size_t size = kChunkSize; size == kChunkSize;) {
+      size = file->read_some(known.hashes.size() * kChunkSize, buffer);
+      if (size == 0) break;
+      const std::string_view data(buffer.data(), size);
+      const std::string& hash = known.hashes.emplace_back(hash_chunk(data));
+      sink({.path = path, .hash = hash, .data = last_.hashes.contains(hash) ? "" : data});
+    }
+  }
+  if (known.hashes.empty()) sink({.path = path});
+  copy.hashes.insert(known.hashes.begin(), known.hashes.end());
+  copy.files.emplace(path, std::move(known));
+}
+
+}  // namespace varve

@@ -1,0 +1,19 @@
+contract = files('varve.proto')
+contract_directory = meson.current_source_dir()
+
+if get_option('sidecar')
+  grpc = dependency('grpc++')
+  protobuf = dependency('protobuf')
+  generated = custom_target(
+    input: contract,
+    output: ['varve.pb.h', 'varve.grpc.pb.h', 'varve.pb.cc', 'varve.grpc.pb.cc', 'varve_pb2.py'],
+    command: [protoc, '-I', contract_directory, '--cpp_out=@OUTDIR@', '--grpc_out=@OUTDIR@',
+              '--python_out=@OUTDIR@',
+              '--plugin=protoc-gen-grpc=' + find_program('grpc_cpp_plugin').full_path(),
+              contract_directory / 'varve.proto'])
+  rpc = declare_dependency(
+    sources: [generated[0], generated[1]],
+    link_with: static_library('rpc', generated[2], generated[3], cpp_args: '-w',
+                              dependencies: [grpc, protobuf]),
+    dependencies: [grpc, protobuf])
+endif

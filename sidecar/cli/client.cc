@@ -1,0 +1,35 @@
+#include "sidecar/cli/client.h"
+
+#include <grpcpp/create_channel.h>
+
+#include <cstdlib>
+
+#include "proto/convert.h"
+
+namespace varve::cli {
+
+Client::Client() {
+  const char* address = std::getenv("VARVE_ADDRESS");
+  socket_ = socket_path(address == nullptr ? "" : address);
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  stub_ = v1::Sidecar::NewStub(grpc::CreateCustomChannel(
+      "unix:" + socket_.native(), grpc::InsecureChannelCredentials(), arguments));
+}
+
+void Client::check(const grpc::Status& status) const {
+  if (status.ok()) return;
+  if (status.error_code() == grpc::UNAVAILABLE) {
+    throw Error(Code::kUnavailable, "no sidecar answers at \"{}\"", socket_.native())
+        .with_hint("Start one with \"varve up\", or check VARVE_DIR.");
+  }
+  throw Error::from_wire(status.error_code(), status.error_message());
+}
+
+v1::BranchStatus Client::describe(const BranchRef& ref) const {
+  v1::GetStatusRequest request;
+  proto::set_branch(*request.mutable_branch(), ref);
+  return call(&Stub::GetStatus, request).branches().at(0);
+}
+
+}  // namespace varve::cli

@@ -1,0 +1,57 @@
+// A compute's data directory on this host, and how the command finds it again.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "common/home.h"
+#include "common/posix.h"
+
+namespace varve::cli {
+
+std::string user_name();
+// Percent-encodes a part of a URL.
+std::string url_escape(std::string_view text);
+
+struct RunningServer {
+  pid_t pid = 0;
+  int port = 0;
+  std::string host;  // Its socket's directory, or else an address.
+  bool ready = false;
+
+  std::string url() const;
+};
+
+class ComputeDirectory {
+ public:
+  explicit ComputeDirectory(const fs::path& path)
+      : path_(fs::weakly_canonical(fs::absolute(path))) {}
+
+  // The one that varve keeps for the branch when no --pgdata is given.
+  static ComputeDirectory managed(const BranchRef& ref);
+  // The one in which the branch was last started, if it is still the branch's.
+  static std::optional<ComputeDirectory> last_used(const BranchRef& ref);
+  void remember_for(const BranchRef& ref) const;
+
+  const fs::path& path() const { return path_; }
+  fs::path log_file() const { return path_ / "postgres.log"; }
+
+  // Empty if this is no compute's directory.
+  std::optional<BranchRef> branch() const;
+  // Throws unless it is this branch's.
+  void require_branch(const BranchRef& ref) const;
+  std::optional<RunningServer> server() const;
+  // Missing, empty, or left by a start that never got as far as a running server.
+  bool is_blank() const;
+  // Leaves an empty directory that Postgres will accept.
+  void clear() const;
+
+ private:
+  fs::path path_;
+};
+
+// The branch's server on this host.
+std::optional<RunningServer> find_server(const BranchRef& ref);
+
+}  // namespace varve::cli

@@ -1,0 +1,73 @@
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <thread>
+
+#include "common/error.h"
+#include "common/posix.h"
+#include "sidecar/cli/commands.h"
+#include "sidecar/cli/waiting.h"
+#include "sidecar/io/process.h"
+#include "sidecar/service/server.h"
+
+namespace varve::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kStopPatience = 60s;
+
+// The sidecar opens its socket last.
+bool listens(pid_t pid, const fs::path& socket) {
+  const UniqueFd fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{AF_UNIX};
+  socket.native().copy(address.sun_path, sizeof address.sun_path - 1);
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return ::connect(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
+         ::getsockopt(fd.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid == pid;
+}
+
+}  // namespace
+
+void serve(const std::vector<std::string>& overrides) {
+  const fs::path home = home_directory();
+  service::serve(home, service::Config::load(home, overrides));
+}
+
+void up(const std::vector<std::string>& overrides) {
+  service::refuse_root();
+  const fs::path home = home_directory();
+  const fs::path socket = socket_path((home / kSocketName).native());
+  service::Config::load(home, overrides);
+  make_private_directories(home);
+
+  std::vector<std::string> words{fs::read_symlink("/proc/self/exe"), "serve"};
+  for (const auto& option : overrides) words.insert(words.end(), {"-o", option});
+  const LogTail tail(home / "varve.log");
+  const PlainFile log(home / "varve.log", O_WRONLY | O_CREAT | O_APPEND);
+  const pid_t pid = io::spawn(words, {.output = log.fd(), .errors = log.fd(), .detached = true});
+  while (!listens(pid, socket)) {
+    if (::waitpid(pid, nullptr, WNOHANG) == pid) {
+      throw Error(Code::kRefused, "the sidecar did not start:\n{}", tail.added());
+    }
+    std::this_thread::sleep_for(5ms);
+  }
+  fmt::print(stderr, "The sidecar is up in {}.\n", home.native());
+}
+
+void down() {
+  const fs::path home = home_directory();
+  const auto pid = service::running_sidecar(home);
+  if (!pid || *pid <= 0) {
+    fmt::print(stderr, "No sidecar is running in {}.\n", home.native());
+  } else if (!signal_and_wait(*pid, SIGTERM, kStopPatience)) {
+    throw Error(Code::kTimedOut, "the sidecar (pid {}) has not stopped", *pid)
+        .with_hint("It is safe to kill it.");
+  }
+}
+
+}  // namespace varve::cli

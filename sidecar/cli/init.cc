@@ -1,0 +1,73 @@
+#include <absl/cleanup/cleanup.h>
+
+#include <cstdio>
+
+#include "common/error.h"
+#include "common/posix.h"
+#include "sidecar/cli/commands.h"
+#include "sidecar/cli/compute_directory.h"
+#include "sidecar/cli/import.h"
+#include "sidecar/io/process.h"
+#include "sidecar/service/server.h"
+#include "sidecar/wal/control_file.h"
+
+namespace varve::cli {
+namespace {
+
+Installation find_installation(const std::string& pg_config) {
+  const auto ask = [&](const char* option) { return io::run_checked({pg_config, option}); };
+  Installation postgres{ask("--bindir")};
+  const std::string version = ask("--version");
+  postgres.major = std::strtoul(version.c_str() + version.find(' ') + 1, nullptr, 10);
+  wal::check_major(postgres.major);
+
+  const fs::path libraries = ask("--pkglibdir");
+  if (!fs::exists(libraries / "varve.so") || !fs::exists(libraries / "varve_redo.so")) {
+    throw Error(Code::kRefused, "varve's extension is not installed in \"{}\"", libraries.native())
+        .with_hint(fmt::format("Run \"make install PG_CONFIG={}\".", pg_config));
+  }
+  return postgres;
+}
+
+// Fails before initdb has taken its time.
+void require_free(const Client& client, const std::string& tenant) {
+  try {
+    client.describe(BranchRef::parse(tenant));
+  } catch (const Error& error) {
+    if (error.code() == Code::kNotFound) return;
+    throw;
+  }
+  throw Error(Code::kExists, "tenant \"{}\" already exists", tenant);
+}
+
+}  // namespace
+
+void init(const InitOptions& options) {
+  service::refuse_root();
+  if (!options.from.empty() && !options.initdb_arguments.empty()) {
+    throw Error(Code::kInvalid, "--from runs no initdb, so it takes no arguments for one");
+  }
+  const Installation postgres = find_installation(options.pg_config);
+  const Client client;
+  require_free(client, options.tenant);
+
+  if (options.from.empty()) {
+    const fs::path scratch = fs::temp_directory_path() / ("varve-init-" + random_id());
+    const absl::Cleanup remove_scratch = [&] {
+      std::error_code ignored;
+      fs::remove_all(scratch, ignored);
+    };
+    std::vector<std::string> words{postgres.bindir / "initdb", "--no-sync", "--auth-local=peer",
+                                   "--auth-host=scram-sha-256", "--username=" + user_name()};
+    words.insert(words.end(), options.initdb_arguments.begin(), options.initdb_arguments.end());
+    words.insert(words.end(), {"--pgdata", scratch});
+    io::run_checked(words);
+    import_cluster(client, options.tenant, postgres, scratch);
+  } else {
+    import_cluster(client, options.tenant, postgres, options.from);
+  }
+  fmt::print(stderr, "Made tenant {0} on PostgreSQL {1}. Connect with: varve psql {0}\n",
+             options.tenant, postgres.major);
+}
+
+}  // namespace varve::cli

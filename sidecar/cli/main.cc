@@ -1,0 +1,170 @@
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "common/error.h"
+#include "sidecar/cli/commands.h"
+
+namespace varve::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongCall = 2;
+
+// The values of all commands' arguments. Only one command runs.
+struct Arguments {
+  std::vector<std::string> passed_on;  // What follows "--".
+  std::vector<std::string> overrides;
+  std::string ref;
+  InitOptions init;
+  StartOptions start;
+  bool immediate = false;
+  bool json = false;
+
+  BranchRef branch() const { return BranchRef::parse(ref); }
+};
+
+CLI::Validator checked_by(void (*check)(const std::string&)) {
+  return {[check](const std::string& text) -> std::string {
+            try {
+              check(text);
+              return "";
+            } catch (const Error& error) {
+              return fmt::format("{}. {}", error.what(), error.hint());
+            }
+          },
+          ""};
+}
+
+CLI::Option* add_ref(CLI::App* command, Arguments& arguments) {
+  return command->add_option("REF", arguments.ref, "TENANT/BRANCH, or TENANT for its main branch")
+      ->check(checked_by([](const std::string& text) { BranchRef::parse(text); }));
+}
+
+CLI::Option* add_pairs(CLI::App* command, const char* name, std::vector<std::string>& pairs,
+                       const char* help) {
+  const auto check = [](const std::string& text) {
+    if (text.find('=') == std::string::npos) {
+      throw Error(Code::kInvalid, "\"{}\" is not NAME=VALUE", text);
+    }
+  };
+  return command->add_option(name, pairs, help)
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false)
+      ->check(checked_by(check));
+}
+
+void add_sidecar_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App* foreground = app.add_subcommand("serve", "Run the sidecar in the foreground");
+  foreground->callback([&] { serve(arguments.overrides); });
+  CLI::App* background = app.add_subcommand("up", "Start the sidecar in the background");
+  background->callback([&] { up(arguments.overrides); });
+  for (CLI::App* command : {foreground, background}) {
+    add_pairs(command, "-o,--option", arguments.overrides, "Override a key of varve.toml");
+  }
+  app.add_subcommand("down", "Stop the sidecar")->callback(down);
+
+  CLI::App* command = app.add_subcommand("status", "Show the sidecar's health and its branches");
+  add_ref(command, arguments);
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] {
+    status(arguments.ref.empty() ? std::nullopt : std::optional(arguments.branch()),
+           arguments.json);
+  });
+}
+
+void add_init(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("init", "Make a tenant: a new, empty cluster");
+  command->footer("Arguments after -- go to initdb.");
+  InitOptions& options = arguments.init;
+  command->add_option("TENANT", options.tenant, "Its name")
+      ->required()
+      ->check(checked_by([](const std::string& text) { check_name("tenant", text); }));
+  options.pg_config = "pg_config";
+  command->add_option("--pg-config", options.pg_config, "The pg_config of the Postgres to use")
+      ->envname("PG_CONFIG");
+  command->add_option("--from", options.from, "Copy this stopped cluster rather than run initdb")
+      ->type_name("DIR");
+  command->callback([&] {
+    options.initdb_arguments = arguments.passed_on;
+    init(options);
+  });
+}
+
+void add_start(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("start", "Start a server on a branch, and print its URL");
+  StartOptions& options = arguments.start;
+  add_ref(command, arguments)->required();
+  command->add_option("--pgdata", options.pgdata, "Its directory, which may be missing or empty")
+      ->type_name("DIR");
+  command->add_option("--port", options.port, "Its port; by default a free one")
+      ->check(CLI::Range(1, 65535));
+  add_pairs(command, "-c", options.settings, "A Postgres setting");
+  command->add_flag("--take-over", options.take_over, "Supersede the branch's running primary");
+  CLI::Option* listen =
+      command->add_option("--listen", options.listen, "Accept TCP connections on this address");
+  CLI::Option* role = command->add_option(
+      "--role", options.role, "The one role that may log in over TCP; it gets a fresh password");
+  listen->needs(role);
+  role->needs(listen);
+  command->callback([&] { fmt::print("{}\n", start(arguments.branch(), options)); });
+}
+
+void add_compute_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("stop", "Stop a branch's server");
+  add_ref(command, arguments)->required();
+  command->add_option("--pgdata", arguments.start.pgdata, "Its directory")->type_name("DIR");
+  command->add_flag("--immediate", arguments.immediate, "Stop as a crash would");
+  command->callback([&] { stop(arguments.branch(), arguments.start.pgdata, arguments.immediate); });
+
+  command = app.add_subcommand("url", "Print the URL of a branch's running server");
+  add_ref(command, arguments)->required();
+  command->callback([&] { fmt::print("{}\n", url(arguments.branch())); });
+
+  command = app.add_subcommand("psql", "Connect to a branch, starting a server if need be");
+  command->footer("Arguments after -- go to psql.");
+  add_ref(command, arguments)->required();
+  command->callback([&] { psql(arguments.branch(), arguments.passed_on); });
+}
+
+int run(std::vector<std::string> words) {
+  Arguments arguments;
+  const bool passes_on = !words.empty() && (words[0] == "init" || words[0] == "psql");
+  if (const auto dashes = std::find(words.begin(), words.end(), "--");
+      passes_on && dashes != words.end()) {
+    arguments.passed_on.assign(dashes + 1, words.end());
+    words.erase(dashes, words.end());
+  }
+
+  CLI::App app("Storage with a history for unmodified PostgreSQL.", "varve");
+  app.footer("VARVE_DIR names the store; by default it is ~/.local/share/varve.");
+  app.set_version_flag("--version", "varve " VARVE_VERSION);
+  app.require_subcommand(0, 1);
+  add_sidecar_commands(app, arguments);
+  add_init(app, arguments);
+  add_start(app, arguments);
+  add_compute_commands(app, arguments);
+  try {
+    app.parse(std::vector(words.rbegin(), words.rend()));
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongCall;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  fmt::print(stderr, "{}", app.help());
+  return kWrongCall;
+}
+
+}  // namespace
+}  // namespace varve::cli
+
+int main(int argc, char** argv) {
+  try {
+    return varve::cli::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "varve: %s\n", error.what());
+    const auto* ours = dynamic_cast<const varve::Error*>(&error);
+    if (ours != nullptr && !ours->hint().empty()) {
+      std::fprintf(stderr, "hint: %s\n", ours->hint().c_str());
+    }
+    return varve::cli::kFailed;
+  }
+}

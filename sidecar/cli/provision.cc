@@ -1,0 +1,120 @@
+#include "sidecar/cli/provision.h"
+
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+#include <sys/un.h>
+
+#include "common/claim_file.h"
+#include "proto/convert.h"
+#include "sidecar/tenant/skeletons.h"
+
+namespace varve::cli {
+namespace {
+
+constexpr std::string_view kDefaultAccess =
+    "local all all peer\n"
+    "local replication all peer\n"
+    "host all all 127.0.0.1/32 scram-sha-256\n"
+    "host all all ::1/128 scram-sha-256\n";
+
+std::string quote_setting(const std::string& value) {
+  return fmt::format("'{}'", absl::StrReplaceAll(value, {{"'", "''"}, {"\\", "\\\\"}}));
+}
+
+// First in the file, so that whatever the user sets there wins.
+void include_our_settings(const fs::path& directory) {
+  const std::string line = fmt::format("include_if_exists = '{}'\n", kComputeSettingsFile);
+  const std::string settings = read_file(directory / "postgresql.conf").value_or("");
+  if (settings.find(line) != std::string::npos) return;
+  replace_file_durably(directory / "postgresql.conf", line + settings);
+}
+
+// A compute's socket is not where the cluster's was, so those whom it trusted may be others now.
+void remove_trust(const fs::path& directory) {
+  const fs::path path = directory / "pg_hba.conf";
+  std::string rules;
+  const std::string original = read_file(path).value_or(std::string(kDefaultAccess));
+  for (const auto text : absl::StrSplit(original, '\n')) {
+    std::string line(text);
+    const std::string rule = line.substr(0, line.find('#'));
+    const std::vector<std::string> words =
+        absl::StrSplit(rule, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
+    if (words.size() >= 4 && words.back() == "trust") {
+      line.replace(rule.rfind("trust"), 5, words[0] == "local" ? "peer" : "scram-sha-256");
+    }
+    rules += line + '\n';
+  }
+  rules.pop_back();
+  write_file(path, rules);
+}
+
+void write_pieces(const Client& client, const BranchRef& ref, const fs::path& directory) {
+  v1::GetSkeletonRequest request;
+  proto::set_branch(*request.mutable_branch(), ref);
+  grpc::ClientContext context;
+  const auto reader = client.stub().GetSkeleton(&context, request);
+  for (v1::SkeletonPieces message; reader->Read(&message);) {
+    for (const auto& piece : message.pieces()) {
+      tenant::check_skeleton_path(piece.path());
+      const fs::path path = directory / piece.path();
+      make_private_directories(piece.directory() ? path : path.parent_path());
+      if (piece.directory()) continue;
+      const PlainFile file(path, O_WRONLY | O_CREAT);
+      file.write(file.size(), piece.data());
+    }
+  }
+  client.check(reader->Finish());
+}
+
+fs::path socket_directory() {
+  const fs::path preferred = home_directory() / "sockets";
+  if ((preferred / ".s.PGSQL.65535").native().size() >= sizeof(sockaddr_un::sun_path))
+    return "/tmp";
+  make_private_directories(preferred);
+  return preferred;
+}
+
+}  // namespace
+
+void lay_skeleton(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
+                  bool take_over) {
+  // Find out now if the directory cannot be made, before another one is superseded for it.
+  make_private_directories(directory.path());
+  fs::permissions(directory.path(), fs::perms::owner_all);
+
+  const ClaimFile claim{ref, random_id()};
+  v1::ClaimRequest request;
+  proto::set_branch(*request.mutable_branch(), ref);
+  request.set_token(claim.token);
+  request.set_take_over(take_over);
+  client.call(&Client::Stub::Claim, request);
+
+  directory.clear();
+  make_private_directories(directory.path() / kComputeFolder);
+  replace_file_durably(directory.path() / kUnrecoveredMark, "");
+  write_pieces(client, ref, directory.path());
+  remove_trust(directory.path());
+  claim.save(directory.path());
+}
+
+void write_settings(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
+                    int port) {
+  replace_file_durably(
+      directory.path() / kComputeSettingsFile,
+      fmt::format(
+          "# \"varve start\" rewrites this file. Put your own settings in postgresql.conf.\n"
+          "shared_preload_libraries = 'varve'\n"
+          "varve.sidecar = {}\n"
+          "varve.branch = '{}'\n"
+          "listen_addresses = ''\n"
+          "unix_socket_directories = {}\n"
+          "port = {}\n"
+          "# Only the library knows this name, so Postgres will not start here without it.\n"
+          "wal_consistency_checking = '{}'\n",
+          quote_setting(client.socket()), ref.text(),
+          quote_setting(fmt::format("\"{}\"", socket_directory().native())), port, kLibraryGuard));
+  include_our_settings(directory.path());
+}
+
+}  // namespace varve::cli

@@ -1,0 +1,96 @@
+#include <nlohmann/json.hpp>
+
+#include "proto/convert.h"
+#include "sidecar/cli/client.h"
+#include "sidecar/cli/commands.h"
+#include "sidecar/cli/compute_directory.h"
+#include "sidecar/cli/table.h"
+
+namespace varve::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string lsn_text(uint64_t lsn) { return fmt::format("{}", Lsn{lsn}); }
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json to_json(const v1::BranchStatus& branch) {
+  const auto server = find_server({branch.tenant(), branch.branch()});
+  return {{"tenant", branch.tenant()},
+          {"branch", branch.branch()},
+          {"pg_major", branch.pg_major()},
+          {"epoch", branch.epoch()},
+          {"primary_connected", branch.primary_connected()},
+          {"url", or_null(server ? server->url() : "")},
+          {"start_lsn", lsn_text(branch.start_lsn())},
+          {"head_lsn", lsn_text(branch.head_lsn())},
+          {"ingested_lsn", lsn_text(branch.ingested_lsn())},
+          {"flushed_lsn", lsn_text(branch.flushed_lsn())},
+          {"ingest_lag_bytes", branch.head_lsn() - branch.ingested_lsn()},
+          {"logical_bytes", branch.logical_bytes()},
+          {"layers", branch.layers()},
+          {"layer_bytes", branch.layer_bytes()},
+          {"index_bytes", branch.index_bytes()},
+          {"wal_bytes", branch.wal_bytes()},
+          {"problem", or_null(branch.problem())}};
+}
+
+void print_json(const v1::GetStatusResponse& status) {
+  Json branches = Json::array();
+  for (const auto& branch : status.branches()) branches.push_back(to_json(branch));
+  const Json all{
+      {"version", status.version()},
+      {"pid", status.pid()},
+      {"directory", status.directory()},
+      {"io_uring", status.io_uring()},
+      {"direct_io", status.direct_io()},
+      {"io_fallbacks", std::vector(status.io_fallbacks().begin(), status.io_fallbacks().end())},
+      {"branches", branches}};
+  fmt::print("{}\n", all.dump(2));
+}
+
+void print_text(const v1::GetStatusResponse& status) {
+  fmt::print("varve {}, pid {}, in {}\n", status.version(), status.pid(), status.directory());
+  fmt::print("I/O: {}, {}\n", status.io_uring() ? "io_uring" : "pread",
+             status.direct_io() ? "O_DIRECT" : "buffered");
+  for (const auto& fallback : status.io_fallbacks()) fmt::print("  {}\n", fallback);
+  if (status.branches().empty()) {
+    fmt::print("\nNo tenants yet. Make one with: varve init NAME\n");
+    return;
+  }
+
+  std::vector<std::vector<std::string>> rows{
+      {"BRANCH", "PG", "PRIMARY", "HISTORY", "LAG", "SIZE", "LAYERS", "WAL"}};
+  for (const auto& branch : status.branches()) {
+    rows.push_back({BranchRef{branch.tenant(), branch.branch()}.text(),
+                    std::to_string(branch.pg_major()),
+                    branch.primary_connected() ? fmt::format("epoch {}", branch.epoch()) : "none",
+                    fmt::format("{} to {}", Lsn{branch.start_lsn()}, Lsn{branch.head_lsn()}),
+                    pretty_size(branch.head_lsn() - branch.ingested_lsn()),
+                    pretty_size(branch.logical_bytes()),
+                    fmt::format("{} in {}", pretty_size(branch.layer_bytes()), branch.layers()),
+                    pretty_size(branch.wal_bytes())});
+  }
+  fmt::print("\n");
+  print_table(rows);
+  for (const auto& branch : status.branches()) {
+    if (branch.problem().empty()) continue;
+    fmt::print("\nProblem in {}/{}: {}\n", branch.tenant(), branch.branch(), branch.problem());
+  }
+}
+
+}  // namespace
+
+void status(const std::optional<BranchRef>& ref, bool json) {
+  v1::GetStatusRequest request;
+  if (ref) proto::set_branch(*request.mutable_branch(), *ref);
+  const auto response = Client().call(&Client::Stub::GetStatus, request);
+  if (json) {
+    print_json(response);
+  } else {
+    print_text(response);
+  }
+}
+
+}  // namespace varve::cli

@@ -1,0 +1,152 @@
+#include "sidecar/ingest/ingester.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include "sidecar/io/logging.h"
+
+namespace varve::ingest {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint64_t kMaxQueuedBytes = 32 << 20;
+// Unless somebody waits, gather commits for a moment rather than wake for each.
+constexpr auto kLinger = 5ms;
+constexpr auto kCancelCheckInterval = 100ms;
+constexpr auto kFlushRetryInterval = 1s;
+// WAL that changes no page must not make a restart slow either.
+constexpr uint64_t kMaxReplayPerOpenByte = 4;
+
+}  // namespace
+
+Ingester::Ingester(const wal::Log& log, store::Store& store, Router& router, Options options)
+    : log_(log),
+      store_(store),
+      router_(router),
+      options_(std::move(options)),
+      flushed_(store.flushed_lsn()),
+      ingested_(flushed_) {
+  const Lsn logged = log_.head().end;
+  if (logged < flushed_) {
+    throw Error(Code::kDamaged, "the WAL log of {} ends at {}, before its layers do at {}",
+                options_.name, logged, flushed_);
+  }
+  thread_ = std::thread([this, logged] { run(logged); });
+}
+
+Ingester::~Ingester() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  work_.notify_one();
+  thread_.join();
+}
+
+void Ingester::run(Lsn logged) {
+  try {
+    log_.read(flushed_, logged, [this](const wal::Span& span) { return ingest(span); });
+    while (!stopping_) {
+      for (auto spans = take_queue(); !spans.empty() && ingest(spans.front()); spans.pop_front()) {
+        const std::lock_guard lock(mutex_);
+        queued_bytes_ -= spans.front().bytes.size();
+        progress_.notify_all();
+      }
+    }
+  } catch (const std::exception& error) {
+    const std::lock_guard lock(mutex_);
+    failed_ = true;
+    problem_ =
+        fmt::format("ingest of {} stopped after {}: {}", options_.name, ingested(), error.what());
+    log::error("{}", problem_);
+    progress_.notify_all();
+  }
+}
+
+std::deque<wal::Span> Ingester::take_queue() {
+  std::unique_lock lock(mutex_);
+  work_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
+  work_.wait_for(lock, kLinger, [this] { return stopping_ || waiters_ > 0; });
+  return std::exchange(queue_, {});
+}
+
+bool Ingester::ingest(const wal::Span& span) {
+  if (stopping_) return false;
+  wal::RecordCursor cursor(options_.format, span.start, span.bytes, span.start);
+  Lsn reached = span.start;
+  while (const auto record = cursor.next()) {
+    router_.route(*record);
+    reached = record->end;
+    if (store_.open_bytes() >= options_.open_layer_bytes ||
+        reached - flushed_ >= kMaxReplayPerOpenByte * options_.open_layer_bytes) {
+      publish(reached);
+      if (!flush(reached)) return false;
+    }
+  }
+  ensure(reached == span.end, "the log holds whole records");
+  publish(reached);
+  return true;
+}
+
+void Ingester::publish(Lsn lsn) {
+  const std::lock_guard lock(mutex_);
+  ingested_ = lsn;
+  progress_.notify_all();
+}
+
+// A full disk may pass, so this keeps trying, while the queue fills and the writer waits.
+bool Ingester::flush(Lsn lsn) {
+  for (;;) {
+    try {
+      store_.flush(lsn, [&](auto keys, auto& images) { options_.imager(lsn, keys, images); });
+      flushed_ = lsn;
+      const std::lock_guard lock(mutex_);
+      problem_.clear();
+      return true;
+    } catch (const std::exception& error) {
+      std::unique_lock lock(mutex_);
+      const bool is_news = problem_.empty();
+      problem_ = fmt::format("cannot flush {}: {}", options_.name, error.what());
+      if (is_news) log::error("{}; will keep trying", problem_);
+      if (work_.wait_for(lock, kFlushRetryInterval, [this] { return stopping_.load(); })) {
+        return false;
+      }
+    }
+  }
+}
+
+void Ingester::wait_until(const std::function<bool()>& done, const Cancelled& cancelled) {
+  std::unique_lock lock(mutex_);
+  if (done()) return;
+  ++waiters_;
+  const absl::Cleanup leave = [this] { --waiters_; };
+  work_.notify_one();
+  while (!done()) {
+    if (failed_) throw Error(Code::kDamaged, "{}", problem_);
+    if (progress_.wait_for(lock, kCancelCheckInterval) == std::cv_status::timeout && cancelled()) {
+      throw Error(Code::kUnavailable, "the call ended while it waited for ingest");
+    }
+  }
+}
+
+void Ingester::wait_for_room(const Cancelled& cancelled) {
+  wait_until([this] { return !failed_ && queued_bytes_ < kMaxQueuedBytes; }, cancelled);
+}
+
+void Ingester::wait_for(Lsn lsn, const Cancelled& cancelled) {
+  if (ingested() < lsn) wait_until([&] { return ingested() >= lsn; }, cancelled);
+}
+
+void Ingester::push(wal::Span logged) {
+  const std::lock_guard lock(mutex_);
+  queued_bytes_ += logged.bytes.size();
+  queue_.push_back(std::move(logged));
+  if (queue_.size() == 1) work_.notify_one();
+}
+
+std::string Ingester::problem() const {
+  const std::lock_guard lock(mutex_);
+  return problem_;
+}
+
+}  // namespace varve::ingest

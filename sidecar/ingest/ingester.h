@@ -1,0 +1,71 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <thread>
+
+#include "sidecar/ingest/router.h"
+#include "sidecar/wal/log.h"
+
+namespace varve::ingest {
+
+// Asked now and then during a wait.
+using Cancelled = std::function<bool()>;
+
+// A thread that carries one branch's WAL from its log into its store, and flushes the store.
+class Ingester {
+ public:
+  struct Options {
+    std::string name;  // For the log.
+    wal::WalFormat format;
+    uint64_t open_layer_bytes = 0;
+    // Called during a flush at the given LSN, on this thread.
+    std::function<void(Lsn, std::span<const store::Key>, store::ImageWriter&)> imager;
+  };
+
+  // Begins with what the log has beyond the store.
+  Ingester(const wal::Log& log, store::Store& store, Router& router, Options options);
+  Ingester(const Ingester&) = delete;
+  Ingester& operator=(const Ingester&) = delete;
+  ~Ingester();
+
+  // The writer calls this before it logs a span, which is how overload slows it.
+  void wait_for_room(const Cancelled& cancelled);
+  void push(wal::Span logged);
+
+  Lsn ingested() const { return ingested_; }
+  // `lsn` must be in the log. Throws if ingest has stopped short of it.
+  void wait_for(Lsn lsn, const Cancelled& cancelled);
+  // Why ingest has stopped or stalled; empty if all is well.
+  std::string problem() const;
+
+ private:
+  void run(Lsn logged);
+  std::deque<wal::Span> take_queue();
+  // Each returns false if the thread is to stop.
+  bool ingest(const wal::Span& span);
+  bool flush(Lsn lsn);
+  void publish(Lsn lsn);
+  void wait_until(const std::function<bool()>& done, const Cancelled& cancelled);
+
+  const wal::Log& log_;
+  store::Store& store_;
+  Router& router_;
+  Options options_;
+  Lsn flushed_;
+  std::atomic<Lsn> ingested_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable work_;
+  std::condition_variable progress_;
+  std::deque<wal::Span> queue_;
+  uint64_t queued_bytes_ = 0;  // Includes spans that the thread has taken and not finished.
+  int waiters_ = 0;
+  std::string problem_;
+  bool failed_ = false;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace varve::ingest

@@ -1,0 +1,91 @@
+#include "sidecar/ingest/relations.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "sidecar/ingest/schema.h"
+
+namespace varve::ingest {
+namespace {
+
+using Kind = RelationEvent::Kind;
+
+bool is_alive(std::span<const RelationEvent> events) {
+  return !events.empty() && events.back().kind != Kind::kDropped;
+}
+
+}  // namespace
+
+void Relations::add(const RelationEvent& event) {
+  const std::lock_guard lock(mutex_);
+  events_[event.file].push_back(event);
+}
+
+std::span<const RelationEvent> Relations::events_until(const ForkId& file, Lsn lsn) const {
+  const auto found = events_.find(file);
+  if (found == events_.end()) return {};
+  const auto& events = found->second;
+  return {events.begin(), std::ranges::upper_bound(events, lsn, {}, &RelationEvent::lsn)};
+}
+
+bool Relations::exists(const ForkId& file, Lsn lsn) const {
+  const std::shared_lock lock(mutex_);
+  return is_alive(events_until(file, lsn));
+}
+
+std::vector<ForkId> Relations::list(Lsn lsn) const {
+  const std::shared_lock lock(mutex_);
+  std::vector<ForkId> files;
+  for (const auto& [file, events] : events_) {
+    if (is_alive(events_until(file, lsn))) files.push_back(file);
+  }
+  return files;
+}
+
+Relations::History Relations::history(PageKey page, Lsn lsn) const {
+  const std::shared_lock lock(mutex_);
+  History stretches;
+  for (auto events = events_until(page.file, lsn); is_alive(events);) {
+    const RelationEvent& event = events.back();
+    if (event.kind == Kind::kTruncated && page.block < event.kept_blocks) {
+      events = events.first(events.size() - 1);
+      continue;
+    }
+    stretches.push_back({page_key(page), {event.lsn, lsn}});
+    if (event.kind != Kind::kCopied) break;
+    page.file.relation.database = event.source;
+    lsn = event.lsn - 1;
+    events = events_until(page.file, lsn);
+  }
+  return stretches;
+}
+
+void load_relations(store::Lookup lookup, Relations& relations) {
+  const size_t index = lookup.plan(store::Stretch{kEventsKey, {Lsn{}, Lsn::max()}});
+  lookup.read();
+  for (const store::Version& version : lookup.versions(index)) {
+    for (ByteReader reader(version.value, "a list of relation events"); !reader.done();) {
+      relations.add(reader.read<RelationEvent>());
+    }
+  }
+}
+
+store::Stretch size_stretch(const ForkId& file, Lsn lsn) { return {size_key(file), {Lsn{}, lsn}}; }
+
+uint32_t size_in(std::span<const store::Version> versions) {
+  ensure(versions.size() == 1, "every relation has a size");
+  return read_at<uint32_t>(versions[0].value, 0, "a relation's size");
+}
+
+std::vector<ForkSize> read_sizes(store::Lookup lookup, const Relations& relations, Lsn lsn) {
+  std::vector<ForkSize> sizes;
+  for (const ForkId& file : relations.list(lsn)) {
+    sizes.push_back({file});
+    lookup.plan(size_stretch(file, lsn));
+  }
+  lookup.read();
+  for (size_t i = 0; i < sizes.size(); ++i) sizes[i].blocks = size_in(lookup.versions(i));
+  return sizes;
+}
+
+}  // namespace varve::ingest

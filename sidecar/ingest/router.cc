@@ -1,0 +1,200 @@
+#include "sidecar/ingest/router.h"
+
+#include <algorithm>
+
+#include "sidecar/ingest/schema.h"
+#include "sidecar/wal/contents.h"
+
+namespace varve::ingest {
+namespace {
+
+using Kind = RelationEvent::Kind;
+using wal::Manager;
+
+// Two bits a heap block, after the page's header.
+constexpr uint32_t kHeapBlocksPerMapPage = (kPageSize - 24) * 4;
+
+}  // namespace
+
+Router::Router(store::Store& store, Relations& relations, bool data_checksums)
+    : store_(store), relations_(relations), data_checksums_(data_checksums) {
+  load_relations(store_.lookup(), relations_);
+  for (const auto& [file, blocks] : read_sizes(store_.lookup(), relations_, store_.flushed_lsn())) {
+    sizes_[file] = blocks;
+    total_blocks_ += blocks;
+  }
+  store::Lookup lookup = store_.lookup();
+  lookup.plan(store::Stretch{kLogHintsKey, {Lsn{}, Lsn::max()}});
+  lookup.read();
+  for (const auto& version : lookup.versions(0)) wal_log_hints_ = !all_zero(version.value);
+}
+
+void Router::route(const wal::Record& record) {
+  effects_ = {record};
+  const auto decoded = wal::DecodedRecord::decode(record.bytes);
+  switch (decoded.manager) {
+    case Manager::kXlog:
+      route_images(decoded);
+      route_parameters(decoded);
+      break;
+    case Manager::kTransaction:
+      route_transaction_end(decoded);
+      break;
+    case Manager::kStorage:
+      route_storage(decoded);
+      break;
+    case Manager::kDatabase:
+      route_database(decoded);
+      break;
+    default:
+      route_blocks(decoded);
+      route_map_clears(decoded);
+  }
+
+  auto& resized = effects_.resized;
+  std::sort(resized.begin(), resized.end());
+  resized.erase(std::unique(resized.begin(), resized.end()), resized.end());
+  for (const ForkId& file : resized) {
+    if (const auto size = sizes_.find(file); size != sizes_.end()) {
+      store_.put(size_key(file), {record.end, true, bytes_of(size->second)});
+    }
+  }
+  if (!effects_.events.empty()) store_.put(kEventsKey, {record.end, false, effects_.events});
+}
+
+// These records hold up to 32 finished pages, so each page keeps just its own. A hint's record has
+// no image when full_page_writes is off, and then changes nothing.
+void Router::route_images(const wal::DecodedRecord& decoded) {
+  for (const wal::BlockReference& block : decoded.blocks) {
+    if (block.image.bytes.empty() || !has_history(block.page.file.fork)) continue;
+    if (block.image.is_compressed()) {
+      encode_record(wal::single_image_record(decoded, block), false, value_);
+    } else {
+      encode_image(block.image, effects_.record.end, value_);
+    }
+    put_value(block.page, true);
+  }
+}
+
+void Router::route_blocks(const wal::DecodedRecord& decoded) {
+  for (const wal::BlockReference& block : decoded.blocks) {
+    if (has_history(block.page.file.fork)) put_record(block.page, block.ignores_old_contents());
+  }
+}
+
+void Router::route_map_clears(const wal::DecodedRecord& decoded) {
+  for (const PageKey& heap : wal::pages_no_longer_all_visible(decoded)) {
+    put_record({{heap.file.relation, Fork::kVisibility}, heap.block / kHeapBlocksPerMapPage},
+               false);
+  }
+}
+
+void Router::route_storage(const wal::DecodedRecord& decoded) {
+  if (const auto file = wal::created_fork(decoded); file && has_history(file->fork)) create(*file);
+  if (const auto cut = wal::truncation(decoded)) {
+    create({cut->relation, Fork::kMain});
+    if (cut->cuts_heap) truncate({cut->relation, Fork::kMain}, cut->heap_blocks);
+    if (cut->cuts_map) truncate_map(cut->relation, cut->heap_blocks);
+  }
+}
+
+void Router::route_transaction_end(const wal::DecodedRecord& decoded) {
+  const auto end = wal::transaction_end(decoded);
+  if (!end) return;
+  for (const RelationId& relation : end->dropped) {
+    drop({relation, Fork::kMain});
+    drop({relation, Fork::kVisibility});
+  }
+}
+
+void Router::route_database(const wal::DecodedRecord& decoded) {
+  for (const DatabaseId& database : wal::dropped_databases(decoded)) drop_database(database);
+  const auto copy = wal::database_copy(decoded);
+  if (!copy) return;
+  drop_database(copy->target);
+  for (auto [file, blocks] : files_in(copy->source)) {
+    file.relation.database = copy->target;
+    record_event({.file = file, .kind = Kind::kCopied, .source = copy->source});
+    resize(file, blocks);
+  }
+}
+
+void Router::route_parameters(const wal::DecodedRecord& decoded) {
+  const auto log_hints = wal::changed_wal_log_hints(decoded);
+  if (!log_hints) return;
+  wal_log_hints_ = *log_hints;
+  store_.put(kLogHintsKey, {effects_.record.end, true, bytes_of(wal_log_hints_)});
+}
+
+void Router::put_record(const PageKey& page, bool base) {
+  encode_record(effects_.record.bytes, data_checksums_ || wal_log_hints_, value_);
+  put_value(page, base);
+}
+
+void Router::put_value(const PageKey& page, bool base) {
+  if (std::ranges::find(effects_.pages, page) != effects_.pages.end()) return;
+  effects_.pages.push_back(page);
+  const auto size = sizes_.find(page.file);
+  if (size == sizes_.end() || size->second <= page.block) {
+    create(page.file);  // A visibility map is created without a record.
+    resize(page.file, page.block + 1);
+  }
+  store_.put(page_key(page), {effects_.record.end, base, value_});
+}
+
+void Router::create(const ForkId& file) {
+  if (sizes_.contains(file)) return;
+  record_event({.file = file, .kind = Kind::kCreated});
+  resize(file, 0);
+}
+
+void Router::truncate(const ForkId& file, uint32_t blocks) {
+  const auto size = sizes_.find(file);
+  if (size == sizes_.end() || size->second <= blocks) return;
+  record_event({.file = file, .kind = Kind::kTruncated, .kept_blocks = blocks});
+  resize(file, blocks);
+}
+
+void Router::truncate_map(const RelationId& relation, uint32_t heap_blocks) {
+  const ForkId map{relation, Fork::kVisibility};
+  const auto size = sizes_.find(map);
+  const uint32_t last = heap_blocks / kHeapBlocksPerMapPage;
+  if (size == sizes_.end() || size->second <= last) return;
+  // A page that straddles the new end stays, and redo clears its tail.
+  const bool straddles = heap_blocks % kHeapBlocksPerMapPage != 0;
+  if (straddles) put_record({map, last}, false);
+  truncate(map, straddles ? last + 1 : last);
+}
+
+void Router::drop(const ForkId& file) {
+  if (!sizes_.contains(file)) return;
+  record_event({.file = file, .kind = Kind::kDropped});
+  resize(file, 0);
+  sizes_.erase(file);
+}
+
+void Router::drop_database(DatabaseId database) {
+  for (const ForkSize& each : files_in(database)) drop(each.file);
+}
+
+void Router::resize(const ForkId& file, uint32_t blocks) {
+  total_blocks_ += uint64_t{blocks} - std::exchange(sizes_[file], blocks);
+  effects_.resized.push_back(file);
+}
+
+void Router::record_event(RelationEvent event) {
+  event.lsn = effects_.record.end;
+  relations_.add(event);
+  append(effects_.events, event);
+}
+
+std::vector<ForkSize> Router::files_in(DatabaseId database) const {
+  std::vector<ForkSize> files;
+  for (auto each = sizes_.lower_bound({{database}});
+       each != sizes_.end() && each->first.relation.database == database; ++each) {
+    files.push_back({each->first, each->second});
+  }
+  return files;
+}
+
+}  // namespace varve::ingest

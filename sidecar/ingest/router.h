@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+
+#include "sidecar/ingest/relations.h"
+#include "sidecar/store/store.h"
+#include "sidecar/wal/framing.h"
+#include "sidecar/wal/record.h"
+
+namespace varve::ingest {
+
+// Files each WAL record under the pages that it changes, and tracks relations and their sizes.
+class Router {
+ public:
+  // Goes on from the store's last flush, and fills `relations` up to there.
+  Router(store::Store& store, Relations& relations, bool data_checksums);
+
+  void route(const wal::Record& record);
+
+  // May be called from any thread.
+  uint64_t total_blocks() const { return total_blocks_; }
+
+ private:
+  // What the record in hand has done so far. A key takes only one value at an LSN.
+  struct Effects {
+    wal::Record record;
+    absl::InlinedVector<PageKey, 4> pages;
+    absl::InlinedVector<ForkId, 4> resized;
+    std::string events;
+  };
+
+  void route_images(const wal::DecodedRecord& decoded);
+  void route_blocks(const wal::DecodedRecord& decoded);
+  void route_map_clears(const wal::DecodedRecord& decoded);
+  void route_storage(const wal::DecodedRecord& decoded);
+  void route_transaction_end(const wal::DecodedRecord& decoded);
+  void route_database(const wal::DecodedRecord& decoded);
+  void route_parameters(const wal::DecodedRecord& decoded);
+
+  // Files `value_`, or the whole record, under the page.
+  void put_value(const PageKey& page, bool base);
+  void put_record(const PageKey& page, bool base);
+
+  void create(const ForkId& file);
+  void truncate(const ForkId& file, uint32_t blocks);
+  void truncate_map(const RelationId& relation, uint32_t heap_blocks);
+  void drop(const ForkId& file);
+  void drop_database(DatabaseId database);
+  void resize(const ForkId& file, uint32_t blocks);
+  void record_event(RelationEvent event);
+  std::vector<ForkSize> files_in(DatabaseId database) const;
+
+  store::Store& store_;
+  Relations& relations_;
+  bool data_checksums_;
+  bool wal_log_hints_ = false;
+  absl::btree_map<ForkId, uint32_t> sizes_;  // Of the forks that exist now.
+  std::atomic<uint64_t> total_blocks_ = 0;
+  Effects effects_;
+  std::string value_;
+};
+
+}  // namespace varve::ingest

@@ -1,0 +1,37 @@
+// What ingest files in the store, and under which keys. See docs/formats/values.md.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/page.h"
+#include "sidecar/store/key.h"
+#include "sidecar/wal/record.h"
+
+namespace varve::ingest {
+
+store::Key page_key(const PageKey& page);
+// Its values are a count of blocks.
+store::Key size_key(const ForkId& file);
+// Its values are arrays of RelationEvent.
+inline constexpr store::Key kEventsKey{{UINT64_MAX, 0}, 0};
+// Its values are one byte: whether the writer has wal_log_hints on.
+inline constexpr store::Key kLogHintsKey{{UINT64_MAX, 0}, 1};
+
+// Empty for the keys that are not pages.
+std::optional<PageKey> page_of(const store::Key& key);
+
+// A page's value begins with one of these.
+enum class ValueKind : uint8_t { kImage = 1, kRecord = 2, kRecordWithLoggedHints = 3 };
+
+// Each of these replaces the contents of `value`.
+void encode_page(std::string_view page, std::string& value);
+// The image must not be compressed. It gets the record's LSN, as redo would give it.
+void encode_image(const wal::BlockImage& image, Lsn lsn, std::string& value);
+void encode_record(std::string_view record, bool hints_logged, std::string& value);
+
+ValueKind kind_of(std::string_view value);
+void restore_image(std::string_view value, char* page);
+inline std::string_view record_in(std::string_view value) { return value.substr(1); }
+
+}  // namespace varve::ingest

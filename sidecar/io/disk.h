@@ -1,0 +1,66 @@
+// The store's only door to the disk. LocalDisk is the real one, and FakeDisk can crash.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace varve::io {
+
+using Path = std::filesystem::path;
+
+// Offsets, sizes and addresses must be multiples of Disk::alignment().
+class File {
+ public:
+  explicit File(Path path) : path_(std::move(path)) {}
+  virtual ~File() = default;
+
+  virtual uint64_t size() const = 0;
+  virtual void write(uint64_t offset, std::string_view bytes) = 0;
+  virtual void sync() = 0;
+
+  const std::string& name() const { return path_.native(); }
+
+ private:
+  Path path_;
+};
+
+struct Read {
+  const File* file = nullptr;
+  uint64_t offset = 0;
+  std::span<char> into;
+  size_t done = 0;  // Less than was asked for only at the end of the file.
+};
+
+// Thread-safe. A change to a directory is durable only after sync_directory().
+class Disk {
+ public:
+  virtual ~Disk() = default;
+
+  virtual size_t alignment() const = 0;
+
+  virtual std::unique_ptr<File> open(const Path& path) = 0;
+  // Replaces any file of that name.
+  virtual std::unique_ptr<File> create(const Path& path) = 0;
+  // Submits the reads together, and waits for all of them.
+  virtual void read(std::span<Read> reads) = 0;
+
+  // The names in a directory, sorted.
+  virtual std::vector<std::string> list(const Path& directory) = 0;
+  virtual void make_directory(const Path& path) = 0;
+  virtual void sync_directory(const Path& path) = 0;
+  virtual void rename(const Path& from, const Path& to) = 0;
+  // Removes a file or a whole tree, if there is one.
+  virtual void remove(const Path& path) = 0;
+
+  void make_directory_durably(const Path& path) {
+    make_directory(path);
+    sync_directory(path.parent_path());
+  }
+};
+
+}  // namespace varve::io

@@ -1,0 +1,110 @@
+#include <fcntl.h>
+#include <seccomp.h>
+
+#include "common/testing.h"
+#include "sidecar/io/checksum.h"
+#include "sidecar/io/container.h"
+#include "sidecar/io/fake_disk.h"
+#include "sidecar/io/local_disk.h"
+#include "sidecar/io/read_batch.h"
+
+namespace varve::io {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr Format kFormat{"TESTFILE", 1, "test file"};
+
+std::string pattern(size_t size) {
+  std::string bytes(size, '\0');
+  for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(i * 31 + i / 251);
+  return bytes;
+}
+
+// Writes a file, and reads more scattered ranges of it than a ring holds.
+bool round_trips(Disk& disk, const Path& path) {
+  const std::string body = pattern(12 << 20);
+  ContainerWriter writer(disk, path, kFormat);
+  writer.append(body);
+  writer.finish("trailer");
+
+  const Container container = open_container(disk, path, kFormat);
+  constexpr size_t kStride = 20'011;
+  ReadBatch batch;
+  for (size_t i = 0; i < 600; ++i) batch.add(*container.file, sizeof(Preamble) + i * kStride, 777);
+  batch.run(disk);
+  for (size_t i = 0; i < 600; ++i) {
+    if (batch.bytes(i) != body.substr(i * kStride, 777)) return false;
+  }
+  return container.trailer == "trailer";
+}
+
+TEST(Checksum, IsCrc32c) { EXPECT_EQ(crc32c("6789", crc32c("12345")), 0xE3069283); }
+
+TEST(LocalDisk, ReadsWhatItWroteInEveryMode) {
+  const ScratchDirectory scratch;
+  for (const bool uring : {true, false}) {
+    for (const bool direct : {true, false}) {
+      LocalDisk disk(scratch.path(), {uring, direct});
+      EXPECT_TRUE(round_trips(disk, scratch.path() / "file"));
+    }
+  }
+}
+
+TEST(LocalDisk, FallsBackWhenTheKernelRefuses) {
+  const ScratchDirectory scratch;
+  const auto run_without_either = [&] {
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(io_uring_setup), 0);
+    const scmp_arg_cmp wants_direct{2, SCMP_CMP_MASKED_EQ, O_DIRECT, O_DIRECT};
+    seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(openat), 1, &wants_direct);
+    seccomp_load(filter);
+    LocalDisk disk(scratch.path(), {});
+    for (const auto& reason : disk.fallbacks()) fmt::print(stderr, "{};", reason);
+    std::_Exit(round_trips(disk, scratch.path() / "file") ? 0 : 1);
+  };
+  EXPECT_EXIT(run_without_either(), testing::ExitedWithCode(0),
+              "kernel refuses io_uring.*filesystem refuses O_DIRECT");
+}
+
+TEST(ReadBatch, MergesNeighboursAndWaitsOnce) {
+  FakeDisk disk;
+  const auto file = disk.create("/f");
+  disk.contents("/f") = pattern(1 << 20);
+  ReadBatch batch;
+  for (const uint64_t offset : {900'000, 10, 8'202, 16'394, 5'000}) batch.add(*file, offset, 8192);
+  batch.run(disk);
+  EXPECT_THAT(disk.take_read_calls(), ElementsAre(2));
+  EXPECT_EQ(batch.bytes(4), disk.contents("/f").substr(5'000, 8192));
+}
+
+TEST(ReadBatch, RangePastTheEndIsDamage) {
+  FakeDisk disk;
+  const auto file = disk.create("/short");
+  disk.contents("/short") = pattern(1000);
+  ReadBatch batch;
+  batch.add(*file, 990, 11);
+  EXPECT_THAT([&] { batch.run(disk); }, FailsWith("\"/short\" is damaged"));
+}
+
+TEST(Container, NoticesEveryFlippedBitAndEveryCut) {
+  FakeDisk disk;
+  replace_document(disk, "/doc", kFormat, "contents");
+  const std::string good = disk.contents("/doc");
+  const auto open = [&] { open_container(disk, "/doc", kFormat); };
+  for (size_t i = 0; i < good.size(); ++i) {
+    (disk.contents("/doc") = good)[i] ^= 4;
+    EXPECT_THAT(open, FailsWith("\"/doc\" is damaged")) << i;
+    disk.contents("/doc") = good.substr(0, i);
+    EXPECT_THAT(open, FailsWith("\"/doc\" is damaged")) << i;
+  }
+}
+
+TEST(Container, RefusesANewerFormatByName) {
+  FakeDisk disk;
+  replace_document(disk, "/doc", {"TESTFILE", 2, "test file"}, "contents");
+  EXPECT_THAT([&] { open_container(disk, "/doc", kFormat); }, FailsWith("format version 2"));
+}
+
+}  // namespace
+}  // namespace varve::io

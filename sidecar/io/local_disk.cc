@@ -1,0 +1,159 @@
+#include "sidecar/io/local_disk.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/posix.h"
+
+namespace varve::io {
+namespace {
+
+constexpr size_t kMaxTransferBytes = 1 << 30;
+
+// Returns the alignment that O_DIRECT needs in this directory, or throws if it does not work.
+size_t probe_direct_io(const Path& directory, size_t assumed) {
+  const Path path = directory / "probe.tmp";
+  const UniqueFd fd(::open(path.c_str(), O_RDWR | O_CREAT | O_DIRECT | O_CLOEXEC, 0600));
+  const int open_error = errno;
+  ::unlink(path.c_str());
+  if (!fd) throw Error::from_errno(open_error, "the filesystem refuses O_DIRECT");
+
+  struct statx status {};
+  if (::statx(fd.get(), "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) != 0 ||
+      (status.stx_mask & STATX_DIOALIGN) == 0) {
+    return assumed;  // Kernels before 6.1, and some filesystems, do not say.
+  }
+  if (status.stx_dio_offset_align == 0) {
+    throw Error(Code::kInternal, "the filesystem ignores O_DIRECT");
+  }
+  return std::max(status.stx_dio_offset_align, status.stx_dio_mem_align);
+}
+
+bool should_retry(int result) { return result == -EINTR || result == -EAGAIN; }
+
+}  // namespace
+
+class LocalDisk::LocalFile final : public File {
+ public:
+  LocalFile(LocalDisk& disk, const Path& path, int flags)
+      : File(path), disk_(disk), file_(path, flags | (disk.direct_ ? O_DIRECT : 0)) {}
+
+  int fd() const { return file_.fd(); }
+  uint64_t size() const override { return file_.size(); }
+
+  void write(uint64_t offset, std::string_view bytes) override {
+    while (!bytes.empty()) {
+      Operation write{Operation::Kind::kWrite, fd(), offset, const_cast<char*>(bytes.data()),
+                      static_cast<uint32_t>(std::min(bytes.size(), kMaxTransferBytes))};
+      disk_.run({&write, 1});
+      if (should_retry(write.result)) continue;
+      if (write.result <= 0) fail(write.result == 0 ? ENOSPC : -write.result, "write");
+      offset += write.result;
+      bytes.remove_prefix(write.result);
+    }
+  }
+
+  void sync() override {
+    Operation sync{Operation::Kind::kSync, fd()};
+    disk_.run({&sync, 1});
+    if (sync.result < 0) fail(-sync.result, "sync");
+  }
+
+  [[noreturn]] void fail(int number, std::string_view verb) const {
+    throw Error::from_errno(number, fmt::format("could not {} \"{}\"", verb, name()));
+  }
+
+ private:
+  LocalDisk& disk_;
+  PlainFile file_;
+};
+
+LocalDisk::LocalDisk(const Path& directory, DiskOptions options) {
+  try {
+    if (!options.uring) throw Error(Code::kRefused, "io.uring is off");
+    rings_.emplace();
+  } catch (const Error& error) {
+    fallbacks_.push_back(fmt::format("using pread and pwrite, not io_uring: {}", error.what()));
+  }
+  try {
+    if (!options.direct) throw Error(Code::kRefused, "io.direct is off");
+    alignment_ = probe_direct_io(directory, alignment_);
+    direct_ = true;
+  } catch (const Error& error) {
+    fallbacks_.push_back(fmt::format("using buffered I/O, not O_DIRECT: {}", error.what()));
+  }
+}
+
+void LocalDisk::run(std::span<Operation> operations) {
+  if (rings_) {
+    rings_->run(operations);
+  } else {
+    run_with_system_calls(operations);
+  }
+}
+
+std::unique_ptr<File> LocalDisk::open(const Path& path) {
+  if (!fs::exists(path)) throw Error(Code::kDamaged, "\"{}\" is missing", path.native());
+  return std::make_unique<LocalFile>(*this, path, O_RDONLY);
+}
+
+std::unique_ptr<File> LocalDisk::create(const Path& path) {
+  return std::make_unique<LocalFile>(*this, path, O_RDWR | O_CREAT | O_TRUNC);
+}
+
+void LocalDisk::read(std::span<Read> reads) {
+  std::vector<Read*> unfinished;
+  for (Read& read : reads) unfinished.push_back(&read);
+  const auto file_of = [](const Read* read) { return static_cast<const LocalFile*>(read->file); };
+
+  // One round, unless a transfer comes up short.
+  std::vector<Operation> operations;
+  while (!unfinished.empty()) {
+    operations.clear();
+    for (const Read* read : unfinished) {
+      const auto rest = read->into.subspan(read->done);
+      operations.push_back({Operation::Kind::kRead, file_of(read)->fd(), read->offset + read->done,
+                            rest.data(),
+                            static_cast<uint32_t>(std::min(rest.size(), kMaxTransferBytes))});
+    }
+    run(operations);
+
+    size_t kept = 0;
+    for (size_t i = 0; i < operations.size(); ++i) {
+      Read* read = unfinished[i];
+      const int result = operations[i].result;
+      if (result < 0 && !should_retry(result)) file_of(read)->fail(-result, "read");
+      read->done += std::max(result, 0);
+      const bool at_end = result == 0 || read->done % alignment_ != 0;
+      if (!at_end && read->done < read->into.size()) unfinished[kept++] = read;
+    }
+    unfinished.resize(kept);
+  }
+}
+
+std::vector<std::string> LocalDisk::list(const Path& directory) {
+  std::vector<std::string> names;
+  for (const auto& entry : fs::directory_iterator(directory)) {
+    names.push_back(entry.path().filename());
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+void LocalDisk::make_directory(const Path& path) { make_private_directories(path); }
+
+void LocalDisk::sync_directory(const Path& path) { PlainFile(path, O_RDONLY).sync(); }
+
+void LocalDisk::rename(const Path& from, const Path& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) {
+    throw Error::system("could not rename \"{}\"", from.native());
+  }
+}
+
+void LocalDisk::remove(const Path& path) { fs::remove_all(path); }
+
+}  // namespace varve::io

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+
+#include "sidecar/io/disk.h"
+#include "sidecar/io/ring.h"
+
+namespace varve::io {
+
+struct DiskOptions {
+  bool uring = true;
+  bool direct = true;
+};
+
+// io_uring and O_DIRECT, or the nearest that the kernel and the filesystem allow.
+class LocalDisk final : public Disk {
+ public:
+  // Tries both out in `directory`.
+  LocalDisk(const Path& directory, DiskOptions options);
+
+  bool uses_uring() const { return rings_.has_value(); }
+  bool uses_direct_io() const { return direct_; }
+  // Says, for each of the two that is not in use, why not.
+  const std::vector<std::string>& fallbacks() const { return fallbacks_; }
+
+  size_t alignment() const override { return alignment_; }
+  std::unique_ptr<File> open(const Path& path) override;
+  std::unique_ptr<File> create(const Path& path) override;
+  void read(std::span<Read> reads) override;
+  std::vector<std::string> list(const Path& directory) override;
+  void make_directory(const Path& path) override;
+  void sync_directory(const Path& path) override;
+  void rename(const Path& from, const Path& to) override;
+  void remove(const Path& path) override;
+
+ private:
+  class LocalFile;
+
+  void run(std::span<Operation> operations);
+
+  std::optional<RingPool> rings_;
+  bool direct_ = false;
+  size_t alignment_ = 4096;
+  std::vector<std::string> fallbacks_;
+};
+
+}  // namespace varve::io

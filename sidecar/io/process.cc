@@ -1,0 +1,105 @@
+#include "sidecar/io/process.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/ascii.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "common/error.h"
+#include "common/posix.h"
+
+namespace varve::io {
+namespace {
+
+// Unlike a pipe, it never blocks, and a daemon that inherits it keeps nobody waiting.
+class MemoryFile {
+ public:
+  MemoryFile() : fd_(::memfd_create("varve", MFD_CLOEXEC)) {
+    if (!fd_) throw Error::system("could not make a file in memory");
+  }
+  int fd() const { return fd_.get(); }
+  fs::path path() const { return fmt::format("/proc/self/fd/{}", fd()); }
+
+ private:
+  UniqueFd fd_;
+};
+
+}  // namespace
+
+pid_t spawn(const std::vector<std::string>& words, const SpawnOptions& options) {
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawnattr_init(&attributes);
+  const absl::Cleanup destroy = [&] {
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+  };
+
+  const std::array streams{options.input, options.output, options.errors};
+  for (int stream = 0; stream < 3; ++stream) {
+    if (streams[stream] < 0) {
+      posix_spawn_file_actions_addopen(&actions, stream, "/dev/null", O_RDWR, 0);
+    } else if (streams[stream] != stream) {
+      posix_spawn_file_actions_adddup2(&actions, streams[stream], stream);
+    }
+  }
+  posix_spawn_file_actions_addclosefrom_np(&actions, 3);
+
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           static_cast<short>(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                              (options.detached ? POSIX_SPAWN_SETSID : 0)));
+
+  std::vector<char*> argv;
+  argv.reserve(words.size() + 1);
+  for (const auto& word : words) argv.push_back(const_cast<char*>(word.c_str()));
+  argv.push_back(nullptr);
+  char* no_variables = nullptr;
+
+  pid_t pid = 0;
+  const int error = posix_spawnp(&pid, argv[0], &actions, &attributes, argv.data(),
+                                 options.empty_environment ? &no_variables : environ);
+  if (error != 0) throw Error::from_errno(error, fmt::format("could not run \"{}\"", words[0]));
+  return pid;
+}
+
+int wait_for_exit(pid_t pid) {
+  int status = 0;
+  while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+  }
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+Outcome run(const std::vector<std::string>& words, const std::string& input) {
+  const MemoryFile in;
+  const MemoryFile out;
+  const MemoryFile errors;
+  write_file(in.path(), input);
+  const int status = wait_for_exit(spawn(words, {in.fd(), out.fd(), errors.fd()}));
+  const auto text = [](const MemoryFile& file) {
+    return std::string(absl::StripTrailingAsciiWhitespace(read_file(file.path()).value_or("")));
+  };
+  return {status, text(out), text(errors)};
+}
+
+std::string run_checked(const std::vector<std::string>& words, const std::string& input) {
+  Outcome outcome = run(words, input);
+  if (outcome.status != 0) {
+    throw Error(Code::kInternal, "{} failed: {}", fs::path(words[0]).filename().native(),
+                outcome.errors.empty() ? outcome.output : outcome.errors);
+  }
+  return std::move(outcome.output);
+}
+
+}  // namespace varve::io

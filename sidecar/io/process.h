@@ -1,0 +1,36 @@
+// Starting other programs, safely from a process that has threads.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+namespace varve::io {
+
+struct SpawnOptions {
+  // Descriptors for the standard streams; -1 means /dev/null. No others are passed on.
+  int input = -1;
+  int output = 1;
+  int errors = 2;
+  bool detached = false;  // In a session of its own, out of reach of the terminal's signals.
+  bool empty_environment = false;
+};
+
+// Looks the program up in PATH if its name has no slash.
+pid_t spawn(const std::vector<std::string>& words, const SpawnOptions& options);
+// Returns the exit status, or 128 plus the signal.
+int wait_for_exit(pid_t pid);
+
+struct Outcome {
+  int status = 0;
+  std::string output;
+  std::string errors;
+};
+
+// Runs a program to its end.
+Outcome run(const std::vector<std::string>& words, const std::string& input = "");
+// Returns its output without the final newline, or throws with what it said.
+std::string run_checked(const std::vector<std::string>& words, const std::string& input = "");
+
+}  // namespace varve::io

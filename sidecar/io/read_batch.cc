@@ -1,0 +1,70 @@
+#include "sidecar/io/read_batch.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace varve::io {
+namespace {
+
+// Reading through a small gap is cheaper than a second request.
+constexpr uint64_t kMaxGapBytes = 8 << 10;
+constexpr uint64_t kMaxMergedBytes = 1 << 20;
+
+}  // namespace
+
+size_t ReadBatch::add(const File& file, uint64_t offset, uint64_t size) {
+  ranges_.push_back({&file, offset, size});
+  return ranges_.size() - 1;
+}
+
+void ReadBatch::run(Disk& disk) {
+  if (ranges_.empty()) return;
+  std::vector<Range*> sorted;
+  sorted.reserve(ranges_.size());
+  for (Range& range : ranges_) sorted.push_back(&range);
+  std::sort(sorted.begin(), sorted.end(), [](const Range* a, const Range* b) {
+    return std::tie(a->file, a->offset) < std::tie(b->file, b->offset);
+  });
+
+  const size_t alignment = disk.alignment();
+  std::vector<uint64_t> ends;
+  for (Range* range : sorted) {
+    const uint64_t begin = range->offset / alignment * alignment;
+    const uint64_t end = round_up(range->offset + range->size, alignment);
+    if (!reads_.empty() && reads_.back().file == range->file &&
+        begin <= ends.back() + kMaxGapBytes &&
+        (end <= ends.back() || end - reads_.back().offset <= kMaxMergedBytes)) {
+      ends.back() = std::max(ends.back(), end);
+    } else {
+      reads_.push_back({range->file, begin});
+      ends.push_back(end);
+    }
+    range->read = reads_.size() - 1;
+  }
+
+  size_t total = 0;
+  for (size_t i = 0; i < reads_.size(); ++i) total += ends[i] - reads_[i].offset;
+  buffer_ = AlignedBuffer(total, alignment);
+  std::span<char> rest = buffer_.span();
+  for (size_t i = 0; i < reads_.size(); ++i) {
+    reads_[i].into = rest.first(ends[i] - reads_[i].offset);
+    rest = rest.subspan(reads_[i].into.size());
+  }
+  disk.read(reads_);
+
+  for (const Range& range : ranges_) {
+    const Read& read = reads_[range.read];
+    if (range.offset + range.size > read.offset + read.done) {
+      throw Error(Code::kDamaged, "\"{}\" is damaged: it ends before byte {}", range.file->name(),
+                  range.offset + range.size);
+    }
+  }
+}
+
+std::string_view ReadBatch::bytes(size_t index) const {
+  const Range& range = ranges_[index];
+  const Read& read = reads_[range.read];
+  return {read.into.data() + (range.offset - read.offset), range.size};
+}
+
+}  // namespace varve::io

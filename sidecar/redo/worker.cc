@@ -1,0 +1,138 @@
+#include "sidecar/redo/worker.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "common/bytes.h"
+#include "common/data_directory.h"
+#include "common/redo_protocol.h"
+#include "sidecar/io/process.h"
+
+namespace varve::redo {
+namespace {
+
+constexpr timeval kPatience{.tv_sec = 60};
+constexpr uint32_t kMaxErrorBytes = 4096;
+constexpr const char* kLogFile = "startup.log";
+
+std::vector<std::string> command_line(const WorkerRecipe& recipe, const fs::path& directory) {
+  std::vector<std::string> settings{"config_file=/dev/null",
+                                    "shared_preload_libraries=varve_redo",
+                                    "shared_buffers=64",
+                                    "wal_buffers=4",
+                                    "max_connections=1",
+                                    "superuser_reserved_connections=0",
+                                    "max_worker_processes=0",
+                                    "max_wal_senders=0",
+                                    "max_replication_slots=0",
+                                    "autovacuum_max_workers=1",
+                                    "max_locks_per_transaction=10",
+                                    "max_pred_locks_per_transaction=10",
+                                    "dynamic_shared_memory_type=mmap",
+                                    "huge_pages=off",
+                                    "fsync=off"};
+  if (recipe.pg_major >= 18) {
+    settings.insert(settings.end(), {"io_method=sync", "min_dynamic_shared_memory=2MB",
+                                     "autovacuum_worker_slots=1"});
+  }
+  std::vector<std::string> words{recipe.pg_bindir / "postgres", "--single", "-D", directory};
+  for (const auto& setting : settings) words.insert(words.end(), {"-c", setting});
+  words.emplace_back("varve_redo");
+  return words;
+}
+
+Error gone(std::string_view how) { return {Code::kUnavailable, "a redo worker {}", how}; }
+
+}  // namespace
+
+Worker::Worker(const WorkerRecipe& recipe) {
+  // Postgres needs a data directory only until the library takes over.
+  const fs::path directory = recipe.scratch_directory / random_id();
+  const absl::Cleanup remove_directory = [&] {
+    std::error_code ignored;
+    fs::remove_all(directory, ignored);
+  };
+  for (const char* folder : {"global", "pg_notify", "pg_dynshmem"}) {
+    make_private_directories(directory / folder);
+  }
+  write_file(directory / "PG_VERSION", fmt::format("{}\n", recipe.pg_major));
+  write_file(directory / kControlFile, recipe.control_file);
+
+  spawn(recipe, directory);
+  try {
+    receive_reply();
+  } catch (const Error& error) {
+    stop();
+    const std::string log = read_file(directory / kLogFile).value_or("");
+    throw Error(Code::kInternal, "could not start a redo worker from \"{}\": {}",
+                recipe.pg_bindir.native(), log.empty() ? error.what() : log)
+        .with_hint("That Postgres needs this version of varve's extension: run \"make install\".");
+  }
+}
+
+void Worker::spawn(const WorkerRecipe& recipe, const fs::path& directory) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw Error::system("could not make a socket for a redo worker");
+  }
+  socket_ = UniqueFd(ends[0]);
+  const UniqueFd theirs(ends[1]);
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    ::setsockopt(socket_.get(), SOL_SOCKET, option, &kPatience, sizeof kPatience);
+  }
+  const PlainFile log(directory / kLogFile, O_WRONLY | O_CREAT);
+  pid_ = io::spawn(command_line(recipe, directory), {.input = theirs.get(),
+                                                     .output = log.fd(),
+                                                     .errors = log.fd(),
+                                                     .detached = true,
+                                                     .empty_environment = true});
+}
+
+void Worker::stop() {
+  if (pid_ == 0) return;
+  ::kill(pid_, SIGKILL);
+  io::wait_for_exit(std::exchange(pid_, 0));
+}
+
+void Worker::send(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno == EINTR) continue;
+    if (sent < 0) throw gone(errno == EAGAIN ? "stopped reading" : "died");
+    bytes.remove_prefix(sent);
+  }
+}
+
+void Worker::receive(std::span<char> into) {
+  while (!into.empty()) {
+    const ssize_t got = ::recv(socket_.get(), into.data(), into.size(), 0);
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) throw gone(got < 0 && errno == EAGAIN ? "stopped answering" : "died");
+    into = into.subspan(got);
+  }
+}
+
+void Worker::receive_reply() {
+  redo_protocol::Reply reply{};
+  receive({reinterpret_cast<char*>(&reply), sizeof reply});
+  if (reply.version != redo_protocol::kVersion) throw gone("speaks another protocol");
+  if (reply.error_bytes == 0) return;
+  std::string text(std::min(reply.error_bytes, kMaxErrorBytes), '\0');
+  receive(text);
+  throw Error(Code::kDamaged, "{}", text);
+}
+
+void Worker::run(std::string_view jobs, std::span<char* const> pages) {
+  // One write, so that the worker wakes once.
+  std::string request(bytes_of(redo_protocol::Request{jobs.size()}));
+  send(request.append(jobs));
+  receive_reply();
+  for (char* page : pages) receive({page, kPageSize});
+}
+
+}  // namespace varve::redo

@@ -1,0 +1,120 @@
+#include "sidecar/service/config.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+#include <toml++/toml.h>
+
+#include <charconv>
+#include <functional>
+#include <map>
+#include <sstream>
+
+#include "common/error.h"
+#include "common/posix.h"
+
+namespace varve::service {
+namespace {
+
+using Setter = std::function<void(Config&, const std::string&)>;
+
+bool parse_switch(const std::string& text) {
+  const std::string word = absl::AsciiStrToLower(text);
+  bool value = word == "on";
+  if (word == "on" || word == "off" || absl::SimpleAtob(word, &value)) return value;
+  throw Error(Code::kInvalid, "\"{}\" is neither true nor false", text);
+}
+
+uint64_t parse_count(const std::string& text, uint64_t most) {
+  uint64_t value = 0;
+  if (absl::SimpleAtoi(text, &value) && value >= 1 && value <= most) return value;
+  throw Error(Code::kInvalid, "\"{}\" is not a number from 1 to {}", text, most);
+}
+
+uint64_t parse_layer_size(const std::string& text) {
+  const uint64_t size = parse_size(text);
+  if (size >= (64 << 10) && size <= (512 << 20)) return size;
+  throw Error(Code::kInvalid, "\"{}\" is not between 64kB and 512MB", text);
+}
+
+const std::map<std::string, Setter>& setters() {
+  static const std::map<std::string, Setter> all{
+      {"io.direct", [](auto& config, auto& text) { config.io_direct = parse_switch(text); }},
+      {"io.uring", [](auto& config, auto& text) { config.io_uring = parse_switch(text); }},
+      {"redo.workers",
+       [](auto& config, auto& text) { config.redo_workers = parse_count(text, 64); }},
+      {"store.open_layer_size",
+       [](auto& config, auto& text) { config.open_layer_bytes = parse_layer_size(text); }},
+  };
+  return all;
+}
+
+void set(Config& config, const std::string& key, const std::string& value, std::string_view where) {
+  const auto setter = setters().find(key);
+  if (setter == setters().end()) {
+    const auto add_key = [](std::string* out, const auto& each) { out->append(each.first); };
+    throw Error(Code::kInvalid, "{}: there is no setting \"{}\"", where, key)
+        .with_hint(fmt::format("The settings are {}.", absl::StrJoin(setters(), ", ", add_key)));
+  }
+  try {
+    setter->second(config, value);
+  } catch (const Error& error) {
+    throw Error(Code::kInvalid, "{}: {}: {}", where, key, error.what()).with_hint(error.hint());
+  }
+}
+
+void set_from_table(Config& config, const toml::table& table, const std::string& prefix,
+                    const fs::path& file) {
+  for (const auto& [name, node] : table) {
+    const std::string key = prefix + std::string(name.str());
+    if (const toml::table* inner = node.as_table()) {
+      set_from_table(config, *inner, key + '.', file);
+      continue;
+    }
+    std::ostringstream text;
+    text << toml::node_view(node);
+    set(config, key, node.is_string() ? node.as_string()->get() : text.str(),
+        fmt::format("{}:{}", file.native(), node.source().begin.line));
+  }
+}
+
+}  // namespace
+
+uint64_t parse_size(std::string_view text) {
+  const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(std::string(text)));
+  double number = 0;
+  const auto [rest, error] = std::from_chars(lower.data(), lower.data() + lower.size(), number);
+  const std::string unit(absl::StripLeadingAsciiWhitespace(rest));
+  double scale = 1;
+  for (const std::string prefix : {"", "k", "m", "g", "t"}) {
+    const bool matches =
+        unit == prefix || unit == prefix + "b" || (!prefix.empty() && unit == prefix + "ib");
+    if (matches && error == std::errc() && number >= 0 && number * scale < 0x1p63) {
+      return static_cast<uint64_t>(number * scale);
+    }
+    scale *= 1024;
+  }
+  throw Error(Code::kInvalid, "\"{}\" is not a size", text)
+      .with_hint("Write a size as 512kB, 64MB or 1.5 GiB.");
+}
+
+Config Config::load(const fs::path& home, const std::vector<std::string>& overrides) {
+  Config config;
+  const fs::path file = home / "varve.toml";
+  if (const auto text = read_file(file)) {
+    try {
+      set_from_table(config, toml::parse(*text), "", file);
+    } catch (const toml::parse_error& error) {
+      throw Error(Code::kInvalid, "{}:{}: {}", file.native(), error.source().begin.line,
+                  error.description());
+    }
+  }
+  for (const std::string& option : overrides) {
+    const size_t equals = option.find('=');
+    if (equals == std::string::npos) throw Error(Code::kInvalid, "-o {}: give key=value", option);
+    set(config, option.substr(0, equals), option.substr(equals + 1), "-o");
+  }
+  return config;
+}
+
+}  // namespace varve::service

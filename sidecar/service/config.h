@@ -1,0 +1,23 @@
+// The sidecar's settings: varve.toml, then -o key=value. docs/reference.md lists them.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace varve::service {
+
+struct Config {
+  bool io_uring = true;
+  bool io_direct = true;
+  uint64_t open_layer_bytes = 32 << 20;
+  uint64_t redo_workers = 2;
+
+  static Config load(const std::filesystem::path& home, const std::vector<std::string>& overrides);
+};
+
+// Reads "64MB", "10 GiB" or "4096". As in Postgres, a kB is 1024 bytes.
+uint64_t parse_size(std::string_view text);
+
+}  // namespace varve::service

@@ -1,0 +1,38 @@
+#include "sidecar/service/config.h"
+
+#include "common/testing.h"
+
+namespace varve::service {
+namespace {
+
+Config load(const std::string& file, const std::vector<std::string>& overrides = {}) {
+  const ScratchDirectory scratch;
+  write_file(scratch.path() / "varve.toml", file);
+  return Config::load(scratch.path(), overrides);
+}
+
+TEST(Config, ReadsSizesAsPeopleWriteThem) {
+  for (const char* text : {"1536kB", "1.5MB", " 1.5 MiB ", "1.5m", "1572864", "1572864 B"}) {
+    EXPECT_EQ(parse_size(text), 1536 << 10) << text;
+  }
+  for (const char* text : {"", "MB", "-1MB", "1,5MB", "1 mile", "nan", "1e30GB"}) {
+    EXPECT_THAT([&] { parse_size(text); }, FailsWith("not a size")) << text;
+  }
+}
+
+TEST(Config, OptionsOverrideAFileSavedOnWindows) {
+  const Config config = load("\xEF\xBB\xBF[io]\r\nuring = false\r\n[redo]\r\nworkers = 3\r\n",
+                             {"redo.workers=5", "store.open_layer_size=2MB"});
+  EXPECT_FALSE(config.io_uring);
+  EXPECT_EQ(config.redo_workers, 5);
+  EXPECT_EQ(config.open_layer_bytes, 2 << 20);
+}
+
+TEST(Config, MistakesNameTheirLine) {
+  EXPECT_THAT([] { load("\n[io]\nurnig = true\n"); }, FailsWith(":3: there is no setting"));
+  EXPECT_THAT([] { load("redo.workers = 0\n"); }, FailsWith(":1: redo.workers: \"0\" is not"));
+  EXPECT_THAT([] { load("\nio.uring = \n"); }, FailsWith("varve.toml:2:"));
+}
+
+}  // namespace
+}  // namespace varve::service

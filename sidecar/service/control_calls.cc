@@ -1,0 +1,139 @@
+// The calls that make tenants, hand branches over, and report on them.
+#include <unistd.h>
+
+#include "proto/convert.h"
+#include "sidecar/service/call.h"
+#include "sidecar/service/service.h"
+#include "sidecar/tenant/importer.h"
+
+namespace varve::service {
+namespace {
+
+void describe_branch(tenant::Tenant& tenant, v1::BranchStatus& status) {
+  status.set_pg_major(tenant.cluster().pg_major);
+  status.set_pg_bindir(tenant.pg_bindir());
+  const auto branch = tenant.branch(status.branch());
+  status.set_epoch(static_cast<uint64_t>(branch->primary().epoch()));
+  status.set_primary_connected(branch->primary().is_connected());
+  status.set_start_lsn(branch->start().value);
+  status.set_flushed_lsn(branch->store().flushed_lsn().value);
+  status.set_ingested_lsn(branch->ingester().ingested().value);
+  status.set_head_lsn(branch->log().head().end.value);
+  const store::StoreSize size = branch->store().size();
+  status.set_layers(size.layers);
+  status.set_layer_bytes(size.layer_bytes);
+  status.set_index_bytes(size.index_bytes);
+  status.set_wal_bytes(branch->log().size_bytes());
+  status.set_logical_bytes(branch->logical_bytes());
+  status.set_problem(branch->ingester().problem());
+}
+
+// What cannot be opened is listed with the reason.
+void describe_tenant(tenant::Registry& registry, const std::string& name,
+                     v1::GetStatusResponse& response) {
+  const auto add_row = [&](const std::string& branch) -> v1::BranchStatus& {
+    v1::BranchStatus& status = *response.add_branches();
+    status.set_tenant(name);
+    status.set_branch(branch);
+    return status;
+  };
+  std::shared_ptr<tenant::Tenant> tenant;
+  try {
+    tenant = registry.find(name);
+  } catch (const std::exception& error) {
+    add_row("").set_problem(error.what());
+    return;
+  }
+  for (const std::string& branch : tenant->branch_names()) {
+    v1::BranchStatus& status = add_row(branch);
+    try {
+      describe_branch(*tenant, status);
+    } catch (const std::exception& error) {
+      status.set_problem(error.what());
+    }
+  }
+}
+
+tenant::TenantRecord tenant_record(const v1::ImportTenantRequest::Header& header) {
+  if (!io::Path(header.pg_bindir()).is_absolute()) {
+    throw Error(Code::kInvalid, "pg_bindir must be an absolute path");
+  }
+  tenant::TenantRecord record;
+  record.set_pg_major(header.pg_major());
+  record.set_pg_bindir(header.pg_bindir());
+  record.set_control_file(header.control_file());
+  return record;
+}
+
+}  // namespace
+
+grpc::Status Service::Claim(Context*, const v1::ClaimRequest* request, v1::ClaimResponse*) {
+  return answer([&] {
+    const Target branch(registry_, request->branch());
+    branch->primary().claim(request->token(), request->take_over());
+  });
+}
+
+grpc::Status Service::BeginEpoch(Context*, const v1::BeginEpochRequest* request,
+                                 v1::BeginEpochResponse* response) {
+  return answer([&] {
+    const Target branch(registry_, request->branch());
+    const auto [epoch, head] = branch->primary().begin_epoch(
+        request->token(), request->next_token(), request->server_id());
+    response->set_epoch(static_cast<uint64_t>(epoch));
+    response->set_last_record_lsn(head.last_record.value);
+    response->set_head_lsn(head.end.value);
+    response->set_system_identifier(branch.tenant().cluster().system_identifier);
+  });
+}
+
+grpc::Status Service::ImportTenant(Context*, grpc::ServerReader<v1::ImportTenantRequest>* reader,
+                                   v1::ImportTenantResponse* response) {
+  return answer([&] {
+    v1::ImportTenantRequest request;
+    if (!reader->Read(&request) || !request.has_header()) {
+      throw Error(Code::kInvalid, "an import begins with its header");
+    }
+    tenant::Importer importer(registry_, request.header().tenant(),
+                              tenant_record(request.header()));
+    while (reader->Read(&request)) {
+      if (request.has_wal()) {
+        importer.add_wal(Lsn{request.wal().lsn()}, request.wal().data());
+      } else if (request.has_pages()) {
+        importer.add_pages(proto::get_page(request.pages().first()), request.pages().data());
+      } else if (request.has_skeleton()) {
+        for (const auto& piece : request.skeleton().pieces()) {
+          importer.add_skeleton_piece(proto::get_piece(piece));
+        }
+      } else if (request.has_end()) {
+        response->set_lsn(importer.finish().value);
+        return;
+      } else {
+        throw Error(Code::kInvalid, "an import has one header, and no empty parts");
+      }
+    }
+    throw Error(Code::kCancelled, "the import has no end");
+  });
+}
+
+grpc::Status Service::GetStatus(Context*, const v1::GetStatusRequest* request,
+                                v1::GetStatusResponse* response) {
+  return answer([&] {
+    response->set_version(VARVE_VERSION);
+    response->set_pid(::getpid());
+    response->set_directory(home_);
+    response->set_io_uring(disk_.uses_uring());
+    response->set_direct_io(disk_.uses_direct_io());
+    for (const auto& fallback : disk_.fallbacks()) response->add_io_fallbacks(fallback);
+    if (!request->has_branch()) {
+      for (const std::string& name : registry_.names()) describe_tenant(registry_, name, *response);
+      return;
+    }
+    v1::BranchStatus& status = *response->add_branches();
+    status.set_tenant(request->branch().tenant());
+    status.set_branch(branch_name(request->branch()));
+    describe_branch(*registry_.find(status.tenant()), status);
+  });
+}
+
+}  // namespace varve::service

@@ -1,0 +1,177 @@
+// The calls that move pages, WAL and skeletons.
+#include "proto/convert.h"
+#include "sidecar/service/call.h"
+#include "sidecar/service/service.h"
+
+namespace varve::service {
+namespace {
+
+constexpr int kRelationsPerMessage = 4096;
+
+void read_pages(const Target& branch, const v1::GetPageRequest& request,
+                const ingest::Cancelled& is_cancelled, v1::GetPageResponse& response) {
+  if (request.pages_size() > proto::kMaxPagesPerRequest) {
+    throw Error(Code::kInvalid, "a request may name {} pages, not {}", proto::kMaxPagesPerRequest,
+                request.pages_size());
+  }
+  std::vector<PageKey> keys;
+  std::vector<char*> pages;
+  for (const v1::PageId& id : request.pages()) {
+    keys.push_back(proto::get_page(id));
+    std::string& page = *response.add_pages();
+    page.resize(kPageSize);
+    pages.push_back(page.data());
+  }
+  const Lsn lsn = branch->await(Lsn{request.lsn()}, request.or_later(), is_cancelled);
+  // Checked after the LSN is chosen, so that a superseded primary never sees its successor's pages.
+  branch.check_epoch();
+  branch->reader().read(
+      keys, lsn, request.zeros_past_end() ? tenant::PastEnd::kZeros : tenant::PastEnd::kError,
+      pages);
+  response.set_lsn(lsn.value);
+  response.set_head_lsn(branch->log().head().end.value);
+}
+
+// Regroups contiguous WAL into messages of one size.
+class WalSender {
+ public:
+  WalSender(grpc::ServerWriter<v1::WalChunk>* writer, Lsn from) : writer_(writer) {
+    chunk_.set_lsn(from.value);
+  }
+
+  void add(const wal::Span& span) {
+    add(span.bytes);
+    for (uint64_t zeros = span.end - span.start - span.bytes.size(); zeros > 0;) {
+      const std::string some(std::min<uint64_t>(zeros, proto::kChunkBytes), '\0');
+      add(some);
+      zeros -= some.size();
+    }
+  }
+
+  void flush() {
+    if (chunk_.data().empty()) return;
+    send(writer_, chunk_);
+    chunk_.set_lsn(chunk_.lsn() + chunk_.data().size());
+    chunk_.clear_data();
+  }
+
+ private:
+  void add(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const std::string_view part = bytes.substr(0, proto::kChunkBytes - chunk_.data().size());
+      chunk_.mutable_data()->append(part);
+      bytes.remove_prefix(part.size());
+      if (chunk_.data().size() == proto::kChunkBytes) flush();
+    }
+  }
+
+  grpc::ServerWriter<v1::WalChunk>* writer_;
+  v1::WalChunk chunk_;
+};
+
+}  // namespace
+
+grpc::Status Service::GetPage(Context* context,
+                              Stream<v1::GetPageResponse, v1::GetPageRequest>* stream) {
+  return answer([&] {
+    v1::GetPageRequest request;
+    if (!stream->Read(&request)) return;
+    const Target branch(registry_, request.branch());
+    do {
+      v1::GetPageResponse response;
+      read_pages(branch, request, cancelled(context), response);
+      send(stream, response);
+    } while (stream->Read(&request));
+  });
+}
+
+grpc::Status Service::ListRelations(Context* context, const v1::ListRelationsRequest* request,
+                                    grpc::ServerWriter<v1::ListRelationsResponse>* writer) {
+  return answer([&] {
+    const Target branch(registry_, request->branch());
+    const Lsn lsn = branch->await(Lsn{request->lsn()}, false, cancelled(context));
+    v1::ListRelationsResponse response;
+    for (const auto& [file, blocks] : branch->reader().sizes(lsn)) {
+      if (response.relations_size() == kRelationsPerMessage)
+        send(writer, std::exchange(response, {}));
+      v1::RelationSize& relation = *response.add_relations();
+      proto::set_fork(*relation.mutable_file(), file);
+      relation.set_blocks(blocks);
+    }
+    send(writer, response);
+  });
+}
+
+grpc::Status Service::AppendWal(Context* context,
+                                Stream<v1::AppendWalResponse, v1::AppendWalRequest>* stream) {
+  return answer([&] {
+    v1::AppendWalRequest request;
+    if (!stream->Read(&request)) return;
+    const Target branch(registry_, request.branch());
+    bool complete = true;
+    do {
+      complete &= branch->primary().append(
+          {branch.epoch(), request.sequence(), Lsn{request.lsn()}, request.data(), request.flush()},
+          cancelled(context));
+      if (!request.flush()) continue;
+      v1::AppendWalResponse response;
+      response.set_head_lsn(branch->log().head().end.value);
+      response.set_resend(!std::exchange(complete, true));
+      send(stream, response);
+    } while (stream->Read(&request));
+  });
+}
+
+grpc::Status Service::ReadWal(Context*, const v1::ReadWalRequest* request,
+                              grpc::ServerWriter<v1::WalChunk>* writer) {
+  return answer([&] {
+    const Target branch(registry_, request->branch());
+    const Lsn from = std::max(Lsn{request->from_lsn()}, branch->log().start());
+    WalSender sender(writer, from);
+    branch->log().read(from, branch->log().head().end, [&](const wal::Span& span) {
+      sender.add(span);
+      return true;
+    });
+    sender.flush();
+  });
+}
+
+grpc::Status Service::PutSkeleton(Context*, grpc::ServerReader<v1::PutSkeletonRequest>* reader,
+                                  v1::PutSkeletonResponse*) {
+  return answer([&] {
+    v1::PutSkeletonRequest request;
+    if (!reader->Read(&request)) throw Error(Code::kInvalid, "the upload is empty");
+    const Target branch(registry_, request.branch());
+    branch->primary().check(branch.epoch());
+    tenant::Skeletons::Upload upload(branch->skeletons());
+    for (;;) {
+      for (const auto& piece : request.pieces()) upload.add(proto::get_piece(piece));
+      if (request.end_lsn() != 0) break;
+      if (!reader->Read(&request)) throw Error(Code::kCancelled, "the upload has no end");
+    }
+    const Lsn end{request.end_lsn()};
+    if (end > branch->log().head().end) {
+      throw Error(Code::kOutOfRange, "the skeleton ends at {}, after the durable WAL", end);
+    }
+    branch.check_epoch();
+    upload.commit(end);
+  });
+}
+
+grpc::Status Service::GetSkeleton(Context*, const v1::GetSkeletonRequest* request,
+                                  grpc::ServerWriter<v1::SkeletonPieces>* writer) {
+  return answer([&] {
+    const Target branch(registry_, request->branch());
+    v1::SkeletonPieces message;
+    size_t size = 0;
+    branch->skeletons().read_newest([&](const SkeletonPiece& piece) {
+      size += proto::add_piece(message, piece);
+      if (size < proto::kChunkBytes) return;
+      send(writer, std::exchange(message, {}));
+      size = 0;
+    });
+    send(writer, message);
+  });
+}
+
+}  // namespace varve::service

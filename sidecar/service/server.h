@@ -1,0 +1,20 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "sidecar/service/config.h"
+
+namespace varve::service {
+
+// Runs the sidecar until SIGINT or SIGTERM.
+void serve(const std::filesystem::path& home, const Config& config);
+
+// The sidecar that has this directory locked, if any.
+std::optional<pid_t> running_sidecar(const std::filesystem::path& home);
+
+// Postgres will not run as root, and both computes and redo workers are Postgres.
+void refuse_root();
+
+}  // namespace varve::service

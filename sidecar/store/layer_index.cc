@@ -1,0 +1,70 @@
+#include "sidecar/store/layer_index.h"
+
+#include <algorithm>
+
+namespace varve::store {
+namespace {
+
+template <Packed T>
+void encode_array(std::string& out, const std::vector<T>& items) {
+  append(out, static_cast<uint32_t>(items.size()));
+  out.append(reinterpret_cast<const char*>(items.data()), items.size() * sizeof(T));
+}
+
+template <Packed T>
+std::vector<T> decode_array(ByteReader& reader) {
+  const auto count = reader.read<uint32_t>();
+  const std::string_view bytes = reader.take(count * sizeof(T));
+  std::vector<T> items(count);
+  bytes.copy(reinterpret_cast<char*>(items.data()), bytes.size());
+  return items;
+}
+
+}  // namespace
+
+void LayerIndex::add(const Key& key, Extent extent) {
+  ensure(empty() || (last_key() < key && extent.offset == end_offset_), "keys come in order");
+  ensure(uint64_t{extent.offset} + extent.size <= kMaxOffset, "a layer is under 2 GiB");
+  if (empty() || objects_.back().id != key.object) objects_.push_back({key.object, 0});
+  entries_.push_back({key.block, extent.offset * 2 + (extent.has_base ? 1 : 0)});
+  objects_.back().end_entry = entries_.size();
+  end_offset_ = extent.offset + extent.size;
+}
+
+std::optional<Extent> LayerIndex::find(const Key& key) const {
+  const auto object = std::ranges::lower_bound(objects_, key.object, {}, &Object::id);
+  if (object == objects_.end() || object->id != key.object) return std::nullopt;
+
+  const Entry* begin = entries_.data() + (object == objects_.begin() ? 0 : object[-1].end_entry);
+  const Entry* end = entries_.data() + object->end_entry;
+  const Entry* entry = std::ranges::lower_bound(begin, end, key.block, {}, &Entry::block);
+  if (entry == end || entry->block != key.block) return std::nullopt;
+
+  const uint32_t offset = entry->offset_and_base / 2;
+  const uint32_t next = entry == &entries_.back() ? end_offset_ : entry[1].offset_and_base / 2;
+  return Extent{offset, next - offset, entry->offset_and_base % 2 == 1};
+}
+
+size_t LayerIndex::memory_bytes() const {
+  return objects_.capacity() * sizeof(Object) + entries_.capacity() * sizeof(Entry);
+}
+
+void LayerIndex::encode(std::string& out) const {
+  append(out, end_offset_);
+  encode_array(out, objects_);
+  encode_array(out, entries_);
+}
+
+LayerIndex LayerIndex::decode(ByteReader& reader) {
+  LayerIndex index;
+  index.end_offset_ = reader.read<uint32_t>();
+  index.objects_ = decode_array<Object>(reader);
+  index.entries_ = decode_array<Entry>(reader);
+  ensure(!index.objects_.empty() && !index.empty() &&
+             std::ranges::is_sorted(index.objects_, {}, &Object::end_entry) &&
+             index.objects_.back().end_entry == index.entries_.size(),
+         "an index's objects cover its entries");
+  return index;
+}
+
+}  // namespace varve::store

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/bytes.h"
+#include "sidecar/store/key.h"
+
+namespace varve::store {
+
+// Where one key's versions lie in a layer's file.
+struct Extent {
+  uint32_t offset = 0;
+  uint32_t size = 0;
+  bool has_base = false;
+};
+
+// A layer's keys, at 8 bytes a key and 24 an object.
+class LayerIndex {
+ public:
+  static constexpr uint64_t kMaxOffset = INT32_MAX;
+
+  // Keys come in order, and each extent begins where the last one ended.
+  void add(const Key& key, Extent extent);
+  std::optional<Extent> find(const Key& key) const;
+
+  bool empty() const { return entries_.empty(); }
+  Key first_key() const { return {objects_.front().id, entries_.front().block}; }
+  Key last_key() const { return {objects_.back().id, entries_.back().block}; }
+  size_t memory_bytes() const;
+
+  void encode(std::string& out) const;
+  static LayerIndex decode(ByteReader& reader);
+
+ private:
+  struct Object {
+    ObjectId id;
+    uint64_t end_entry;  // One past its last entry.
+  };
+  struct Entry {
+    uint32_t block;
+    uint32_t offset_and_base;  // The offset doubled, plus one if there is a base.
+  };
+
+  std::vector<Object> objects_;
+  std::vector<Entry> entries_;
+  uint32_t end_offset_ = 0;
+};
+
+}  // namespace varve::store

@@ -1,0 +1,59 @@
+#include "sidecar/store/lookup.h"
+
+#include <algorithm>
+
+namespace varve::store {
+
+size_t Lookup::plan(std::span<const Stretch> history) {
+  std::vector<Part>& parts = plans_.emplace_back();
+  for (const Stretch& stretch : history) {
+    if (plan_stretch(stretch, parts)) break;
+  }
+  return plans_.size() - 1;
+}
+
+bool Lookup::plan_stretch(const Stretch& stretch, std::vector<Part>& parts) {
+  std::vector<Version> newest;
+  bool has_base = snapshot_->open->collect(stretch.key, stretch.lsns, newest);
+  if (!newest.empty()) parts.push_back({.stretch = stretch, .in_memory = std::move(newest)});
+  if (has_base) return true;
+
+  snapshot_->map.visit(stretch.key, stretch.lsns.last, [&](size_t position) {
+    const Layer& layer = *snapshot_->layers[position];
+    const LsnRange covered = layer.bounds().lsns;
+    if (covered.last < stretch.lsns.first) return false;
+    const auto extent = layer.index().find(stretch.key);
+    if (!extent) return true;
+    parts.push_back({stretch, &layer, batch_.add(layer.file(), extent->offset, extent->size)});
+    // The index does not say where in the layer a base is, so it counts only if all of it does.
+    has_base = extent->has_base && stretch.lsns.contains(covered.first) &&
+               stretch.lsns.contains(covered.last);
+    return !has_base;
+  });
+  return has_base;
+}
+
+std::vector<Version> Lookup::versions(size_t index) const {
+  std::vector<Version> found;  // Newest first.
+  const auto take = [&](const Version& version) {
+    // An image may stand in the middle of a delta layer, whose older versions it replaces.
+    while (version.base && !found.empty() && found.back().lsn <= version.lsn) found.pop_back();
+    found.push_back(version);
+    return version.base;
+  };
+  const auto take_part = [&](const Part& part) {
+    if (part.layer == nullptr)
+      return std::any_of(part.in_memory.begin(), part.in_memory.end(), take);
+    const auto stored = part.layer->decode(part.stretch.key, batch_.bytes(part.read));
+    return std::any_of(stored.rbegin(), stored.rend(), [&](const Version& version) {
+      return part.stretch.lsns.contains(version.lsn) && take(version);
+    });
+  };
+  for (const Part& part : plans_[index]) {
+    if (take_part(part)) break;
+  }
+  std::reverse(found.begin(), found.end());
+  return found;
+}
+
+}  // namespace varve::store

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "sidecar/io/read_batch.h"
+#include "sidecar/store/layer_map.h"
+#include "sidecar/store/open_layer.h"
+
+namespace varve::store {
+
+// The layers of a store at one moment. Holding it keeps them readable.
+struct Snapshot {
+  std::shared_ptr<const OpenLayer> open;
+  std::vector<std::shared_ptr<const Layer>> layers;
+  LayerMap map;
+};
+
+// A stretch of one key's history.
+struct Stretch {
+  Key key;
+  LsnRange lsns;
+};
+
+// A batch of reads: plan() each with no I/O, read() them with one wait, then take the versions().
+class Lookup {
+ public:
+  Lookup(io::Disk& disk, std::shared_ptr<const Snapshot> snapshot)
+      : disk_(disk), snapshot_(std::move(snapshot)) {}
+
+  // Plans the reading of one history, whose stretches come newest first. Returns its index.
+  size_t plan(std::span<const Stretch> history);
+  size_t plan(const Stretch& stretch) { return plan({&stretch, 1}); }
+
+  void read() { batch_.run(disk_); }
+
+  // From the newest base on, or all if there is none; oldest first. They live as long as we do.
+  std::vector<Version> versions(size_t index) const;
+
+ private:
+  // What one layer adds to a history.
+  struct Part {
+    Stretch stretch;
+    const Layer* layer = nullptr;
+    size_t read = 0;
+    std::vector<Version> in_memory;  // Newest first, if there is no layer.
+  };
+
+  // Says whether the stretch is sure to hold a base.
+  bool plan_stretch(const Stretch& stretch, std::vector<Part>& parts);
+
+  io::Disk& disk_;
+  std::shared_ptr<const Snapshot> snapshot_;
+  io::ReadBatch batch_;
+  std::vector<std::vector<Part>> plans_;
+};
+
+}  // namespace varve::store

@@ -1,0 +1,32 @@
+// Where a tenant's files lie, and in which formats. See docs/formats/README.md.
+#pragma once
+
+#include "sidecar/io/container.h"
+#include "sidecar/tenant/metadata.pb.h"
+
+namespace varve::tenant {
+
+// A file that holds one protobuf message and is replaced atomically.
+template <typename Message>
+struct Document {
+  const char* name;
+  io::Format format;
+
+  Message read(io::Disk& disk, const io::Path& directory) const {
+    return io::read_document<Message>(disk, directory / name, format);
+  }
+  void write(io::Disk& disk, const io::Path& directory, const Message& message) const {
+    io::replace_document(disk, directory / name, format, message.SerializeAsString());
+  }
+};
+
+inline constexpr const char* kTenantsFolder = "tenants";
+inline constexpr Document<TenantRecord> kTenantFile{"tenant", {"VARVETEN", 1, "tenant file"}};
+
+inline constexpr const char* kBranchesFolder = "branches";
+inline constexpr Document<BranchRecord> kBranchFile{"branch", {"VARVEBRA", 1, "branch file"}};
+inline constexpr Document<PrimaryRecord> kPrimaryFile{"primary", {"VARVEPRI", 1, "primary file"}};
+inline constexpr const char* kWalFolder = "wal";
+inline constexpr const char* kSkeletonsFolder = "skeletons";
+
+}  // namespace varve::tenant

@@ -1,0 +1,137 @@
+#include "sidecar/tenant/primary.h"
+
+#include "sidecar/io/logging.h"
+
+namespace varve::tenant {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How long a live primary takes at most to connect, and a dead one's sockets to close.
+constexpr auto kConnectGrace = 1s;
+constexpr auto kDisconnectGrace = 2s;
+// A long write goes to the disk in pieces of this size while the rest arrives.
+constexpr uint64_t kFrameBytes = 4 << 20;
+constexpr size_t kMaxTokenLength = 128;
+
+const auto kProcessStart = std::chrono::steady_clock::now();
+
+void check_token(const std::string& token) {
+  if (token.empty() || token.size() > kMaxTokenLength) {
+    throw Error(Code::kInvalid, "a token is 1 to {} bytes long", kMaxTokenLength);
+  }
+}
+
+}  // namespace
+
+Primary::Primary(io::Disk& disk, io::Path directory, std::string name, wal::WalFormat format,
+                 wal::Log& log, ingest::Ingester& ingester)
+    : disk_(disk),
+      directory_(std::move(directory)),
+      name_(std::move(name)),
+      format_(format),
+      log_(log),
+      ingester_(ingester),
+      record_(kPrimaryFile.read(disk, directory_)),
+      assembler_(format, log.head()),
+      epoch_(Epoch{record_.epoch()}) {
+  if (!record_.server_id().empty()) expected_until_ = kProcessStart + kConnectGrace;
+}
+
+void Primary::claim(const std::string& token, bool take_over) {
+  check_token(token);
+  const std::lock_guard lock(handover_mutex_);
+  if (!take_over) require_vacant();
+  advance(token, "");
+}
+
+Primary::Start Primary::begin_epoch(const std::string& token, const std::string& next_token,
+                                    const std::string& server_id) {
+  for (const auto* each : {&token, &next_token, &server_id}) check_token(*each);
+  const std::lock_guard lock(handover_mutex_);
+  if (record_.token() != token && record_.token() != next_token) throw superseded();
+  if (record_.server_id() != server_id) require_vacant();
+  advance(next_token, server_id);
+  log::info("{}: epoch {} begins at {}", name_, record_.epoch(), log_.head().end);
+  return {epoch_, log_.head()};
+}
+
+void Primary::require_vacant() {
+  std::unique_lock lock(connection_mutex_);
+  const Clock::time_point expected_until = expected_until_;
+  connection_changed_.wait_until(lock, expected_until, [this] { return connections_ > 0; });
+  if (!connection_changed_.wait_for(lock, kDisconnectGrace, [this] { return connections_ == 0; })) {
+    throw Error(Code::kRefused, "{} already has a primary, which is connected", name_)
+        .with_hint("Stop that server first, or start a new directory with --take-over.");
+  }
+}
+
+void Primary::advance(const std::string& token, const std::string& server_id) {
+  const std::lock_guard write_lock(write_mutex_);
+  log_.fence();
+  PrimaryRecord next;
+  next.set_epoch(record_.epoch() + 1);
+  next.set_token(token);
+  next.set_server_id(server_id);
+  kPrimaryFile.write(disk_, directory_, next);
+  record_ = next;
+  assembler_ = wal::Assembler(format_, log_.head());
+  sequence_ = 0;
+
+  const std::lock_guard connection_lock(connection_mutex_);
+  epoch_ = Epoch{next.epoch()};
+  connections_ = 0;
+  expected_until_ = server_id.empty() ? Clock::time_point() : Clock::now() + kConnectGrace;
+}
+
+bool Primary::append(const Append& request, const ingest::Cancelled& cancelled) {
+  ingester_.wait_for_room(cancelled);
+  const std::lock_guard lock(write_mutex_);
+  check(request.epoch);
+  // A broken connection can deliver an old version of the last page after a newer one.
+  if (request.sequence <= sequence_) return false;
+  sequence_ = request.sequence;
+  if (!assembler_.add(request.lsn, request.pages)) return false;
+
+  if (assembler_.whole_bytes() >= (request.flush ? 1 : kFrameBytes)) {
+    wal::Span span = assembler_.take();
+    try {
+      log_.append(span);
+    } catch (const std::exception&) {
+      assembler_ = wal::Assembler(format_, log_.head());
+      throw;
+    }
+    ingester_.push(std::move(span));
+  }
+  return true;
+}
+
+Error Primary::superseded() const {
+  return Error(Code::kSuperseded, "another primary has taken over {}", name_)
+      .with_hint("This data directory can never write again. Delete it, and use \"varve start\".");
+}
+
+void Primary::check(Epoch epoch) const {
+  if (epoch == Epoch{}) throw Error(Code::kInvalid, "only a primary may do this: give its epoch");
+  if (epoch != epoch_) throw superseded();
+}
+
+Primary::Connection Primary::connect(Epoch epoch) {
+  const std::lock_guard lock(connection_mutex_);
+  check(epoch);
+  ++connections_;
+  expected_until_ = {};
+  connection_changed_.notify_all();
+  return {nullptr, [this, epoch](void*) {
+            const std::lock_guard closing(connection_mutex_);
+            if (epoch == epoch_) --connections_;
+            connection_changed_.notify_all();
+          }};
+}
+
+bool Primary::is_connected() const {
+  const std::lock_guard lock(connection_mutex_);
+  return connections_ > 0;
+}
+
+}  // namespace varve::tenant

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "sidecar/ingest/ingester.h"
+#include "sidecar/tenant/metadata.h"
+
+namespace varve::tenant {
+
+// Decides which compute may write a branch, and takes its WAL.
+class Primary {
+ public:
+  // Counts its epoch's primary as connected for as long as it lives.
+  using Connection = std::shared_ptr<void>;
+
+  struct Start {
+    Epoch epoch;
+    wal::Head head;
+  };
+  struct Append {
+    Epoch epoch;
+    uint64_t sequence;
+    Lsn lsn;
+    std::string_view pages;
+    bool flush;
+  };
+
+  Primary(io::Disk& disk, io::Path directory, std::string name, wal::WalFormat format,
+          wal::Log& log, ingest::Ingester& ingester);
+
+  // Passes the branch to a new directory.
+  void claim(const std::string& token, bool take_over);
+  // Lets the directory that holds the branch start a server.
+  Start begin_epoch(const std::string& token, const std::string& next_token,
+                    const std::string& server_id);
+
+  // Returns false if earlier WAL is missing. With `flush`, all whole records are then durable.
+  bool append(const Append& request, const ingest::Cancelled& cancelled);
+
+  // These two throw if the epoch is not the current one.
+  void check(Epoch epoch) const;
+  Connection connect(Epoch epoch);
+
+  Epoch epoch() const { return epoch_; }
+  bool is_connected() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void require_vacant();
+  void advance(const std::string& token, const std::string& server_id);
+  Error superseded() const;
+
+  io::Disk& disk_;
+  io::Path directory_;
+  std::string name_;
+  wal::WalFormat format_;
+  wal::Log& log_;
+  ingest::Ingester& ingester_;
+
+  // Taken in this order. The epoch changes under all three.
+  std::mutex handover_mutex_;
+  PrimaryRecord record_;
+
+  std::mutex write_mutex_;
+  wal::Assembler assembler_;
+  uint64_t sequence_ = 0;
+
+  mutable std::mutex connection_mutex_;
+  std::condition_variable connection_changed_;
+  int connections_ = 0;
+  // Until then, a primary that has not connected may be just about to.
+  Clock::time_point expected_until_;
+
+  std::atomic<Epoch> epoch_;
+};
+
+}  // namespace varve::tenant

@@ -1,0 +1,152 @@
+#include "sidecar/tenant/skeletons.h"
+
+#include <absl/strings/str_split.h>
+
+#include <charconv>
+
+#include "common/data_directory.h"
+#include "sidecar/io/logging.h"
+#include "sidecar/io/read_batch.h"
+
+namespace varve::tenant {
+namespace {
+
+constexpr io::Format kFormat{"VARVESKL", 1, "skeleton"};
+constexpr size_t kMaxPathLength = 1024;
+constexpr int kMaxPieces = 1 << 22;
+constexpr int kPiecesPerRead = 64;
+
+}  // namespace
+
+void check_skeleton_path(std::string_view path) {
+  bool safe = path.size() <= kMaxPathLength && path.find('\0') == std::string_view::npos;
+  for (const auto part : absl::StrSplit(std::string(path), '/')) {
+    safe = safe && !part.empty() && part != "." && part != "..";
+  }
+  if (!safe) {
+    throw Error(Code::kInvalid, "\"{}\" is not a path inside a data directory",
+                path.substr(0, kMaxPathLength));
+  }
+}
+
+Skeletons::Skeletons(io::Disk& disk, io::Path directory)
+    : disk_(disk), directory_(std::move(directory)) {
+  disk_.sync_directory(directory_);
+  for (const std::string& name : disk_.list(directory_)) {
+    uint64_t number = 0;
+    std::from_chars(name.data(), name.data() + name.size(), number, 16);
+    if (name == path_of(number).filename()) newest_ = last_begun_ = number;
+    if (name.ends_with(".tmp")) disk_.remove(directory_ / name);
+  }
+}
+
+io::Path Skeletons::path_of(uint64_t number) const {
+  return directory_ / fmt::format("{:016X}.skeleton", number);
+}
+
+uint64_t Skeletons::next_number() {
+  const std::lock_guard lock(mutex_);
+  return ++last_begun_;
+}
+
+std::optional<SkeletonIndex> Skeletons::newest_index() const {
+  std::unique_lock lock(mutex_);
+  const uint64_t number = newest_;
+  lock.unlock();
+  if (number == 0) return std::nullopt;
+  return io::read_document<SkeletonIndex>(disk_, path_of(number), kFormat);
+}
+
+void Skeletons::read_newest(const std::function<void(const SkeletonPiece&)>& sink) const {
+  const auto index = newest_index();
+  if (!index) throw Error(Code::kDamaged, "\"{}\" has no skeleton", directory_.native());
+
+  for (int first = 0; first < index->pieces_size(); first += kPiecesPerRead) {
+    const int end = std::min(first + kPiecesPerRead, index->pieces_size());
+    std::map<uint64_t, std::unique_ptr<io::File>> files;
+    io::ReadBatch batch;
+    for (int i = first; i < end; ++i) {
+      const auto& piece = index->pieces(i);
+      if (piece.size() == 0) continue;
+      auto& file = files[piece.skeleton()];
+      if (!file) file = disk_.open(path_of(piece.skeleton()));
+      batch.add(*file, piece.offset(), piece.size());
+    }
+    batch.run(disk_);
+
+    size_t next_read = 0;
+    for (int i = first; i < end; ++i) {
+      const auto& piece = index->pieces(i);
+      const std::string_view data = piece.size() == 0 ? "" : batch.bytes(next_read++);
+      if (!data.empty() && hash_chunk(data) != piece.hash()) {
+        io::throw_damaged(*files[piece.skeleton()],
+                          fmt::format("its copy of {} fails its checksum", piece.path()));
+      }
+      sink({piece.path(), piece.directory(), piece.hash(), data});
+    }
+  }
+}
+
+Skeletons::Upload::Upload(Skeletons& skeletons)
+    : skeletons_(skeletons),
+      number_(skeletons.next_number()),
+      draft_(skeletons.path_of(number_).native() + ".tmp"),
+      file_(skeletons.disk_, draft_, kFormat) {
+  try {
+    if (const auto previous = skeletons_.newest_index()) {
+      for (const auto& piece : previous->pieces()) chunks_.emplace(piece.hash(), piece);
+    }
+  } catch (const Error& error) {
+    // The compute will send every chunk, which mends this.
+    log::warn("{}", error.what());
+  }
+}
+
+Skeletons::Upload::~Upload() {
+  try {
+    skeletons_.disk_.remove(draft_);
+  } catch (const std::exception& error) {
+    log::warn("{}", error.what());
+  }
+}
+
+void Skeletons::Upload::add(const SkeletonPiece& piece) {
+  check_skeleton_path(piece.path);
+  if (index_.pieces_size() == kMaxPieces) {
+    throw Error(Code::kInvalid, "a skeleton has at most {} pieces", kMaxPieces);
+  }
+  SkeletonIndex::Piece& stored = *index_.add_pieces();
+  if (!piece.data.empty() && hash_chunk(piece.data) != piece.hash) {
+    throw Error(Code::kInvalid, "a chunk of {} does not match its hash", piece.path);
+  }
+  if (!piece.hash.empty()) {
+    if (const auto known = chunks_.find(piece.hash); known != chunks_.end()) {
+      stored = known->second;
+    } else if (piece.data.empty()) {
+      throw Error(Code::kRefused, "a chunk of {} is not in the last skeleton", piece.path);
+    } else {
+      stored.set_hash(std::string(piece.hash));
+      stored.set_skeleton(number_);
+      stored.set_offset(file_.offset());
+      stored.set_size(piece.data.size());
+      file_.append(piece.data);
+      chunks_.emplace(piece.hash, stored);
+    }
+  }
+  stored.set_path(std::string(piece.path));
+  stored.set_directory(piece.directory);
+}
+
+void Skeletons::Upload::commit(Lsn end) {
+  if (index_.pieces().empty() || index_.pieces(0).path() != kControlFile) {
+    throw Error(Code::kInvalid, "a skeleton begins with {}", kControlFile);
+  }
+  index_.set_end_lsn(end.value);
+  file_.finish(index_.SerializeAsString());
+  skeletons_.disk_.rename(draft_, skeletons_.path_of(number_));
+  skeletons_.disk_.sync_directory(skeletons_.directory_);
+  const std::lock_guard lock(skeletons_.mutex_);
+  skeletons_.newest_ = std::max(skeletons_.newest_, number_);
+}
+
+}  // namespace varve::tenant

@@ -1,0 +1,58 @@
+// A branch's skeletons. Each file holds only the chunks that the one before it lacked.
+// See docs/formats/skeleton.md.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "common/lsn.h"
+#include "common/skeleton_copier.h"
+#include "sidecar/tenant/metadata.h"
+
+namespace varve::tenant {
+
+// Throws unless the path is relative and stays inside its directory.
+void check_skeleton_path(std::string_view path);
+
+class Skeletons {
+ public:
+  // Leaves nothing behind unless it is committed.
+  class Upload {
+   public:
+    explicit Upload(Skeletons& skeletons);
+    Upload(const Upload&) = delete;
+    Upload& operator=(const Upload&) = delete;
+    ~Upload();
+
+    void add(const SkeletonPiece& piece);
+    void commit(Lsn end);
+
+   private:
+    Skeletons& skeletons_;
+    uint64_t number_;
+    io::Path draft_;
+    std::map<std::string, SkeletonIndex::Piece, std::less<>> chunks_;  // By hash.
+    SkeletonIndex index_;
+    io::ContainerWriter file_;
+  };
+
+  Skeletons(io::Disk& disk, io::Path directory);
+
+  // Passes every piece of the newest skeleton, with its data.
+  void read_newest(const std::function<void(const SkeletonPiece&)>& sink) const;
+
+ private:
+  io::Path path_of(uint64_t number) const;
+  uint64_t next_number();
+  std::optional<SkeletonIndex> newest_index() const;
+
+  io::Disk& disk_;
+  io::Path directory_;
+  mutable std::mutex mutex_;
+  uint64_t newest_ = 0;
+  uint64_t last_begun_ = 0;
+};
+
+}  // namespace varve::tenant

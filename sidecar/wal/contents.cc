@@ -1,0 +1,143 @@
+#include "sidecar/wal/contents.h"
+
+#include "common/bytes.h"
+
+namespace varve::wal {
+namespace {
+
+// Kinds of record. The heap and transaction managers keep a flag in the top bit.
+constexpr uint8_t kOperationMask = 0x70;
+enum HeapOperation : uint8_t {
+  kHeapInsert = 0x00,
+  kHeapDelete = 0x10,
+  kHeapUpdate = 0x20,
+  kHeapHotUpdate = 0x40,
+  kHeapLock = 0x60,
+};
+enum Heap2Operation : uint8_t { kHeap2MultiInsert = 0x50, kHeap2LockUpdated = 0x60 };
+enum TransactionOperation : uint8_t {
+  kCommit = 0x00,
+  kAbort = 0x20,
+  kCommitPrepared = 0x30,
+  kAbortPrepared = 0x40,
+};
+enum StorageOperation : uint8_t { kStorageCreate = 0x10, kStorageTruncate = 0x20 };
+enum DatabaseOperation : uint8_t { kDatabaseFileCopy = 0x00, kDatabaseDrop = 0x20 };
+enum XlogOperation : uint8_t { kParameterChange = 0x60 };
+
+// The optional parts of a transaction's end.
+constexpr uint8_t kHasParts = 0x80;
+constexpr uint32_t kHasDatabase = 1 << 0;
+constexpr uint32_t kHasSubtransactions = 1 << 1;
+constexpr uint32_t kHasDroppedRelations = 1 << 2;
+
+ByteReader main_data(const DecodedRecord& record) {
+  return {record.main_data, "a WAL record's main data"};
+}
+
+bool is(const DecodedRecord& record, Manager manager, uint8_t operation) {
+  return record.manager == manager && record.info == operation;
+}
+
+template <Packed T>
+std::vector<T> read_counted(ByteReader& reader) {
+  std::vector<T> items;
+  for (auto left = reader.read<uint32_t>(); left > 0; --left) items.push_back(reader.read<T>());
+  return items;
+}
+
+// Where the flags lie in the main data of a heap record that can clear the map.
+std::optional<size_t> heap_flags_offset(const DecodedRecord& record) {
+  const uint8_t operation = record.info & kOperationMask;
+  if (record.manager == Manager::kHeap) {
+    if (operation == kHeapInsert) return 2;
+    if (operation == kHeapDelete || operation == kHeapUpdate || operation == kHeapHotUpdate ||
+        operation == kHeapLock) {
+      return 7;
+    }
+  } else if (record.manager == Manager::kHeap2) {
+    if (operation == kHeap2MultiInsert) return 0;
+    if (operation == kHeap2LockUpdated) return 7;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::InlinedVector<PageKey, 2> pages_no_longer_all_visible(const DecodedRecord& record) {
+  const auto offset = heap_flags_offset(record);
+  const BlockReference* first = record.find_block(0);
+  if (!offset || first == nullptr) return {};
+  const auto flags = read_at<uint8_t>(record.main_data, *offset, "a heap record");
+  const uint8_t operation = record.info & kOperationMask;
+  const bool is_update =
+      record.manager == Manager::kHeap && (operation == kHeapUpdate || operation == kHeapHotUpdate);
+
+  // An update's first flag is for the old page, which is block 1 if it is not the new one.
+  absl::InlinedVector<PageKey, 2> pages;
+  const BlockReference* old = is_update ? record.find_block(1) : nullptr;
+  if ((flags & 1) != 0) pages.push_back(old != nullptr ? old->page : first->page);
+  if (is_update && (flags & 2) != 0) pages.push_back(first->page);
+  return pages;
+}
+
+std::optional<ForkId> created_fork(const DecodedRecord& record) {
+  if (!is(record, Manager::kStorage, kStorageCreate)) return std::nullopt;
+  return main_data(record).read<ForkId>();
+}
+
+std::optional<Truncation> truncation(const DecodedRecord& record) {
+  if (!is(record, Manager::kStorage, kStorageTruncate)) return std::nullopt;
+  ByteReader reader = main_data(record);
+  const auto blocks = reader.read<uint32_t>();
+  const auto relation = reader.read<RelationId>();
+  const auto forks = reader.read<uint32_t>();
+  return Truncation{relation, blocks, (forks & 1) != 0, (forks & 2) != 0};
+}
+
+std::optional<TransactionEnd> transaction_end(const DecodedRecord& record) {
+  const uint8_t operation = record.info & kOperationMask;
+  if (record.manager != Manager::kTransaction ||
+      (operation != kCommit && operation != kAbort && operation != kCommitPrepared &&
+       operation != kAbortPrepared)) {
+    return std::nullopt;
+  }
+  TransactionEnd end;
+  ByteReader reader = main_data(record);
+  reader.read<int64_t>();  // The time.
+  const uint32_t parts = (record.info & kHasParts) != 0 ? reader.read<uint32_t>() : 0;
+  if ((parts & kHasDatabase) != 0) reader.read<DatabaseId>();
+  if ((parts & kHasSubtransactions) != 0) read_counted<uint32_t>(reader);
+  if ((parts & kHasDroppedRelations) != 0) end.dropped = read_counted<RelationId>(reader);
+  return end;
+}
+
+std::optional<DatabaseCopy> database_copy(const DecodedRecord& record) {
+  if (!is(record, Manager::kDatabase, kDatabaseFileCopy)) return std::nullopt;
+  ByteReader reader = main_data(record);
+  DatabaseCopy copy;
+  for (DatabaseId* database : {&copy.target, &copy.source}) {
+    database->oid = reader.read<uint32_t>();
+    database->tablespace = reader.read<uint32_t>();
+  }
+  return copy;
+}
+
+std::vector<DatabaseId> dropped_databases(const DecodedRecord& record) {
+  if (!is(record, Manager::kDatabase, kDatabaseDrop)) return {};
+  ByteReader reader = main_data(record);
+  const auto oid = reader.read<uint32_t>();
+  std::vector<DatabaseId> dropped;
+  for (const uint32_t tablespace : read_counted<uint32_t>(reader)) {
+    dropped.push_back({tablespace, oid});
+  }
+  return dropped;
+}
+
+std::optional<bool> changed_wal_log_hints(const DecodedRecord& record) {
+  if (!is(record, Manager::kXlog, kParameterChange)) return std::nullopt;
+  constexpr size_t kOffset = 6 * sizeof(int32_t);
+  return read_at<uint8_t>(record.main_data, kOffset, "a parameter change") != 0;
+}
+
+}  // namespace varve::wal

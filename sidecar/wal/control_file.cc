@@ -1,0 +1,75 @@
+#include "sidecar/wal/control_file.h"
+
+#include <array>
+#include <bit>
+
+#include "common/bytes.h"
+#include "common/page.h"
+#include "sidecar/io/checksum.h"
+
+namespace varve::wal {
+namespace {
+
+struct Major {
+  uint32_t number;
+  uint32_t control_version;
+  size_t crc_offset;
+  uint16_t wal_magic;
+};
+constexpr std::array kMajors{Major{15, 1300, 288, 0xD110}, Major{18, 1800, 292, 0xD118}};
+
+// Offsets in ControlFileData, the same in all of those.
+enum Offset : size_t {
+  kSystemIdentifier = 0,
+  kControlVersion = 8,
+  kState = 16,
+  kCheckpoint = 32,
+  kTimeline = 48,
+  kWalLogHints = 176,
+  kBlockSize = 216,
+  kSegmentBlocks = 220,
+  kWalBlockSize = 224,
+  kWalSegmentSize = 228,
+  kChecksumVersion = 252,
+};
+constexpr uint32_t kStateShutDown = 1;
+
+const Major& find_major(uint32_t number) {
+  for (const Major& major : kMajors) {
+    if (major.number == number) return major;
+  }
+  throw Error(Code::kInvalid, "PostgreSQL {} is not supported", number)
+      .with_hint("varve works with PostgreSQL 15 and 18.");
+}
+
+}  // namespace
+
+void check_major(uint32_t pg_major) { find_major(pg_major); }
+
+ControlFile ControlFile::parse(std::string_view bytes, uint32_t pg_major) {
+  const Major& major = find_major(pg_major);
+  const auto u32 = [&](size_t offset) { return read_at<uint32_t>(bytes, offset, "pg_control"); };
+  const auto u64 = [&](size_t offset) { return read_at<uint64_t>(bytes, offset, "pg_control"); };
+
+  if (u32(kControlVersion) != major.control_version ||
+      u32(major.crc_offset) != io::crc32c(bytes.substr(0, major.crc_offset))) {
+    throw Error(Code::kInvalid, "pg_control is damaged, or is not PostgreSQL {}'s", pg_major);
+  }
+  if (u32(kBlockSize) != kPageSize || u32(kWalBlockSize) != kWalPageSize ||
+      u32(kSegmentBlocks) != kPagesPerSegment) {
+    throw Error(Code::kInvalid, "this cluster's block size or segment size is not the default");
+  }
+  if (!std::has_single_bit(u32(kWalSegmentSize)) || u32(kWalSegmentSize) < (1 << 20)) {
+    throw Error(Code::kInvalid, "pg_control has an impossible WAL segment size");
+  }
+  return {.system_identifier = u64(kSystemIdentifier),
+          .pg_major = pg_major,
+          .shut_down = u32(kState) == kStateShutDown,
+          .checkpoint = Lsn{u64(kCheckpoint)},
+          .timeline = u32(kTimeline),
+          .data_checksums = u32(kChecksumVersion) != 0,
+          .wal_log_hints = bytes[kWalLogHints] != 0,
+          .wal = {major.wal_magic, u32(kWalSegmentSize)}};
+}
+
+}  // namespace varve::wal

@@ -1,0 +1,63 @@
+// One file of the WAL log: a header, then a frame for each sync. See docs/formats/wal-log.md.
+#pragma once
+
+#include <optional>
+
+#include "sidecar/io/container.h"
+#include "sidecar/wal/assembler.h"
+
+namespace varve::wal {
+
+struct LogFileHeader {
+  io::Preamble preamble;
+  Head head;  // Of the log, when the file was begun.
+  uint32_t frame_alignment;
+  uint32_t salt;  // Seeds the frames' checksums, so that no payload can pass for a frame.
+  uint32_t unused;
+  uint32_t crc;
+};
+
+class LogFileWriter {
+ public:
+  // The file appears durably, with its header, or not at all.
+  LogFileWriter(io::Disk& disk, const io::Path& path, Head head);
+
+  // Writes and syncs one frame. After a failure the writer must not be used again.
+  void append(const Span& span);
+  uint64_t size_bytes() const { return offset_; }
+
+ private:
+  LogFileHeader header_;
+  std::unique_ptr<io::File> file_;
+  uint64_t offset_ = 0;
+  uint64_t written_to_ = 0;
+};
+
+class LogFileReader {
+ public:
+  LogFileReader(io::Disk& disk, const io::Path& path);
+
+  // After the frames read so far.
+  Head head() const { return head_; }
+  const io::File& file() const { return *file_; }
+
+  // Empty where no valid frame follows.
+  std::optional<Span> next();
+  // Tells damage, which has valid frames after it, from the torn end of an unsynced write.
+  bool has_later_frame();
+
+ private:
+  std::optional<Span> frame_at(uint64_t offset);
+  std::string_view bytes(uint64_t offset, uint64_t size);
+
+  io::Disk& disk_;
+  std::unique_ptr<io::File> file_;
+  uint64_t size_;
+  LogFileHeader header_{};
+  Head head_;
+  uint64_t offset_ = 0;
+  std::string window_;
+  uint64_t window_offset_ = 0;
+};
+
+}  // namespace varve::wal

@@ -1,0 +1,87 @@
+#include "sidecar/wal/log.h"
+
+#include "common/testing.h"
+#include "sidecar/io/fake_disk.h"
+
+namespace varve::wal {
+namespace {
+
+constexpr Lsn kStart{1000};
+
+// The log does not look inside a span, so any bytes will do.
+std::string wal_between(Lsn from, Lsn to) {
+  std::string bytes;
+  for (Lsn at = from; at < to; at = at + 1) bytes += static_cast<char>(at.value % 251 + 1);
+  return bytes;
+}
+
+void append(Log& log, uint64_t size) {
+  const Lsn start = log.head().end;
+  log.append({start, start + size, start, wal_between(start, start + size)});
+}
+
+std::string read_from(const Log& log, Lsn from) {
+  std::string bytes;
+  log.read(from, log.head().end, [&](const Span& span) {
+    bytes += span.bytes;
+    return true;
+  });
+  return bytes;
+}
+
+Log fresh_log(io::FakeDisk& disk) {
+  Log::create(disk, "/wal", {kStart});
+  return {disk, "/wal"};
+}
+
+TEST(Log, ReadsFromAnywhereAcrossFiles) {
+  io::FakeDisk disk;
+  Log log = fresh_log(disk);
+  for (const uint64_t size : {100, 9 << 20, 9 << 20, 50, 70'000}) append(log, size);
+  EXPECT_EQ(disk.list("/wal").size(), 2);
+  for (const Lsn from : {kStart, kStart + 40, log.head().end - 70'010}) {
+    EXPECT_TRUE(read_from(log, from) == wal_between(from, log.head().end));
+  }
+  EXPECT_THAT([&] { read_from(log, kStart - 1); }, FailsWith("is not in"));
+}
+
+TEST(Log, KeepsWhatItAcknowledgedThroughPowerLossAtEveryStep) {
+  for (int step = 0; step < 300; ++step) {
+    SCOPED_TRACE(step);
+    io::FakeDisk disk;
+    Log log = fresh_log(disk);
+    disk.fail_after(step % 30);
+    EXPECT_THROW(for (int i = 0; i < 30; ++i) append(log, 1 + i * 997 % 3000), Error);
+    disk.lose_power(step);
+
+    Log reopened(disk, "/wal");
+    EXPECT_GE(reopened.head().end, log.head().end);
+    append(reopened, 10);
+    EXPECT_EQ(read_from(Log(disk, "/wal"), kStart), wal_between(kStart, reopened.head().end));
+  }
+}
+
+TEST(Log, SpanWhoseSyncFailedNeverReturnsAfterAFence) {
+  io::FakeDisk disk;
+  Log log = fresh_log(disk);
+  append(log, 100);
+  disk.fail_after(1, 1);
+  EXPECT_THROW(append(log, 200), Error);
+  log.fence();
+  const Log reopened(disk, "/wal");
+  EXPECT_EQ(reopened.head().end, kStart + 100);
+  EXPECT_EQ(read_from(reopened, kStart), wal_between(kStart, kStart + 100));
+}
+
+TEST(Log, DamageIsNotTakenForTheEnd) {
+  io::FakeDisk disk;
+  Log log = fresh_log(disk);
+  for (int i = 0; i < 3; ++i) append(log, 100);
+  const std::string name = disk.list("/wal").at(0);
+  disk.contents("/wal/" + name)[2 * io::FakeDisk::kSectorBytes + 50] ^= 1;
+  EXPECT_THAT([&] { read_from(log, kStart); }, FailsWith(name));
+  EXPECT_THAT([&] { Log(disk, "/wal").head(); }, FailsWith(name));
+}
+
+}  // namespace
+}  // namespace varve::wal
