@@ -1,0 +1,104 @@
+#include "extension/cache/hold.h"
+
+#include <bitset>
+
+#include "extension/cache/page_cache.h"
+#include "extension/cache/page_state.h"
+#include "extension/client/session.h"
+#include "extension/pg/guard.h"
+
+namespace varve::cache {
+namespace {
+
+// Files share these counters by hash, which at worst holds a page for longer.
+constexpr size_t kYoungCounters = 4096;
+
+struct YoungFiles {
+  std::array<std::atomic<uint32_t>, kYoungCounters> transactions{};
+};
+pg::Shared<YoungFiles> young_files;
+std::bitset<kYoungCounters> my_young_files;
+
+size_t counter_of(const RelationId& relation) { return hash_of({{relation}}) % kYoungCounters; }
+
+// The caller of varve.evict() must not hold up its own release, unless it has written something.
+bool my_transaction_matters() {
+  return TransactionIdIsValid(GetTopTransactionIdIfAny()) || my_young_files.any() ||
+         (MyProc->statusFlags & PROC_IN_VACUUM) != 0;
+}
+
+void raise_horizon(CatchUp catch_up) {
+  const Lsn end = flush_wal();
+  if (catch_up != CatchUp::kNo) {
+    using Kind = client::Wait::Kind;
+    client::Wait wait(catch_up == CatchUp::kAsWorker ? Kind::kBackground : Kind::kRead);
+    client::sidecar().get_pages({.lsn = end}, wait);
+  }
+  page_cache().raise_horizon(end);
+}
+
+}  // namespace
+
+void reset_hold_state() { young_files.reset(); }
+
+void note_young_file(const RelationId& relation) {
+  const size_t counter = counter_of(relation);
+  if (my_young_files[counter]) return;
+  my_young_files[counter] = true;
+  ++young_files->transactions[counter];
+}
+
+void forget_young_files() {
+  if (my_young_files.none()) return;
+  for (size_t counter = 0; counter < kYoungCounters; ++counter) {
+    if (my_young_files[counter]) --young_files->transactions[counter];
+  }
+  my_young_files.reset();
+}
+
+Lsn flush_wal() {
+  const XLogRecPtr end = GetXLogInsertEndRecPtr();
+  pg::call([&] { XLogFlush(end); });
+  return {end};
+}
+
+// Virtual transactions, since VACUUM and concurrent index builds have no xid. Prepared ones are not
+// among these, and keep nothing that WAL lacks.
+Release::Release() : generation_(page_cache().end_generation()) {
+  for (uint32_t process = 0; process < ProcGlobal->allProcCount; ++process) {
+    const PGPROC& each = ProcGlobal->allProcs[process];
+    if (&each == MyProc && !my_transaction_matters()) continue;
+    if (const uint32_t local_id = pg::local_transaction_id(each); local_id != 0) {
+      running_.push_back({process, local_id});
+    }
+  }
+}
+
+bool Release::is_ready() {
+  std::erase_if(running_, [](const Transaction& transaction) {
+    const PGPROC& process = ProcGlobal->allProcs[transaction.process];
+    return pg::local_transaction_id(process) != transaction.local_id || process.pid == 0;
+  });
+  return running_.empty();
+}
+
+// A page's own LSN would not do as the horizon: clearing a map bit does not move it.
+void Release::finish(CatchUp catch_up) const {
+  ensure(running_.empty(), "a generation's transactions end before its release");
+  raise_horizon(catch_up);
+  page_cache().release_through(generation_);
+}
+
+void release_settled_pages(CatchUp catch_up) {
+  const uint64_t generation = page_cache().end_generation();
+  // Taken before the horizon, so that a build which ends meanwhile has its WAL within it.
+  std::bitset<kYoungCounters> young;
+  for (size_t i = 0; i < kYoungCounters; ++i) young[i] = young_files->transactions[i] > 0;
+  raise_horizon(catch_up);
+  const auto is_candidate = [&](const PageKey& key) {
+    return key.file.fork == Fork::kMain && !young[counter_of(key.file.relation)];
+  };
+  page_cache().release_each(generation, is_candidate, SettledTest());
+}
+
+}  // namespace varve::cache

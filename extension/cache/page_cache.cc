@@ -1,0 +1,214 @@
+#include "extension/cache/page_cache.h"
+
+#include <fcntl.h>
+
+#include <deque>
+
+namespace varve::cache {
+namespace {
+
+using State = Slot::State;
+
+// 512 GB over all partitions.
+constexpr uint32_t kMaxOverflowSlots = 1 << 20;
+// Shrinking stops all writers, so do a little at a time.
+constexpr uint64_t kShrinkStepBytes = 16 << 20;
+
+}  // namespace
+
+PageCache& page_cache() {
+  static auto* const cache = new PageCache();  // Never destroyed: exit callbacks may still need it.
+  return *cache;
+}
+
+PageCache::Partition::Partition(PageCache& cache, size_t number, LWLockMode mode)
+    : LockGuard(cache.control_->locks[number], mode),
+      SlotTable(cache.table(number)),
+      file_(*cache.file_),
+      number_(number) {}
+
+void PageCache::Partition::load(const Slot& slot, char* page) const {
+  if (slot.zeros) {
+    std::fill_n(page, kPageSize, 0);
+  } else {
+    file_.read(offset_of(index_of(slot)), {page, kPageSize});
+  }
+}
+
+void PageCache::Partition::store(Slot& slot, const char* page) const {
+  const bool zeros = page == nullptr || all_zero({page, kPageSize});
+  if (!zeros) file_.write(offset_of(index_of(slot)), {page, kPageSize});
+  slot.zeros = zeros;
+}
+
+void PageCache::Partition::copy(uint32_t from, uint32_t to) const {
+  PGAlignedBlock page;
+  file_.read(offset_of(from), page.data);
+  file_.write(offset_of(to), {page.data, kPageSize});
+}
+
+SlotTable PageCache::table(size_t number) {
+  const size_t first = number * max_slots_;
+  return {control_->headers[number],
+          {reinterpret_cast<Slot*>(slots_.data()) + first, max_slots_},
+          {reinterpret_cast<uint32_t*>(buckets_.data()) + first, max_slots_},
+          capacity_};
+}
+
+void PageCache::reset(const fs::path& file, uint64_t capacity_pages, Lsn horizon) {
+  capacity_ = std::max<uint64_t>(capacity_pages / kPartitions, 1);
+  max_slots_ = capacity_ + kMaxOverflowSlots;
+  control_.reset();
+  control_->horizon = horizon;
+  pg::name_locks(control_->locks, "VarveCache");
+  slots_.reset(kPartitions * max_slots_ * sizeof(Slot));
+  buckets_.reset(kPartitions * max_slots_ * sizeof(uint32_t));
+  fs::remove(file);
+  file_ = std::make_unique<PlainFile>(file, O_RDWR | O_CREAT | O_EXCL);
+}
+
+bool PageCache::read(const PageKey& key, char* page, Ticket& ticket) {
+  for (const LWLockMode mode : {LW_SHARED, LW_EXCLUSIVE}) {
+    Partition partition(*this, key, mode);
+    Slot* slot = partition.find(key);
+    if (slot != nullptr && slot->has_page()) {
+      partition.load(*slot, page);
+      std::atomic_ref(slot->referenced).store(true, std::memory_order_relaxed);
+      return true;
+    }
+    if (mode == LW_SHARED) continue;
+    // Another's reservation is taken over: its answer may never be read.
+    if (slot == nullptr) slot = partition.insert(key, control_->released, false);
+    ticket = ++control_->last_ticket;
+    if (slot != nullptr) slot->stamp = ticket;
+  }
+  return false;
+}
+
+void PageCache::fill(const PageKey& key, const char* page, Ticket ticket) {
+  Partition partition(*this, key, LW_EXCLUSIVE);
+  Slot* slot = partition.find(key);
+  if (slot == nullptr || slot->state != State::kReserved || slot->stamp != ticket) return;
+  try {
+    partition.store(*slot, page);
+    partition.mark_clean(*slot);
+  } catch (const Error&) {
+    partition.erase(*slot);  // A full disk need not stop reads.
+  }
+}
+
+void PageCache::write(const PageKey& key, const char* page, bool pin) {
+  Partition partition(*this, key, LW_EXCLUSIVE);
+  Slot* slot = partition.find(key);
+  if (slot == nullptr) slot = partition.insert(key, control_->released, true);
+  if (slot == nullptr) {
+    throw Error(Code::kExhausted, "too many pages are held for running transactions")
+        .with_hint("End the oldest transaction, or write less in one.");
+  }
+  try {
+    partition.store(*slot, page);
+  } catch (const Error&) {
+    // The buffer stays dirty, and will be written again.
+    if (slot->is_evictable(control_->released)) partition.erase(*slot);
+    throw;
+  }
+  slot->state = pin ? State::kPinned : State::kHeld;
+  slot->stamp = control_->generation;
+  pg::raise_to(control_->last_written, slot->stamp);
+}
+
+void PageCache::release_each(uint64_t generation, const Filter& candidate,
+                             const std::function<bool(const char*)>& is_settled) {
+  const auto is_held = [&](const Slot& slot) {
+    return slot.state == State::kHeld && slot.stamp <= generation &&
+           slot.stamp > control_->released;
+  };
+  PGAlignedBlock page;
+  for (size_t number = 0; number < kPartitions; ++number) {
+    // The lock is let go for each page, since there may be very many.
+    for (size_t index = 0;; ++index) {
+      PageKey key;
+      {
+        const Partition partition(*this, number, LW_SHARED);
+        if (index >= partition.used().size()) break;
+        const Slot& slot = partition.used()[index];
+        if (!is_held(slot) || !candidate(slot.key)) continue;
+        key = slot.key;
+        partition.load(slot, page.data);
+      }
+      if (!is_settled(page.data)) continue;
+      // A write since then would have a later generation.
+      Partition partition(*this, number, LW_EXCLUSIVE);
+      if (Slot* slot = partition.find(key); slot != nullptr && is_held(*slot)) {
+        partition.mark_clean(*slot);
+      }
+    }
+  }
+}
+
+void PageCache::drop_released() {
+  erase_if([this](const Slot& slot) { return slot.is_evictable(control_->released); });
+}
+
+void PageCache::trim() {
+  for (size_t number = 0; number < kPartitions; ++number) {
+    Partition partition(*this, number, LW_EXCLUSIVE);
+    if (!partition.overflows()) continue;
+    partition.compact(control_->released,
+                      [&](uint32_t from, uint32_t to) { partition.copy(from, to); });
+    pg::SharedRegion::release(std::as_writable_bytes(partition.unused()));
+  }
+  while (shrink_file_a_step()) {
+  }
+}
+
+bool PageCache::shrink_file_a_step() {
+  uint64_t rows = capacity_;
+  if (file_->size() <= rows * kPartitions * kPageSize) return false;
+  std::deque<Partition> all;
+  for (size_t number = 0; number < kPartitions; ++number) {
+    rows = std::max<uint64_t>(rows, all.emplace_back(*this, number, LW_SHARED).used().size());
+  }
+  const uint64_t needed = rows * kPartitions * kPageSize;
+  const uint64_t size = file_->size();
+  if (size <= needed) return false;
+  file_->resize(size - std::min(size - needed, kShrinkStepBytes));
+  return true;
+}
+
+void PageCache::for_each_page(const std::function<void(const Slot&)>& visit) {
+  for (size_t number = 0; number < kPartitions; ++number) {
+    const Partition partition(*this, number, LW_SHARED);
+    for (const Slot& slot : partition.used()) {
+      if (slot.has_page()) visit(slot);
+    }
+  }
+}
+
+std::vector<PageKey> PageCache::pinned_pages(DatabaseId database) {
+  std::vector<PageKey> keys;
+  for_each_page([&](const Slot& slot) {
+    if (slot.state == State::kPinned && slot.key.file.relation.database == database) {
+      keys.push_back(slot.key);
+    }
+  });
+  return keys;
+}
+
+bool PageCache::overflows() {
+  for (size_t number = 0; number < kPartitions; ++number) {
+    if (Partition(*this, number, LW_SHARED).overflows()) return true;
+  }
+  return false;
+}
+
+Census PageCache::census() {
+  Census census;
+  for_each_page([&](const Slot& slot) {
+    ++census.cached;
+    if (!slot.is_evictable(control_->released)) ++census.held;
+  });
+  return census;
+}
+
+}  // namespace varve::cache

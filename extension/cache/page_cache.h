@@ -1,0 +1,114 @@
+// The local cache: one file of page slots, indexed in shared memory. A crash discards it.
+//
+// It holds every page that Postgres has written until hold.h says that the sidecar can rebuild it,
+// and pages that were fetched for as long as there is room.
+#pragma once
+
+#include "common/posix.h"
+#include "extension/cache/slot_table.h"
+#include "extension/pg/shared_memory.h"
+
+namespace varve::cache {
+
+struct Census {
+  uint64_t cached = 0;
+  uint64_t held = 0;
+};
+
+class PageCache {
+ public:
+  // Lets a fetch put its page in the cache, unless a write or a truncation has come between.
+  using Ticket = uint64_t;
+  using Filter = std::function<bool(const PageKey&)>;
+
+  // In the postmaster, at each initialisation of shared memory.
+  void reset(const fs::path& file, uint64_t capacity_pages, Lsn horizon);
+
+  // Returns false on a miss, having reserved a slot if there was one to be had.
+  bool read(const PageKey& key, char* page, Ticket& ticket);
+  void fill(const PageKey& key, const char* page, Ticket ticket);
+  // A null page is zeros. Never waits for the sidecar.
+  void write(const PageKey& key, const char* page, bool pin);
+
+  // For pages that no longer exist. Allocates nothing.
+  template <typename Predicate>
+  void forget(Predicate matches) {
+    erase_if([&](const Slot& slot) { return matches(slot.key); });
+  }
+  void drop_released();
+  // Gives back the overflow's disk space and memory, as far as it can.
+  void trim();
+
+  // The least LSN at which the sidecar has every page that is not here.
+  Lsn horizon() const { return control_->horizon; }
+  void raise_horizon(Lsn lsn) { pg::raise_to(control_->horizon, lsn); }
+
+  bool has_held_pages() const { return control_->last_written > control_->released; }
+  // Later writes belong to the next generation. Returns the one that has ended.
+  uint64_t end_generation() { return control_->generation++; }
+  // The horizon must be past all the WAL that these pages need.
+  void release_through(uint64_t generation) { pg::raise_to(control_->released, generation); }
+  // Releases single pages up to a generation: `candidate` is asked first, then `is_settled`.
+  void release_each(uint64_t generation, const Filter& candidate,
+                    const std::function<bool(const char* page)>& is_settled);
+
+  std::vector<PageKey> pinned_pages(DatabaseId database);
+  bool overflows();
+  Census census();
+
+ private:
+  static constexpr size_t kPartitions = 64;
+
+  struct Control {
+    std::array<LWLockPadded, kPartitions> locks;
+    std::array<SlotTable::Header, kPartitions> headers;
+    std::atomic<uint64_t> generation = 1;
+    std::atomic<uint64_t> released = 0;
+    std::atomic<Lsn> horizon;
+    std::atomic<uint64_t> last_written = 0;
+    std::atomic<Ticket> last_ticket = 0;
+  };
+
+  // A partition, locked.
+  class Partition : pg::LockGuard, public SlotTable {
+   public:
+    Partition(PageCache& cache, size_t number, LWLockMode mode);
+    Partition(PageCache& cache, const PageKey& key, LWLockMode mode)
+        : Partition(cache, hash_of(key) % kPartitions, mode) {}
+
+    void load(const Slot& slot, char* page) const;
+    void store(Slot& slot, const char* page) const;
+    void copy(uint32_t from, uint32_t to) const;
+
+   private:
+    // Partitions are interleaved, so the overflow is the end of the file.
+    uint64_t offset_of(uint32_t index) const { return (index * kPartitions + number_) * kPageSize; }
+
+    const PlainFile& file_;
+    size_t number_;
+  };
+
+  template <typename Predicate>
+  void erase_if(Predicate matches) {
+    for (size_t number = 0; number < kPartitions; ++number) {
+      Partition partition(*this, number, LW_EXCLUSIVE);
+      for (Slot& slot : partition.used()) {
+        if (slot.state != Slot::State::kFree && matches(slot)) partition.erase(slot);
+      }
+    }
+  }
+  void for_each_page(const std::function<void(const Slot&)>& visit);
+  SlotTable table(size_t number);
+  bool shrink_file_a_step();
+
+  pg::Shared<Control> control_;
+  pg::SharedRegion slots_;
+  pg::SharedRegion buckets_;
+  uint32_t capacity_ = 0;  // Of one partition, like the next.
+  uint32_t max_slots_ = 0;
+  std::unique_ptr<PlainFile> file_;
+};
+
+PageCache& page_cache();
+
+}  // namespace varve::cache

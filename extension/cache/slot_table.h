@@ -1,0 +1,80 @@
+// One partition of the cache's index. It knows nothing of locks, files or Postgres.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "common/page.h"
+
+namespace varve::cache {
+
+struct Slot {
+  enum class State : uint8_t {
+    kFree,
+    kReserved,  // Being fetched. `stamp` is the fetch's ticket.
+    kClean,     // The sidecar can rebuild it.
+    kHeld,      // Written in generation `stamp`, and as good as clean once that is released.
+    kPinned,    // Stays for the server's life.
+  };
+
+  PageKey key;
+  uint32_t next;  // In its bucket or in the free list, as an index plus one.
+  uint64_t stamp;
+  State state;
+  bool zeros;  // The page is all zeros, and the file does not hold it.
+  bool referenced;
+
+  bool has_page() const { return state > State::kReserved; }
+  bool is_evictable(uint64_t released) const {
+    return state != State::kPinned && (state != State::kHeld || stamp <= released);
+  }
+};
+
+uint64_t hash_of(const PageKey& key);
+
+// A hash table of slots whose indexes are also their places in the cache file. The first
+// `capacity` are the cache proper. The rest are overflow, for pages that may not be evicted yet.
+class SlotTable {
+ public:
+  // All zeros is an empty table.
+  struct Header {
+    uint32_t used;  // Slots from here on have never been touched, or have been given back.
+    uint32_t free_list;
+    uint32_t bucket_count;
+    uint32_t clock_hand;
+    uint64_t exhausted_at;  // One more than `released` when a sweep last found no victim.
+  };
+
+  // `buckets` is as long as `slots`, and both are zeros at first.
+  SlotTable(Header& header, std::span<Slot> slots, std::span<uint32_t> buckets, uint32_t capacity)
+      : header_(header), slots_(slots), buckets_(buckets), capacity_(capacity) {}
+
+  Slot* find(const PageKey& key) const;
+  // Returns a kReserved slot for a key that has none, or null if there is no room.
+  Slot* insert(const PageKey& key, uint64_t released, bool may_overflow);
+  void erase(Slot& slot);
+  void mark_clean(Slot& slot);
+
+  // Drops what it can of the overflow and moves the rest down. `copy` moves a page in the file.
+  void compact(uint64_t released, const std::function<void(uint32_t from, uint32_t to)>& copy);
+
+  uint32_t index_of(const Slot& slot) const { return &slot - slots_.data(); }
+  std::span<Slot> used() const { return slots_.first(header_.used); }
+  std::span<Slot> unused() const { return slots_.subspan(header_.used); }
+  bool overflows() const { return header_.used > capacity_; }
+
+ private:
+  uint32_t& bucket_of(const PageKey& key) const;
+  void link(Slot& slot);
+  void unlink(Slot& slot);
+  void recycle(Slot& slot);
+  Slot* append();
+  Slot* take_within_capacity(uint64_t released);
+
+  Header& header_;
+  std::span<Slot> slots_;
+  std::span<uint32_t> buckets_;
+  uint32_t capacity_;
+};
+
+}  // namespace varve::cache

@@ -1,0 +1,12 @@
+# The lite runtime keeps descriptors and reflection out of every backend.
+lite_contract = custom_target(
+  input: contract,
+  output: ['varve.pb.h', 'varve.pb.cc'],
+  command: [protoc, '-I', contract_directory, '--cpp_out=lite:@OUTDIR@',
+            contract_directory / 'varve.proto'])
+protobuf_lite = dependency('protobuf-lite')
+messages = declare_dependency(
+  sources: lite_contract[0],
+  dependencies: protobuf_lite,
+  link_with: static_library('messages', lite_contract[1], cpp_args: '-w',
+                            dependencies: protobuf_lite, gnu_symbol_visibility: 'hidden'))

@@ -1,0 +1,121 @@
+#include "extension/client/session.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "extension/pg/guard.h"
+
+extern "C" {
+#include <postmaster/interrupt.h>
+#include <storage/pmsignal.h>
+}
+
+namespace varve::client {
+
+int timeout_ms = 60'000;
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kSlowAfter = 2s;
+constexpr auto kLogInterval = 30s;
+constexpr auto kGlance = 1s;
+
+Sidecar* instance = nullptr;  // Never destroyed: exit callbacks may still need it.
+uint32_t read_event = 0;
+uint32_t wal_event = 0;
+
+// Postgres holds interrupts across much of its I/O, expecting it to end. An error here is no worse
+// than a failed read, so take a cancel all the same, unless the transaction is ending.
+void take_cancel() {
+  if ((QueryCancelPending == 0 && ProcDiePending == 0) || CritSectionCount > 0 ||
+      proc_exit_inprogress || !IsTransactionState()) {
+    return;
+  }
+  pg::call([] {
+    const uint32 holdoff = InterruptHoldoffCount;
+    InterruptHoldoffCount = 0;
+    ProcessInterrupts();
+    InterruptHoldoffCount = holdoff;
+  });
+}
+
+// The start blocks these signals.
+bool stop_signal_is_pending() {
+  sigset_t pending;
+  sigpending(&pending);
+  return std::ranges::any_of(std::array{SIGTERM, SIGINT, SIGQUIT},
+                             [&](int signal) { return sigismember(&pending, signal) == 1; });
+}
+
+}  // namespace
+
+void configure(std::string_view address, const BranchRef& ref) {
+  instance = new Sidecar(socket_path(address), ref);
+}
+
+void register_wait_events() {
+  read_event = pg::call([] { return pg::new_wait_event("VarveGetPage"); });
+  wal_event = pg::call([] { return pg::new_wait_event("VarveAppendWal"); });
+}
+
+bool is_configured() { return instance != nullptr; }
+
+Sidecar& sidecar() { return *instance; }
+
+Wait::Wait(Kind kind)
+    : kind_(kind), outer_event_(*my_wait_event_info), start_(std::chrono::steady_clock::now()) {
+  pgstat_report_wait_start(kind == Kind::kCommit ? wal_event : read_event);
+}
+
+Wait::~Wait() {
+  pgstat_report_wait_start(outer_event_);
+  if (logged_at_ && std::uncaught_exceptions() == 0) pg::log("the sidecar has answered");
+}
+
+std::chrono::microseconds Wait::elapsed() const {
+  return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() -
+                                                               start_);
+}
+
+void Wait::give_up_if_asked() const {
+  // Nobody is left to signal us, and a new postmaster cannot start until we are gone.
+  if (IsUnderPostmaster && !PostmasterIsAliveInternal()) ::_exit(2);
+  if (kind_ == Kind::kRead) take_cancel();
+  const bool starting = kind_ == Kind::kFirstStart || kind_ == Kind::kRestart;
+  if ((starting && stop_signal_is_pending()) ||
+      (kind_ == Kind::kBackground && ShutdownRequestPending != 0)) {
+    throw Error(Code::kCancelled, "stopped while waiting for the sidecar");
+  }
+}
+
+void Wait::still_waiting(std::string_view failure) {
+  give_up_if_asked();
+  const auto waited = elapsed();
+  const std::string_view why = failure.empty() ? "it has not answered" : failure;
+  const std::string& socket = sidecar().socket().native();
+
+  const bool limited = (kind_ == Kind::kRead || kind_ == Kind::kFirstStart) && timeout_ms > 0;
+  if ((limited && waited >= timeout_ms * 1ms) ||
+      (kind_ == Kind::kGlance && (!failure.empty() || waited >= kGlance))) {
+    throw Error(Code::kTimedOut, "gave up on the sidecar at \"{}\" after {} ms: {}", socket,
+                waited / 1ms, why)
+        .with_hint("Start the sidecar with \"varve up\". varve.timeout sets how long to wait.");
+  }
+  if (logged_at_ ? waited - *logged_at_ >= kLogInterval
+                 : !failure.empty() || waited >= kSlowAfter) {
+    pg::log(fmt::format("waiting for the sidecar at \"{}\" to {}: {}", socket,
+                        kind_ == Kind::kCommit ? "store WAL" : "answer", why));
+    logged_at_ = waited;
+  }
+}
+
+void stop_superseded_server(const Error& error) {
+  pg::log(fmt::format("stopping the server: {}", error.what()), error.hint());
+  if (IsUnderPostmaster && PostmasterIsAliveInternal()) ::kill(PostmasterPid, SIGQUIT);
+  ::_exit(2);
+}
+
+}  // namespace varve::client

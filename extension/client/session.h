@@ -1,0 +1,53 @@
+// This process's link to the sidecar, and how a Postgres process waits on it.
+#pragma once
+
+#include "extension/client/sidecar.h"
+#include "extension/pg/postgres.h"
+
+namespace varve::client {
+
+// varve.timeout. 0 is no limit.
+extern int timeout_ms;
+
+// Called in the postmaster, whose children inherit the result.
+void configure(std::string_view address, const BranchRef& ref);
+void register_wait_events();
+
+// False in a server that has the library but no branch.
+bool is_configured();
+Sidecar& sidecar();
+
+// Shows a wait event for as long as it lives, says in the log why it waits, and gives up when its
+// kind of wait should.
+class Wait final : public Patience {
+ public:
+  enum class Kind {
+    kRead,        // Until cancelled, or varve.timeout.
+    kCommit,      // For ever, as for a stalled disk.
+    kBackground,  // Until the worker is told to stop.
+    kFirstStart,  // Until the postmaster is told to stop, or varve.timeout.
+    kRestart,     // Until the postmaster is told to stop.
+    kGlance,      // Hardly at all.
+  };
+
+  explicit Wait(Kind kind);
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
+  ~Wait();
+
+  void still_waiting(std::string_view failure) override;
+  std::chrono::microseconds elapsed() const;
+
+ private:
+  void give_up_if_asked() const;
+
+  Kind kind_;
+  uint32_t outer_event_;
+  std::chrono::steady_clock::time_point start_;
+  std::optional<std::chrono::microseconds> logged_at_;
+};
+
+// Stops the whole server at once, as it can never write again.
+[[noreturn]] void stop_superseded_server(const Error& error);
+
+}  // namespace varve::client

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "common/posix.h"
+#include "extension/client/patience.h"
+
+#ifdef POSTGRES_H
+#error "The gRPC client is plain C++: include client/sidecar.h instead."
+#endif
+
+struct nghttp2_session;
+
+namespace google::protobuf {
+class MessageLite;
+}
+
+namespace varve::client {
+
+// One gRPC call on a connection of its own, with no threads. Destroying it abandons the call.
+//
+// A broken connection throws kUnavailable, and a failed call throws its status.
+class Stream {
+ public:
+  using Message = google::protobuf::MessageLite;
+
+  Stream(const fs::path& socket, std::string_view method);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
+  // Returns once the message is in the socket.
+  void send(const Message& message, Patience& patience, bool last = false);
+  // Returns false when the call has ended well.
+  bool receive(Message& message, Patience& patience);
+
+ private:
+  struct Callbacks;
+
+  void connect(const fs::path& socket);
+  void open_session(std::string_view method);
+  // Returns true if it got anywhere.
+  bool write_some();
+  void read_some();
+  void wait(Patience& patience);
+  bool take_message(Message& message);
+  void throw_if_failed() const;
+
+  UniqueFd socket_;
+  std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)> session_;
+  int32_t id_ = 0;
+
+  std::string message_out_;  // gRPC's framing.
+  size_t message_taken_ = 0;
+  bool is_last_ = false;
+  std::string frames_out_;  // HTTP/2's.
+  size_t frames_written_ = 0;
+  std::string messages_in_;
+
+  bool closed_ = false;
+  std::optional<int> status_;
+  std::string status_message_;
+};
+
+}  // namespace varve::client

@@ -1,0 +1,81 @@
+#include "extension/commands.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include "extension/pg/patch.h"
+#include "extension/pg/postgres.h"
+
+extern "C" {
+#include <catalog/objectaccess.h>
+#include <commands/tablespace.h>
+#include <nodes/nodes.h>
+#include <replication/walsender.h>
+#include <tcop/utility.h>
+#include <utils/fmgroids.h>
+}
+
+// These frames own nothing, so they may ereport.
+
+namespace varve {
+namespace {
+
+ProcessUtility_hook_type next_utility = nullptr;
+object_access_hook_type next_object_access = nullptr;
+DIR* (*next_opendir)(const char*) = nullptr;
+
+[[noreturn]] void refuse_backup() {
+  ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+          errmsg("varve: a backup of this server's files would hold no data"),
+          errdetail("Its relation files are stubs, and the pages are in the sidecar."),
+          errhint("Use pg_dump, or back up the sidecar's directory."));
+}
+
+// BASE_BACKUP has no hook, but must list a directory before it can send any file.
+DIR* on_opendir(const char* path) {
+  if (am_walsender && get_backup_status() != SESSION_BACKUP_NONE) refuse_backup();
+  return next_opendir(path);
+}
+
+void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int part, void* argument) {
+  if (access == OAT_FUNCTION_EXECUTE && object == F_PG_BACKUP_START) refuse_backup();
+  if (next_object_access != nullptr) next_object_access(access, catalog, object, part, argument);
+}
+
+// A location that Postgres would refuse is left for it to refuse.
+bool names_usable_location(const Node* statement) {
+  if (!IsA(statement, CreateTableSpaceStmt)) return false;
+  const char* location = reinterpret_cast<const CreateTableSpaceStmt*>(statement)->location;
+  struct stat status {};
+  return is_absolute_path(location) && ::stat(location, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+void on_utility(PlannedStmt* planned, const char* text, bool read_only,
+                ProcessUtilityContext context, ParamListInfo parameters,
+                QueryEnvironment* environment, DestReceiver* receiver,
+                QueryCompletion* completion) {
+  const auto run = next_utility != nullptr ? next_utility : standard_ProcessUtility;
+  if (!names_usable_location(planned->utilityStmt)) {
+    run(planned, text, read_only, context, parameters, environment, receiver, completion);
+    return;
+  }
+  auto* in_place = static_cast<PlannedStmt*>(copyObjectImpl(planned));
+  reinterpret_cast<CreateTableSpaceStmt*>(in_place->utilityStmt)->location = pstrdup("");
+  const int level = NewGUCNestLevel();  // An error undoes this too.
+  set_config_option("allow_in_place_tablespaces", "on", PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+                    true, 0, false);
+  run(in_place, text, false, context, parameters, environment, receiver, completion);
+  AtEOXact_GUC(true, level);
+  ereport(NOTICE, errmsg("varve keeps the tablespace inside the data directory"),
+          errdetail("Its pages are in the sidecar, so the location is not used."));
+}
+
+}  // namespace
+
+void restrict_commands() {
+  next_opendir = pg::intercept("opendir", on_opendir);
+  next_object_access = std::exchange(object_access_hook, on_object_access);
+  next_utility = std::exchange(ProcessUtility_hook, on_utility);
+}
+
+}  // namespace varve

@@ -1,0 +1,167 @@
+// The functions behind sql/varve--*.sql.
+#include "extension/cache/hold.h"
+#include "extension/cache/page_cache.h"
+#include "extension/client/session.h"
+#include "extension/pg/buffers.h"
+#include "extension/pg/guard.h"
+#include "extension/smgr/reader.h"
+#include "extension/wal/hook.h"
+
+extern "C" {
+#include <access/htup_details.h>
+#include <access/relation.h>
+#include <funcapi.h>
+#include <utils/builtins.h>
+#include <utils/pg_lsn.h>
+#include <utils/rel.h>
+}
+
+namespace varve {
+namespace {
+
+using cache::page_cache;
+using client::sidecar;
+using client::Wait;
+using Value = std::optional<Datum>;
+
+void require_compute() {
+  if (client::is_configured()) return;
+  throw Error(Code::kRefused, "this server is not on a branch")
+      .with_hint("\"varve start\" starts one that is.");
+}
+
+Datum to_text(const std::string& value) {
+  return pg::call([&] { return CStringGetTextDatum(value.c_str()); });
+}
+
+Datum to_bigint(uint64_t value) { return Int64GetDatum(static_cast<int64_t>(value)); }
+
+template <size_t N>
+Datum make_row(FunctionCallInfo call, const std::array<Value, N>& values) {
+  std::array<Datum, N> datums{};
+  std::array<bool, N> nulls{};
+  for (size_t i = 0; i < N; ++i) {
+    datums[i] = values[i].value_or(0);
+    nulls[i] = !values[i];
+  }
+  return pg::call([&] {
+    TupleDesc columns = nullptr;
+    if (get_call_result_type(call, nullptr, &columns) != TYPEFUNC_COMPOSITE ||
+        columns->natts != N) {
+      elog(ERROR, "the varve extension's SQL does not match its library");
+    }
+    return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(columns), datums.data(), nulls.data()));
+  });
+}
+
+Datum status(FunctionCallInfo call) {
+  if (!client::is_configured()) {
+    return make_row(call, std::array<Value, 6>{{{}, {}, {}, to_text("detached"), {}, {}}});
+  }
+  std::string connection = "connected";
+  Value ingested;
+  try {
+    Wait wait(Wait::Kind::kGlance);
+    ingested = LSNGetDatum(sidecar().get_pages({.lsn = Lsn{1}}, wait).ingested.value);
+  } catch (const Error& error) {
+    connection = error.code() == Code::kSuperseded ? "superseded" : "disconnected";
+  }
+  return make_row(call, std::array<Value, 6>{
+                            to_text(sidecar().ref().tenant), to_text(sidecar().ref().branch),
+                            to_bigint(static_cast<uint64_t>(sidecar().epoch())),
+                            to_text(connection), LSNGetDatum(wal::durable_head().value), ingested});
+}
+
+Datum stats(FunctionCallInfo call) {
+  require_compute();
+  const smgr::ReadCounts reads = smgr::read_counts();
+  const cache::Census census = page_cache().census();
+  return make_row(
+      call, std::array<Value, 5>{to_bigint(reads.pages_fetched), to_bigint(reads.cache_hits),
+                                 to_bigint(census.cached), to_bigint(census.held),
+                                 Float8GetDatum(static_cast<double>(reads.waited_us) / 1000)});
+}
+
+void evict(bool wait) {
+  require_compute();
+  pg::evict_shared_buffers();
+  const auto catch_up = wait ? cache::CatchUp::kAsBackend : cache::CatchUp::kNo;
+  if (cache::Release release; release.is_ready()) {
+    release.finish(catch_up);
+  } else {
+    cache::release_settled_pages(catch_up);
+  }
+  page_cache().drop_released();
+  page_cache().trim();
+}
+
+// The lock is kept until the transaction ends.
+PageKey locate_page(Oid oid, int64_t block, bool must_exist_now) {
+  Relation relation = pg::call([&] { return relation_open(oid, AccessShareLock); });
+  const std::string name = RelationGetRelationName(relation);
+  if (!RELKIND_HAS_STORAGE(relation->rd_rel->relkind) || !RelationIsPermanent(relation)) {
+    throw Error(Code::kInvalid, "\"{}\" has no pages in the sidecar", name)
+        .with_hint("Views and partitioned, unlogged or temporary tables have none.");
+  }
+  const BlockNumber blocks = must_exist_now
+                                 ? pg::call([&] { return RelationGetNumberOfBlocks(relation); })
+                                 : MaxBlockNumber;
+  if (block < 0 || block >= blocks) {
+    throw Error(Code::kOutOfRange, "\"{}\" has no block {}", name, block);
+  }
+  const ForkId file =
+      pg::fork_id(pg::call([&] { return RelationGetSmgr(relation); }), MAIN_FORKNUM);
+  relation_close(relation, NoLock);
+  return {file, static_cast<uint32_t>(block)};
+}
+
+Datum get_page(Oid relation, int64_t block, std::optional<Lsn> at) {
+  require_compute();
+  const PageKey key = locate_page(relation, block, !at);
+  // The insert position lies past a page header when the last record ends a page.
+  const Lsn inserted{GetXLogInsertRecPtr()};
+  const Lsn end = cache::flush_wal();
+  // To the sidecar, 0 would mean the head.
+  const Lsn lsn = !at || (*at > end && *at <= inserted) ? end : std::max(*at, Lsn{1});
+
+  PGAlignedBlock page;
+  char* const into = page.data;
+  {
+    Wait wait(Wait::Kind::kRead);
+    sidecar().get_pages({{&key, 1}, {&into, 1}, lsn, false, !at}, wait);
+  }
+  PageSetChecksumInplace(page.data, key.block);
+  return pg::call([&] { return PointerGetDatum(cstring_to_text_with_len(page.data, BLCKSZ)); });
+}
+
+}  // namespace
+}  // namespace varve
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+PG_FUNCTION_INFO_V1(varve_status);
+Datum varve_status(PG_FUNCTION_ARGS) {
+  return varve::pg::guard([&] { return varve::status(fcinfo); });
+}
+
+PG_FUNCTION_INFO_V1(varve_stats);
+Datum varve_stats(PG_FUNCTION_ARGS) {
+  return varve::pg::guard([&] { return varve::stats(fcinfo); });
+}
+
+PG_FUNCTION_INFO_V1(varve_evict);
+Datum varve_evict(PG_FUNCTION_ARGS) {
+  varve::pg::guard([&] { varve::evict(PG_GETARG_BOOL(0)); });
+  PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(varve_get_page);
+Datum varve_get_page(PG_FUNCTION_ARGS) {
+  if (PG_ARGISNULL(0) || PG_ARGISNULL(1)) PG_RETURN_NULL();
+  const auto at = PG_ARGISNULL(2) ? std::nullopt : std::optional(varve::Lsn{PG_GETARG_LSN(2)});
+  return varve::pg::guard(
+      [&] { return varve::get_page(PG_GETARG_OID(0), PG_GETARG_INT64(1), at); });
+}
+}
+#pragma GCC visibility pop

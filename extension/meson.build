@@ -1,0 +1,45 @@
+pg_config = find_program(get_option('pg_config'))
+pg = {}
+foreach item : ['includedir', 'includedir-server', 'pkglibdir', 'sharedir']
+  pg += {item: run_command(pg_config, '--' + item, check: true).stdout().strip()}
+endforeach
+
+# A self-contained Postgres brings its own ICU and OpenSSL headers; ours must still come first.
+postgres = declare_dependency(compile_args: [
+  '-isystem', pg['includedir-server'],
+  '-idirafter', pg['includedir'],
+  '-idirafter', meson.current_source_dir() / 'pg/stand_ins',
+  '-fno-strict-aliasing', '-fwrapv',
+])
+
+subdir('client')
+
+hooks = static_library('hooks', 'pg/guard.cc', 'pg/patch.cc', 'pg/storage_manager.cc',
+                       dependencies: [common, postgres], gnu_symbol_visibility: 'inlineshidden')
+module = {
+  'name_prefix': '',
+  'link_with': hooks,
+  'gnu_symbol_visibility': 'inlineshidden',
+  'install': true,
+  'install_dir': pg['pkglibdir'],
+}
+
+shared_module('varve',
+  'commands.cc', 'functions.cc', 'module.cc', 'workers.cc',
+  'cache/hold.cc', 'cache/page_cache.cc', 'cache/page_state.cc', 'cache/slot_table.cc',
+  'client/session.cc', 'client/sidecar.cc', 'client/stream.cc',
+  'pg/buffers.cc', 'pg/shared_memory.cc',
+  'smgr/databases.cc', 'smgr/locality.cc', 'smgr/reader.cc', 'smgr/remote_storage.cc',
+  'smgr/stubs.cc',
+  'start/local_wal.cc', 'start/skeleton_uploader.cc', 'start/skipped_redo.cc', 'start/start.cc',
+  'wal/hook.cc',
+  dependencies: [common, messages, postgres, dependency('libnghttp2')],
+  kwargs: module)
+
+shared_module('varve_redo', 'redo/replayer.cc', 'redo/sandbox.cc', 'redo/worker.cc',
+  dependencies: [common, postgres, dependency('libseccomp')],
+  kwargs: module)
+
+alias_target('unit_tests', executable('extension_tests',
+  'cache/slot_table.cc', 'cache/slot_table_test.cc',
+  dependencies: [common, testing], build_by_default: false))

@@ -1,0 +1,94 @@
+// varve.so's entry point: its settings, and the hooks that tie its parts into Postgres.
+#include "common/claim_file.h"
+#include "extension/cache/hold.h"
+#include "extension/client/session.h"
+#include "extension/commands.h"
+#include "extension/pg/guard.h"
+#include "extension/smgr/databases.h"
+#include "extension/start/start.h"
+#include "extension/wal/hook.h"
+#include "extension/workers.h"
+
+namespace varve {
+namespace {
+
+char* sidecar_setting = nullptr;
+char* branch_setting = nullptr;
+int cache_pages = (1 << 30) / BLCKSZ;
+shmem_startup_hook_type next_shmem_startup = nullptr;
+
+void define_settings() {
+  DefineCustomStringVariable("varve.sidecar", "The sidecar's socket.",
+                             "By default, varve.sock in VARVE_DIR.", &sidecar_setting, "",
+                             PGC_POSTMASTER, GUC_SUPERUSER_ONLY, nullptr, nullptr, nullptr);
+  DefineCustomStringVariable("varve.branch", "The branch that this server runs on.", nullptr,
+                             &branch_setting, "", PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
+  DefineCustomIntVariable("varve.cache_size", "The size of the local page cache.",
+                          "Pages held for running transactions may overflow it.", &cache_pages,
+                          cache_pages, (1 << 20) / BLCKSZ, INT_MAX / 2, PGC_POSTMASTER,
+                          GUC_UNIT_BLOCKS, nullptr, nullptr, nullptr);
+  DefineCustomIntVariable("varve.timeout", "How long a read waits for the sidecar.",
+                          "0 means for ever. A commit always waits.", &client::timeout_ms,
+                          client::timeout_ms, 0, INT_MAX, PGC_USERSET, GUC_UNIT_MS, nullptr,
+                          nullptr, nullptr);
+  MarkGUCPrefixReserved("varve");
+}
+
+// It writes no records. See kLibraryGuard.
+void register_library_guard() {
+  static RmgrData guard{.rm_name = kLibraryGuard, .rm_mask = [](char*, BlockNumber) {}};
+  RmgrId id = RM_MAX_CUSTOM_ID;
+  while (RmgrIdExists(id)) --id;
+  RmgrTable[id] = guard;
+}
+
+void on_shmem_startup() {
+  if (next_shmem_startup != nullptr) next_shmem_startup();
+  pg::guard([] { start::begin_epoch(cache_pages); });
+}
+
+void on_transaction_event(XactEvent event, void*) {
+  if (event == XACT_EVENT_PRE_COMMIT) return pg::guard(smgr::before_commit);
+  if (event == XACT_EVENT_PARALLEL_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) return;
+  if (event == XACT_EVENT_COMMIT) wal::verify_commit();
+  smgr::after_transaction();
+  cache::forget_young_files();
+}
+
+void become_compute() {
+  if (*branch_setting == '\0') {
+    if (!ClaimFile::load(DataDir)) return;  // A plain server.
+    throw Error(Code::kRefused, "this is a compute's data directory, but varve.branch is not set")
+        .with_hint("Start it with \"varve start\".");
+  }
+  const BranchRef ref = BranchRef::parse(branch_setting);
+  start::check_configuration(ref);
+  client::configure(sidecar_setting, ref);
+  wal::install_hook();
+  smgr::watch_database_directories();
+  restrict_commands();
+  register_workers();
+  register_library_guard();
+  RegisterXactCallback(on_transaction_event, nullptr);
+  next_shmem_startup = std::exchange(shmem_startup_hook, on_shmem_startup);
+}
+
+}  // namespace
+}  // namespace varve
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+PG_MODULE_MAGIC;
+
+void _PG_init() {
+  if (!process_shared_preload_libraries_in_progress) {
+    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+            errmsg("varve must be in shared_preload_libraries"),
+            errhint("Add it there and restart the server, or start one with \"varve start\"."));
+  }
+  varve::define_settings();
+  varve::pg::guard(varve::become_compute);
+}
+}
+#pragma GCC visibility pop

@@ -1,0 +1,2 @@
+// Some builds of Postgres include this header, which glibc has merged into locale.h.
+#pragma once

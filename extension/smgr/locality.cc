@@ -1,0 +1,52 @@
+#include "extension/smgr/locality.h"
+
+#include <unistd.h>
+
+#include "extension/smgr/stubs.h"
+
+namespace varve::smgr {
+namespace {
+
+constexpr size_t kLocks = 64;
+constexpr size_t kMaxRemembered = 10'000;
+
+struct Locality {
+  std::array<LWLockPadded, kLocks> locks;
+  std::atomic<uint64_t> version = 0;
+};
+pg::Shared<Locality> locality;
+
+// What this process has seen of init forks since the last change.
+struct Remembered {
+  uint64_t version = 0;
+  std::map<RelationId, bool> unlogged;
+};
+
+}  // namespace
+
+void reset_locality() {
+  locality.reset();
+  pg::name_locks(locality->locks, "VarveLocality");
+}
+
+void locality_changed() { ++locality->version; }
+
+LocalityLock::LocalityLock(const RelationId& relation, LWLockMode mode)
+    : LockGuard(locality->locks[relation.number % kLocks], mode), relation_(relation) {}
+
+bool LocalityLock::is_unlogged() const {
+  static auto* const remembered = new Remembered();  // Never destroyed: used by exit callbacks.
+  auto& unlogged = remembered->unlogged;
+  const uint64_t version = locality->version;
+  if (std::exchange(remembered->version, version) != version || unlogged.size() > kMaxRemembered) {
+    unlogged.clear();
+  }
+  if (const auto known = unlogged.find(relation_); known != unlogged.end()) return known->second;
+
+  const std::string init_fork = fork_path({relation_, Fork::kInit});
+  const bool exists = ::access(init_fork.c_str(), F_OK) == 0;
+  if (!exists && errno != ENOENT) throw Error::system("could not look for \"{}\"", init_fork);
+  return unlogged[relation_] = exists;
+}
+
+}  // namespace varve::smgr

@@ -1,0 +1,28 @@
+// Which files are local: plain md.c files that the sidecar knows nothing of.
+//
+// Those are temporary relations, free space maps, init forks, and all of a relation from the moment
+// that it has an init fork. An unlogged index is built before that moment, so a file can become
+// local while other processes are writing its buffers.
+#pragma once
+
+#include "extension/pg/shared_memory.h"
+
+namespace varve::smgr {
+
+// In the postmaster, at each initialisation of shared memory.
+void reset_locality();
+
+// Call after an init fork has appeared or gone.
+void locality_changed();
+
+// While it lives, the relation does not become local, unless by the holder of an exclusive one.
+class LocalityLock : pg::LockGuard {
+ public:
+  LocalityLock(const RelationId& relation, LWLockMode mode);
+  bool is_unlogged() const;
+
+ private:
+  RelationId relation_;
+};
+
+}  // namespace varve::smgr

@@ -1,0 +1,155 @@
+#include "extension/smgr/remote_storage.h"
+
+#include <unistd.h>
+
+#include "common/data_directory.h"
+#include "extension/cache/hold.h"
+#include "extension/cache/page_cache.h"
+#include "extension/cache/page_state.h"
+#include "extension/pg/storage_manager.h"
+#include "extension/smgr/locality.h"
+#include "extension/smgr/reader.h"
+#include "extension/smgr/stubs.h"
+
+namespace varve::smgr {
+namespace {
+
+using cache::page_cache;
+
+bool is_always_local(SMgrRelation relation, ForkNumber fork) {
+  return pg::is_temporary(pg::locator_of(relation)) || !has_history(static_cast<Fork>(fork));
+}
+
+// Runs `work` and returns true, unless the file is local.
+template <typename Work>
+bool if_remote(SMgrRelation relation, ForkNumber fork, Work work) {
+  if (is_always_local(relation, fork)) return false;
+  const ForkId file = pg::fork_id(relation, fork);
+  const LocalityLock lock(file.relation, LW_SHARED);
+  if (lock.is_unlogged()) return false;
+  work(file);
+  return true;
+}
+
+void hold(const PageKey& key, const char* page) {
+  page_cache().write(key, page, page != nullptr && cache::is_sequence_page(page));
+}
+
+class RemoteStorage final : public pg::StorageManager {
+ public:
+  bool is_plain_file(SMgrRelation relation, ForkNumber fork) override {
+    return !if_remote(relation, fork, [](const ForkId&) {});
+  }
+
+  bool read(SMgrRelation relation, ForkNumber fork, BlockNumber first,
+            std::span<char* const> pages) override {
+    // Not under the locality lock: nobody may have to wait for our fetch.
+    if (is_plain_file(relation, fork)) return false;
+    const PageKey key{pg::fork_id(relation, fork), first};
+    require_within(relation, {key.file, static_cast<uint32_t>(first + pages.size() - 1)});
+    read_pages(key, pages);
+    return true;
+  }
+
+  bool write(SMgrRelation relation, ForkNumber fork, BlockNumber first,
+             std::span<const char* const> pages, bool unbuffered) override {
+    return if_remote(relation, fork, [&](const ForkId& file) {
+      for (BlockNumber block = first; const char* page : pages) {
+        if (unbuffered) {
+          put(relation, {file, block++}, page);
+        } else {
+          hold({file, block++}, page);
+        }
+      }
+    });
+  }
+
+  bool extend(SMgrRelation relation, ForkNumber fork, BlockNumber first, BlockNumber count,
+              const char* page) override {
+    return if_remote(relation, fork, [&](const ForkId& file) {
+      if (uint64_t{first} + count > InvalidBlockNumber) {
+        throw Error(Code::kOutOfRange, "{} cannot grow any further", describe(file));
+      }
+      put(relation, {file, first + count - 1}, page);
+    });
+  }
+
+  void create(SMgrRelation relation, ForkNumber fork, bool in_redo) override {
+    if (fork != INIT_FORKNUM) return StorageManager::create(relation, fork, in_redo);
+    const RelationId id = pg::fork_id(relation, fork).relation;
+    const LocalityLock lock(id, LW_EXCLUSIVE);
+    if (!in_redo && !lock.is_unlogged()) copy_to_files(relation);
+    StorageManager::create(relation, fork, in_redo);
+    locality_changed();
+    if (!in_redo) page_cache().forget([&](const PageKey& key) { return key.file.relation == id; });
+  }
+
+  void unlink(const pg::BackendLocator& locator, ForkNumber fork, bool in_redo) override {
+    if (pg::is_temporary(locator)) return StorageManager::unlink(locator, fork, in_redo);
+    const RelationId id = pg::relation_id(pg::locator_of(locator));
+    // Postgres unlinks all of a relation's forks together.
+    if (fork == MAIN_FORKNUM || fork == InvalidForkNumber) {
+      page_cache().forget([&](const PageKey& key) { return key.file.relation == id; });
+    }
+    const bool loses_init_fork = (fork == INIT_FORKNUM || fork == InvalidForkNumber) &&
+                                 ::access(fork_path({id, Fork::kInit}).c_str(), F_OK) == 0;
+    StorageManager::unlink(locator, fork, in_redo);
+    if (loses_init_fork) locality_changed();
+  }
+
+  void truncate(SMgrRelation relation, ForkNumber fork, BlockNumber old_blocks,
+                BlockNumber blocks) override {
+    StorageManager::truncate(relation, fork, old_blocks, blocks);
+    if (is_always_local(relation, fork)) return;
+    const ForkId file = pg::fork_id(relation, fork);
+    page_cache().forget(
+        [&](const PageKey& key) { return key.file == file && key.block >= blocks; });
+  }
+
+ private:
+  // As in md.c, a read past the end is an error. The sidecar would answer it with zeros.
+  void require_within(SMgrRelation relation, const PageKey& last) {
+    const auto fork = static_cast<ForkNumber>(last.file.fork);
+    const BlockNumber known = relation->smgr_cached_nblocks[fork];
+    if ((known != InvalidBlockNumber && last.block < known) || last.block < size(relation, fork)) {
+      return;
+    }
+    throw Error(Code::kDamaged, "could not read {}: it is past the end", describe(last));
+  }
+
+  // Writes a page that may lie beyond the end. The blocks before it are held as zeros, since the
+  // sidecar may still have what an earlier, longer life of the file held there.
+  void put(SMgrRelation relation, const PageKey& key, const char* page) {
+    const BlockNumber old_blocks = size(relation, static_cast<ForkNumber>(key.file.fork));
+    if (old_blocks == 0 && key.file.fork == Fork::kMain) cache::note_young_file(key.file.relation);
+    for (BlockNumber block = old_blocks; block < key.block; ++block)
+      hold({key.file, block}, nullptr);
+    hold(key, page);
+    if (key.block >= old_blocks) grow_stub(key.file, old_blocks, key.block + 1);
+  }
+
+  // The relation turns out to be unlogged. This transaction wrote all of it, so all of it is held.
+  void copy_to_files(SMgrRelation relation) {
+    alignas(4096) std::array<char, kPageSize> page;
+    for (const ForkNumber fork : {MAIN_FORKNUM, VISIBILITYMAP_FORKNUM}) {
+      const BlockNumber blocks = exists(relation, fork) ? size(relation, fork) : 0;
+      for (PageKey key{pg::fork_id(relation, fork)}; key.block < blocks; ++key.block) {
+        cache::PageCache::Ticket unused = 0;
+        ensure(page_cache().read(key, page.data(), unused), "an unlogged build's pages are held");
+        pg::write_plain_page(relation, fork, key.block, page.data());
+      }
+    }
+  }
+};
+
+}  // namespace
+
+void install_remote_storage() {
+  static RemoteStorage storage;
+  reset_locality();
+  reset_read_counts();
+  cache::reset_hold_state();
+  pg::install(storage);
+}
+
+}  // namespace varve::smgr

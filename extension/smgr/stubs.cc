@@ -1,0 +1,77 @@
+#include "extension/smgr/stubs.h"
+
+#include <fcntl.h>
+
+#include "common/data_directory.h"
+#include "common/posix.h"
+#include "extension/pg/postgres.h"
+
+extern "C" {
+#include <catalog/catversion.h>
+#include <catalog/pg_tablespace_d.h>
+}
+
+namespace varve::smgr {
+namespace {
+
+uint32_t last_segment(uint32_t blocks) { return blocks == 0 ? 0 : (blocks - 1) / kPagesPerSegment; }
+
+void size_segment(const ForkId& file, uint32_t segment, uint32_t blocks) {
+  const uint64_t pages = std::min(blocks - segment * kPagesPerSegment, kPagesPerSegment);
+  const PlainFile stub(fork_path(file, segment), O_WRONLY | O_CREAT);
+  if (stub.size() != pages * kPageSize) stub.resize(pages * kPageSize);
+}
+
+}  // namespace
+
+std::string database_path(DatabaseId database) {
+  if (database.tablespace == GLOBALTABLESPACE_OID) return "global";
+  if (database.tablespace == DEFAULTTABLESPACE_OID) return fmt::format("base/{}", database.oid);
+  return fmt::format("pg_tblspc/{}/{}/{}", database.tablespace, TABLESPACE_VERSION_DIRECTORY,
+                     database.oid);
+}
+
+std::string fork_path(const ForkId& file, uint32_t segment) {
+  std::string path =
+      fmt::format("{}/{}", database_path(file.relation.database), file.relation.number);
+  if (file.fork != Fork::kMain) path += fmt::format("_{}", forkNames[static_cast<int>(file.fork)]);
+  if (segment != 0) path += fmt::format(".{}", segment);
+  return path;
+}
+
+// Nothing is synced: every start sizes the stubs anew.
+void grow_stub(const ForkId& file, uint32_t old_blocks, uint32_t blocks) {
+  for (uint32_t segment = old_blocks / kPagesPerSegment; segment <= last_segment(blocks);
+       ++segment) {
+    size_segment(file, segment, blocks);
+  }
+}
+
+void lay_stubs(std::span<const ForkSize> sizes, bool keep_unlogged) {
+  std::map<ForkId, uint32_t> wanted;
+  for (const auto& [file, blocks] : sizes) wanted.emplace(file, blocks);
+
+  for (const auto& [id, path, unlogged] : find_relation_files(".")) {
+    bool keep = false;
+    if (unlogged) {
+      keep = keep_unlogged || id.file.fork == Fork::kInit;
+      wanted.erase({id.file.relation, Fork::kMain});
+      wanted.erase({id.file.relation, Fork::kVisibility});
+    } else if (id.file.fork == Fork::kFreeSpace) {
+      keep = wanted.contains({id.file.relation, Fork::kMain});
+    } else if (const auto size = wanted.find(id.file); size != wanted.end()) {
+      keep = id.segment <= last_segment(size->second);
+    }
+    if (!keep) fs::remove(path);
+  }
+
+  std::optional<DatabaseId> database;
+  for (const auto& [file, blocks] : wanted) {
+    if (std::exchange(database, file.relation.database) != file.relation.database) {
+      make_private_directories(database_path(file.relation.database));
+    }
+    grow_stub(file, 0, blocks);
+  }
+}
+
+}  // namespace varve::smgr

@@ -1,0 +1,97 @@
+#include "extension/start/local_wal.h"
+
+#include <fcntl.h>
+
+#include "common/data_directory.h"
+#include "common/posix.h"
+
+extern "C" {
+#include <replication/slot.h>
+}
+
+namespace varve::start {
+namespace {
+
+constexpr const char* kBootFile = "varve/boot-id";
+constexpr const char* kArchiveStatus = "pg_wal/archive_status";
+
+std::string boot_id() {
+  const PlainFile file("/proc/sys/kernel/random/boot_id", O_RDONLY);
+  std::string id(64, '\0');
+  id.resize(file.read_some(0, id));
+  return id;
+}
+
+// The oldest WAL that a replication slot or the archiver has yet to read.
+Lsn oldest_wanted() {
+  constexpr size_t kSlotFileHeaderBytes = 16;
+  Lsn oldest = Lsn::max();
+  for (const auto& slot : fs::directory_iterator("pg_replslot")) {
+    const std::string state = read_file(slot.path() / "state").value_or("");
+    if (state.size() < kSlotFileHeaderBytes + sizeof(ReplicationSlotPersistentData)) continue;
+    const auto restart = read_at<Lsn>(
+        state, kSlotFileHeaderBytes + offsetof(ReplicationSlotPersistentData, restart_lsn),
+        "a slot");
+    if (restart != Lsn{}) oldest = std::min(oldest, restart);
+  }
+  for (const auto& entry : fs::directory_iterator(kArchiveStatus)) {
+    const auto start = parse_wal_segment_name(entry.path().filename().native(), wal_segment_size);
+    if (start && entry.path().extension() == ".ready") oldest = std::min(oldest, *start);
+  }
+  return oldest;
+}
+
+// What is missing of the segment reads as zeros.
+void allocate(const PlainFile& segment) {
+  if (const int error = ::posix_fallocate(segment.fd(), 0, wal_segment_size); error != 0) {
+    throw Error::from_errno(error, "could not allocate a WAL segment");
+  }
+}
+
+void write_wal(uint32_t timeline, Lsn lsn, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const uint64_t offset = lsn.offset_in(wal_segment_size);
+    const std::string_view part = bytes.substr(0, wal_segment_size - offset);
+    const PlainFile segment(wal_segment_path(timeline, lsn, wal_segment_size), O_RDWR | O_CREAT);
+    if (offset == 0) allocate(segment);
+    segment.write(offset, part);
+    bytes.remove_prefix(part.size());
+    lsn = lsn + part.size();
+  }
+}
+
+// Postgres may have written records that never reached the sidecar. None was acknowledged.
+void cut_wal(uint32_t timeline, Lsn head) {
+  for (const char* directory : {"pg_wal", kArchiveStatus}) {
+    for (const auto& entry : fs::directory_iterator(directory)) {
+      const auto start = parse_wal_segment_name(entry.path().filename().native(), wal_segment_size);
+      // A segment that is unfinished again must not be archived yet.
+      const uint64_t kept_if_before = directory == kArchiveStatus ? wal_segment_size - 1 : 0;
+      if (start && *start + kept_if_before >= head) fs::remove(entry);
+    }
+  }
+  if (const uint64_t offset = head.offset_in(wal_segment_size); offset != 0) {
+    const PlainFile segment(wal_segment_path(timeline, head, wal_segment_size), O_RDWR);
+    segment.resize(offset);
+    allocate(segment);
+  }
+}
+
+}  // namespace
+
+void reconcile_wal(const ControlFileData& control, Lsn head, client::Patience& patience) {
+  for (const char* directory : {kArchiveStatus, "pg_replslot"}) make_private_directories(directory);
+  const uint32_t timeline = control.checkPointCopy.ThisTimeLineID;
+  // Local WAL is never synced, so the older part can be trusted only until the machine restarts.
+  const std::string boot = boot_id();
+  Lsn from{control.checkPointCopy.redo};
+  if (read_file(kBootFile) != boot) from = std::min(from, oldest_wanted());
+
+  client::sidecar().read_wal(
+      from.round_down(wal_segment_size),
+      [&](Lsn lsn, std::string_view bytes) { write_wal(timeline, lsn, bytes); }, patience);
+  cut_wal(timeline, head);
+  write_file(kBootFile, boot);
+}
+
+}  // namespace varve::start

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "extension/client/session.h"
+
+namespace varve::start {
+
+// Makes pg_wal hold the sidecar's WAL from as far back as Postgres needs it, and nothing after
+// `head`.
+void reconcile_wal(const ControlFileData& control, Lsn head, client::Patience& patience);
+
+}  // namespace varve::start

@@ -1,0 +1,82 @@
+#include "extension/start/skeleton_uploader.h"
+
+#include <fcntl.h>
+
+#include "common/data_directory.h"
+#include "common/posix.h"
+#include "extension/cache/hold.h"
+#include "extension/pg/shared_memory.h"
+
+extern "C" {
+#include <postmaster/syslogger.h>
+}
+
+namespace varve::start {
+namespace {
+
+// A busy slot moves all the time.
+constexpr std::chrono::seconds kSlotPositionInterval{3};
+
+std::string read_control_file() {
+  const PlainFile file(kControlFile, O_RDONLY);
+  std::string bytes(PG_CONTROL_FILE_SIZE, '\0');
+  const pg::LockGuard lock(ControlFileLock, LW_SHARED);
+  file.read(0, bytes);
+  return bytes;
+}
+
+Lsn checkpoint_in(std::string_view control_file) {
+  return read_at<Lsn>(control_file, offsetof(ControlFileData, checkPoint), kControlFile);
+}
+
+std::string log_directory() {
+  const fs::path path = (fs::path(DataDir) / Log_directory / "").lexically_normal();
+  return path.parent_path().lexically_relative(DataDir);
+}
+
+}  // namespace
+
+SkeletonUploader::SkeletonUploader() : copier_(DataDir, log_directory()) {}
+
+SkeletonUploader::Occasion SkeletonUploader::look() {
+  Occasion now{checkpoint_in(read_control_file())};
+  for (const auto& entry : fs::directory_iterator(".")) {
+    if (entry.path().extension() == ".conf") now.settings_and_slots += file_stamp(entry);
+  }
+  for (const auto& slot : fs::directory_iterator("pg_replslot")) {
+    now.settings_and_slots += slot.path();
+    now.slot_positions += file_stamp(slot.path() / "state");
+  }
+  return now;
+}
+
+void SkeletonUploader::upload_if_due(client::Patience& patience) {
+  Occasion now = look();
+  const auto time = std::chrono::steady_clock::now();
+  if (now.checkpoint == uploaded_.checkpoint &&
+      now.settings_and_slots == uploaded_.settings_and_slots &&
+      (now.slot_positions == uploaded_.slot_positions ||
+       time < uploaded_at_ + kSlotPositionInterval)) {
+    return;
+  }
+  const auto copy = [&](const SkeletonCopier::Sink& sink) {
+    const std::string control_file = read_control_file();
+    copier_.copy(control_file, sink);
+    // Redo of a database's copy reads the source as it finds it. Postgres checkpoints before the
+    // source can change, so a copy that saw no checkpoint has the source as the record needs it.
+    if (checkpoint_in(read_control_file()) != checkpoint_in(control_file)) {
+      throw Error(Code::kCancelled, "a checkpoint overtook the copy");
+    }
+    return cache::flush_wal();
+  };
+  try {
+    client::sidecar().put_skeleton(copy, patience);
+  } catch (...) {
+    copier_.forget();
+    throw;
+  }
+  uploaded_ = std::move(now);
+  uploaded_at_ = time;
+}
+
+}  // namespace varve::start

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "common/skeleton_copier.h"
+#include "extension/client/session.h"
+
+namespace varve::start {
+
+// Sends the sidecar a skeleton after each checkpoint, and soon after a change that writes no WAL.
+class SkeletonUploader {
+ public:
+  SkeletonUploader();
+
+  void upload_if_due(client::Patience& patience);
+  // The configuration was reloaded, perhaps from files that we do not watch.
+  void force() { uploaded_ = {}; }
+
+ private:
+  // What the last skeleton was taken for.
+  struct Occasion {
+    Lsn checkpoint;
+    std::string settings_and_slots;
+    std::string slot_positions;
+  };
+
+  static Occasion look();
+
+  SkeletonCopier copier_;
+  Occasion uploaded_;
+  std::chrono::steady_clock::time_point uploaded_at_;
+};
+
+}  // namespace varve::start

@@ -1,0 +1,50 @@
+#include "extension/start/skipped_redo.h"
+
+#include "extension/pg/postgres.h"
+
+extern "C" {
+#include <catalog/storage_xlog.h>
+#include <commands/tablespace.h>
+}
+
+namespace varve::start {
+namespace {
+
+std::array<void (*)(XLogReaderState*), RM_MAX_ID + 1> stock_redo{};
+
+bool is(XLogReaderState* record, RmgrId manager, uint8_t operation) {
+  return XLogRecGetRmid(record) == manager &&
+         (XLogRecGetInfo(record) & ~XLR_INFO_MASK) == operation;
+}
+
+bool changes_only_remote_pages(XLogReaderState* record) {
+  for (int id = 0; id <= XLogRecMaxBlockId(record); ++id) {
+    const DecodedBkpBlock& block = *XLogRecGetBlock(record, id);
+    if (block.in_use && block.forknum == INIT_FORKNUM) return false;
+  }
+  return XLogRecHasAnyBlockRefs(record) || is(record, RM_SMGR_ID, XLOG_SMGR_TRUNCATE);
+}
+
+void redo(XLogReaderState* record) {
+  if (changes_only_remote_pages(record)) {
+    record->record->header.xl_info &= ~XLR_CHECK_CONSISTENCY;
+    return;
+  }
+  // With its original path, this directory would share files with the one that wrote the record.
+  if (is(record, RM_TBLSPC_ID, XLOG_TBLSPC_CREATE)) {
+    reinterpret_cast<xl_tblspc_create_rec*>(XLogRecGetData(record))->ts_path[0] = '\0';
+  }
+  stock_redo[XLogRecGetRmid(record)](record);
+}
+
+}  // namespace
+
+void skip_page_redo(void (*after_redo)()) {
+  for (size_t manager = 0; manager < stock_redo.size(); ++manager) {
+    auto& entry = RmgrTable[manager].rm_redo;
+    if (entry != nullptr && entry != redo) stock_redo[manager] = std::exchange(entry, redo);
+  }
+  RmgrTable[RM_XLOG_ID].rm_cleanup = after_redo;  // It has none of its own.
+}
+
+}  // namespace varve::start

@@ -1,0 +1,150 @@
+#include "extension/workers.h"
+
+#include "extension/cache/hold.h"
+#include "extension/cache/page_cache.h"
+#include "extension/pg/guard.h"
+#include "extension/start/skeleton_uploader.h"
+#include "extension/wal/hook.h"
+
+extern "C" {
+#include <postmaster/bgworker.h>
+#include <postmaster/interrupt.h>
+#include <storage/latch.h>
+}
+
+namespace varve {
+namespace {
+
+using namespace std::chrono_literals;
+using cache::CatchUp;
+using cache::page_cache;
+using client::Wait;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kReleaseInterval = 100ms;
+constexpr auto kSkeletonInterval = 250ms;
+// A release that is blocked for this long has met a long transaction.
+constexpr auto kLongTransaction = 1s;
+// Judging pages one by one may take this small a part of the worker's time.
+constexpr int kSettleDutyCycle = 10;
+
+class Releaser {
+ public:
+  void step() {
+    {
+      // Keeps a stream open, which is how the sidecar knows that the primary is alive.
+      Wait wait(Wait::Kind::kBackground);
+      client::sidecar().get_pages({.lsn = Lsn{1}}, wait);
+    }
+    if (RecoveryInProgress()) return;
+    if (!std::exchange(recovered_, true)) fs::remove(kUnrecoveredMark);
+    wal::verify_hook();
+
+    if (!pending_ && page_cache().has_held_pages()) {
+      pending_.emplace();
+      settle_at_ = Clock::now() + kLongTransaction;
+    }
+    if (pending_ && pending_->is_ready()) {
+      pending_->finish(CatchUp::kAsWorker);
+      pending_.reset();
+      page_cache().trim();
+    } else if (pending_ && Clock::now() >= settle_at_ && page_cache().overflows()) {
+      const auto start = Clock::now();
+      cache::release_settled_pages(CatchUp::kAsWorker);
+      page_cache().trim();
+      settle_at_ = Clock::now() + kLongTransaction + kSettleDutyCycle * (Clock::now() - start);
+    }
+  }
+
+ private:
+  bool recovered_ = false;
+  std::optional<cache::Release> pending_;
+  Clock::time_point settle_at_;
+};
+
+// Runs `step` until the server stops. It is told whether the configuration was just reloaded.
+void repeat(const char* job, std::chrono::milliseconds interval,
+            const std::function<void(bool reloaded)>& step) {
+  pqsignal(SIGHUP, SignalHandlerForConfigReload);
+  pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
+  BackgroundWorkerUnblockSignals();
+
+  std::string last_failure;
+  while (ShutdownRequestPending == 0) {
+    const bool reloaded = ConfigReloadPending != 0;
+    if (reloaded) {
+      ConfigReloadPending = 0;
+      pg::call([] { ProcessConfigFile(PGC_SIGHUP); });
+    }
+    try {
+      step(reloaded);
+      last_failure.clear();
+    } catch (const Error& error) {
+      if (error.code() == Code::kSuperseded) client::stop_superseded_server(error);
+      if (error.code() != Code::kCancelled &&
+          std::exchange(last_failure, error.what()) != error.what()) {
+        pg::log(fmt::format("could not {}, and will try again: {}", job, error.what()));
+      }
+    }
+    WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, interval.count(),
+              PG_WAIT_EXTENSION);
+    ResetLatch(MyLatch);
+  }
+}
+
+void run_releaser() {
+  Releaser releaser;
+  repeat("release held pages", kReleaseInterval, [&](bool) { releaser.step(); });
+}
+
+void run_uploader() {
+  start::SkeletonUploader uploader;
+  repeat("upload a skeleton", kSkeletonInterval, [&](bool reloaded) {
+    if (reloaded) uploader.force();
+    Wait wait(Wait::Kind::kBackground);
+    uploader.upload_if_due(wait);
+  });
+  // The directory may be deleted as soon as the server has stopped.
+  try {
+    Wait wait(Wait::Kind::kGlance);
+    uploader.upload_if_due(wait);
+  } catch (const Error& error) {
+    pg::log(fmt::format("could not upload a last skeleton: {}", error.what()));
+  }
+}
+
+void register_worker(const char* name, const char* function, BgWorkerStartTime when) {
+  BackgroundWorker worker{};
+  worker.bgw_flags = BGWORKER_SHMEM_ACCESS;
+  worker.bgw_start_time = when;
+  worker.bgw_restart_time = 1;
+  strlcpy(worker.bgw_name, name, sizeof worker.bgw_name);
+  strlcpy(worker.bgw_library_name, "varve", sizeof worker.bgw_library_name);
+  strlcpy(worker.bgw_function_name, function, sizeof worker.bgw_function_name);
+  pg::call([&] { RegisterBackgroundWorker(&worker); });
+}
+
+}  // namespace
+
+void register_workers() {
+  register_worker("varve releaser", "varve_releaser_main", BgWorkerStart_PostmasterStart);
+  register_worker("varve uploader", "varve_uploader_main", BgWorkerStart_RecoveryFinished);
+}
+
+}  // namespace varve
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// A worker that exits with 0 is never restarted, and a stray SIGTERM must not end these for good.
+void varve_releaser_main(Datum) {
+  varve::pg::guard(varve::run_releaser);
+  proc_exit(1);
+}
+
+void varve_uploader_main(Datum) {
+  varve::pg::guard(varve::run_uploader);
+  proc_exit(1);
+}
+}
+#pragma GCC visibility pop
