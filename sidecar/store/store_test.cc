@@ -144,13 +144,17 @@ TEST_F(StoreTest, DamageIsAnErrorThatNamesTheLayer) {
   flush();
   const std::string name = disk->list("/s/layers").at(0);
   std::string& bytes = disk->contents("/s/layers/" + name);
+  const auto reopen_and_read = [&] {
+    reopen();
+    read(1, now);
+  };
   for (char& byte : bytes) {
     byte ^= 1;
-    EXPECT_THAT([&] { reopen(), read(1, now); }, FailsWith(name));
+    EXPECT_THAT(reopen_and_read, FailsWith(name));
     byte ^= 1;
   }
   disk->remove("/s/layers/" + name);
-  EXPECT_THAT([&] { reopen(); }, FailsWith(name));
+  EXPECT_THAT(reopen_and_read, FailsWith(name));
 }
 
 TEST_F(StoreTest, SurvivesPowerLossAtEveryStepOfAFlush) {

@@ -1,0 +1,48 @@
+# A short front for Meson. The sidecar is built once, and the extension once for each Postgres.
+
+PG_CONFIG ?= /usr/lib/postgresql/15/bin/pg_config
+PREFIX ?= /usr/local
+
+pg_config := $(abspath $(or $(shell command -v $(PG_CONFIG)),$(PG_CONFIG)))
+sidecar := build/sidecar
+extension := build/extension$(subst /,-,$(pg_config))
+staged := tools/run-staged $(sidecar) $(extension) $(pg_config)
+
+.PHONY: all configure install demo check bench lint format clean
+.NOTPARALLEL:
+
+all: configure
+	ninja -C $(sidecar)
+	ninja -C $(extension)
+
+configure:
+	@tools/install-packages build
+	@test -f $(sidecar)/build.ninja || meson setup $(sidecar) -Dpg_config=
+	@test -f $(extension)/build.ninja || meson setup $(extension) -Dsidecar=false -Dpg_config=$(pg_config)
+
+install: all
+	install -D $(sidecar)/sidecar/varve '$(DESTDIR)$(PREFIX)/bin/varve'
+	DESTDIR='$(DESTDIR)' meson install -C $(extension) --no-rebuild
+
+demo: all
+	@$(staged) regress/demo
+
+# ONLY picks tests by name: make check ONLY=oracle
+check: all
+	@tools/install-packages test
+	ninja -C $(sidecar) unit_tests
+	ninja -C $(extension) unit_tests
+	$(staged) /usr/bin/python3 -m pytest regress -n 2 -k '$(ONLY)'
+
+bench: all
+	@$(staged) bench/footprint
+
+lint: all
+	@tools/install-packages lint
+	tools/lint $(sidecar) $(extension)
+
+format:
+	git ls-files -co --exclude-standard '*.cc' '*.h' | xargs clang-format -i
+
+clean:
+	rm -rf build

@@ -1,0 +1,233 @@
+"""Real sidecars and servers in scratch directories, driven as a user would drive them."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import grpc
+import psycopg2
+
+import varve_pb2 as pb
+
+HERE = Path(__file__).parent
+PAGE_SIZE = 8192
+SMALL = {"shared_buffers": "2MB", "varve.cache_size": "8MB"}
+
+
+def run(*words, check=True, **options):
+    result = subprocess.run([str(word) for word in words], capture_output=True, text=True,
+                            timeout=300, **options)
+    assert not check or result.returncode == 0, f"{words}:\n{result.stdout}{result.stderr}"
+    return result
+
+
+def pg_config(option):
+    return run(os.environ["PG_CONFIG"], option).stdout.strip()
+
+
+PG_MAJOR = int(pg_config("--version").split()[1].split(".")[0])
+
+
+def wait_until(condition, what, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting until {what}"
+        time.sleep(0.02)
+    return result
+
+
+def parse_lsn(text):
+    high, low = text.split("/")
+    return int(high, 16) << 32 | int(low, 16)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def children(pid):
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            found += [int(child) for child in listing.read_text().split()]
+    return [child for child in found if is_alive(child)]
+
+
+def kill(*pids):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, pids)), "the killed processes are gone")
+
+
+def disk_usage(path):
+    return int(run("du", "-sB1", "--exclude=pg_wal", path, check=False).stdout.split()[0])
+
+
+class Sidecar:
+    def __init__(self, *options):
+        self.root = Path(tempfile.mkdtemp(prefix="t"))
+        self.home = self.root / "store"
+        self.socket = self.home / "varve.sock"
+        self.environment = {**os.environ, "VARVE_DIR": str(self.home)}
+        self.options = [word for option in options for word in ("-o", option)]
+        self.computes = []
+
+    def __enter__(self):
+        self.up()
+        return self
+
+    def __exit__(self, *_):
+        for directory in {c.pgdata for c in self.computes} | set(self.home.glob("computes/*/*/data")):
+            server = Compute(self, None, directory)
+            print(f"---- {directory}\n{server.log()[-3000:]}")
+            server.kill()
+        self.varve("down")
+        print(f"---- sidecar\n{self.log()[-3000:]}")
+        shutil.rmtree(self.root)
+
+    def varve(self, *words, **options):
+        return run("varve", *words, env=self.environment, **options)
+
+    def refused(self, *words, status=1):
+        """Runs a command that must fail, and returns what it said."""
+        result = self.varve(*words, check=False)
+        assert (result.returncode, result.stdout) == (status, ""), result.stderr
+        return result.stderr
+
+    def up(self):
+        self.varve("up", *self.options)
+
+    def pid(self):
+        return int((self.home / "varve.pid").read_text())
+
+    def kill(self):
+        kill(self.pid())
+
+    def log(self):
+        return (self.home / "varve.log").read_text()
+
+    def init(self, tenant, *initdb_arguments):
+        self.varve("init", tenant, "--", "-E", "UTF8", "--locale=C", *initdb_arguments)
+
+    def status(self, ref):
+        return json.loads(self.varve("status", ref, "--json").stdout)["branches"][0]
+
+    def files(self, pattern):
+        return sorted(self.home.glob(f"tenants/*/branches/*/{pattern}"))
+
+    def compute(self, ref):
+        self.computes.append(Compute(self, ref, self.root / f"pgdata{len(self.computes)}"))
+        return self.computes[-1]
+
+    def rpc(self, method, requests, response_type):
+        """Makes one gRPC call of any shape, and returns all its responses."""
+        with grpc.insecure_channel(f"unix:{self.socket}") as channel:
+            call = channel.stream_stream(f"/varve.v1.Sidecar/{method}",
+                                         lambda message: message.SerializeToString(),
+                                         response_type.FromString)
+            return list(call(iter(requests), timeout=120))
+
+    def relations(self, branch, lsn=0):
+        request = pb.ListRelationsRequest(branch=branch, lsn=lsn)
+        responses = self.rpc("ListRelations", [request], pb.ListRelationsResponse)
+        return [relation for response in responses for relation in response.relations]
+
+    def get_pages(self, branch, lsn, ids):
+        requests = [pb.GetPageRequest(branch=branch, lsn=lsn, pages=ids[first:first + 200])
+                    for first in range(0, len(ids), 200)]
+        responses = self.rpc("GetPage", requests, pb.GetPageResponse)
+        return [page for response in responses for page in response.pages]
+
+
+class Compute:
+    def __init__(self, sidecar, ref, pgdata):
+        self.sidecar, self.ref, self.pgdata = sidecar, ref, pgdata
+        self.settings = dict(SMALL)
+        self.url = None
+
+    def start_command(self, *words):
+        options = [word for item in self.settings.items() for word in ("-c", "%s=%s" % item)]
+        return "start", self.ref, "--pgdata", self.pgdata, *options, *words
+
+    def start(self, *words, **settings):
+        self.settings.update({name.replace("__", "."): value for name, value in settings.items()})
+        self.url = self.sidecar.varve(*self.start_command(*words)).stdout.strip()
+        return self
+
+    def stop(self, *words):
+        self.sidecar.varve("stop", self.ref, "--pgdata", self.pgdata, *words)
+
+    def restart(self, **settings):
+        self.stop()
+        self.start(**settings)
+
+    def rebuild(self):
+        """Throws the server and its directory away, and starts another."""
+        self.kill()
+        shutil.rmtree(self.pgdata)
+        self.start()
+
+    def pid(self):
+        with contextlib.suppress(OSError, IndexError):
+            pid = int((self.pgdata / "postmaster.pid").read_text().split()[0])
+            if Path(f"/proc/{pid}/cwd").samefile(self.pgdata):
+                return pid
+        return None
+
+    def kill(self):
+        if pid := self.pid():
+            segment = (self.pgdata / "postmaster.pid").read_text().splitlines()[6:7]
+            os.kill(pid, signal.SIGSTOP)  # So that it forks no more.
+            kill(*children(pid), pid)
+            for line in filter(None, segment):
+                run("ipcrm", "-m", line.split()[1], check=False)
+
+    def log(self):
+        path = self.pgdata / "postgres.log"
+        return path.read_text() if path.exists() else ""
+
+    def connect(self, **options):
+        connection = psycopg2.connect(self.url, **options)
+        connection.autocommit = True
+        return connection
+
+    def session(self, **options):
+        return Session(self.connect(**options))
+
+    def sql(self, *statements, **options):
+        with self.session(**options) as session:
+            return [session.sql(statement) for statement in statements][-1]
+
+    def value(self, query, **options):
+        return self.sql(query, **options)[0][0]
+
+    def accepts_connections(self):
+        with contextlib.suppress(psycopg2.OperationalError):
+            return self.value("SELECT true")
+        return False
+
+
+class Session(contextlib.AbstractContextManager):
+    def __init__(self, connection):
+        self.connection = connection
+
+    def __exit__(self, *_):
+        self.connection.close()
+
+    def sql(self, statement):
+        with self.connection.cursor() as cursor:
+            cursor.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def value(self, query):
+        return self.sql(query)[0][0]

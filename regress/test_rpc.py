@@ -1,0 +1,118 @@
+"""The gRPC contract, from a client that is not ours."""
+
+import json
+import shutil
+
+import grpc
+import psycopg2
+import pytest
+from grpc import StatusCode
+
+import varve_pb2 as pb
+from harness import Sidecar, parse_lsn, run
+
+MAIN = pb.Branch(tenant="t")
+PG_DATABASE = pb.RelationFork(tablespace=1664, relation=1262)
+FIRST_PAGE = [pb.PageId(file=PG_DATABASE)]
+
+
+@pytest.fixture(scope="module")
+def idle():
+    with Sidecar() as sidecar:
+        sidecar.init("t")
+        yield sidecar
+
+
+def failure(sidecar, method, *requests):
+    with pytest.raises(grpc.RpcError) as caught:
+        sidecar.rpc(method, requests, pb.GetPageResponse)
+    return caught.value.code(), caught.value.details()
+
+
+@pytest.mark.parametrize("fields, code, message", [
+    ({"branch": pb.Branch(tenant="nobody")}, StatusCode.NOT_FOUND, 'tenant "nobody" does not exist'),
+    ({"branch": pb.Branch(tenant="../t")}, StatusCode.NOT_FOUND, "does not exist"),
+    ({"branch": pb.Branch(tenant="t", branch="b")}, StatusCode.NOT_FOUND, 'no branch "b"'),
+    ({"branch": pb.Branch(tenant="t", epoch=9)}, StatusCode.ABORTED, "taken over"),
+    ({"lsn": 1}, StatusCode.OUT_OF_RANGE, "0/1 is before the history of t/main"),
+    ({"lsn": 1 << 40}, StatusCode.OUT_OF_RANGE, "100/0 is after the history of t/main"),
+    ({"pages": [pb.PageId(file=PG_DATABASE, block=7)]}, StatusCode.OUT_OF_RANGE, "past the end"),
+    ({"pages": [pb.PageId(file=pb.RelationFork(relation=5))]}, StatusCode.NOT_FOUND, "0/0/5"),
+    ({"pages": [pb.PageId(file=pb.RelationFork(fork=1))]}, StatusCode.INVALID_ARGUMENT, "fork 1"),
+    ({"pages": FIRST_PAGE * 257}, StatusCode.INVALID_ARGUMENT, "256 pages"),
+])
+def test_bad_page_request_says_what_is_wrong(idle, fields, code, message):
+    request = pb.GetPageRequest(**{"branch": MAIN, "pages": FIRST_PAGE, **fields})
+    found_code, found_message = failure(idle, "GetPage", request)
+    assert found_code == code and message in found_message
+
+
+def test_only_the_primary_writes_and_only_valid_data(sidecar):
+    sidecar.init("t")
+    head = parse_lsn(sidecar.status("t")["head_lsn"])
+    garbage = dict(sequence=1, lsn=head - head % 8192, data=b"\xff" * 16384, flush=True)
+    assert "give its epoch" in failure(
+        sidecar, "AppendWal", pb.AppendWalRequest(branch=MAIN, **garbage))[1]
+
+    sidecar.rpc("Claim", [pb.ClaimRequest(branch=MAIN, token="mine")], pb.ClaimResponse)
+    primary = pb.Branch(tenant="t", epoch=sidecar.status("t")["epoch"])
+    code, message = failure(sidecar, "AppendWal", pb.AppendWalRequest(branch=primary, **garbage))
+    assert code == StatusCode.INVALID_ARGUMENT and "is not valid" in message
+    for path in (b"../outside", b"/etc/passwd", b"a/../../b", b""):
+        upload = pb.PutSkeletonRequest(branch=primary, pieces=[{"path": path}], end_lsn=head)
+        assert "not a path inside" in failure(sidecar, "PutSkeleton", upload)[1]
+    assert sidecar.compute("t").start().value("SELECT 1") == 1
+
+
+def test_unfinished_import_leaves_nothing(idle):
+    control = next(piece.data for message in idle.rpc(
+        "GetSkeleton", [pb.GetSkeletonRequest(branch=MAIN)], pb.SkeletonPieces)
+        for piece in message.pieces)
+    header = dict(tenant="half", pg_bindir="/bin", control_file=control,
+                  pg_major=idle.status("t")["pg_major"])
+    assert "no end" in failure(idle, "ImportTenant", pb.ImportTenantRequest(header=header))[1]
+    assert [path.name for path in (idle.home / "tenants").iterdir()] == ["t"]
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
+def test_grpcurl_finds_the_service_and_its_health(idle):
+    def grpcurl(method, request="{}"):
+        return json.loads(
+            run("grpcurl", "-plaintext", "-d", request, f"unix://{idle.socket}", method).stdout)
+
+    assert grpcurl("grpc.health.v1.Health/Check") == {"status": "SERVING"}
+    assert grpcurl("varve.v1.Sidecar/GetStatus")["branches"][0]["tenant"] == "t"
+    request = {"branch": {"tenant": "t"}, "pages": [{"file": {"tablespace": 1664, "relation": 1262}}]}
+    assert len(grpcurl("varve.v1.Sidecar/GetPage", json.dumps(request))["pages"]) == 1
+
+
+def flip_bits(path, offsets):
+    contents = bytearray(path.read_bytes())
+    for offset in offsets:
+        contents[offset] ^= 1
+    path.write_bytes(contents)
+
+
+def test_damaged_layer_is_an_error_that_names_it():
+    with Sidecar("store.open_layer_size=1MB") as sidecar:
+        sidecar.init("t")
+        compute = sidecar.compute("t").start()
+        compute.sql("CREATE EXTENSION varve",
+                    "CREATE TABLE t AS SELECT g, repeat('x', 999) FROM generate_series(1, 9000) g",
+                    "SELECT varve.evict()")
+        layer = sidecar.files("layers/*.delta")[3]
+        flip_bits(layer, [layer.stat().st_size // 2])
+        with pytest.raises(psycopg2.errors.DataCorrupted, match=layer.name):
+            compute.sql("SELECT count(*) FROM t")
+
+
+def test_damaged_branch_is_reported_and_stops_no_other(sidecar):
+    sidecar.init("t")
+    (manifest,) = sidecar.files("manifest")
+    sidecar.init("u")
+    sidecar.varve("down")
+    flip_bits(manifest, [20])
+    sidecar.up()
+    assert f'"{manifest}" is damaged' in sidecar.varve("status").stdout
+    assert f'"{manifest}" is damaged' in sidecar.refused("start", "t")
+    assert sidecar.compute("u").start().value("SELECT 1") == 1

@@ -1,0 +1,20 @@
+"""Runs the C++ unit tests, which sit beside the code that they test."""
+
+import pytest
+
+from harness import HERE, run
+
+
+def unit_tests():
+    for program in ("sidecar_tests", "extension_tests"):
+        path = HERE.parent / "unit_tests" / program
+        for line in run(path, "--gtest_list_tests").stdout.splitlines():
+            if not line.startswith(" "):
+                suite = line.split()[0]
+            else:
+                yield pytest.param(path, suite + line.split()[0], id=suite + line.split()[0])
+
+
+@pytest.mark.parametrize("program, name", unit_tests())
+def test_unit(program, name):
+    assert "[  PASSED  ] 1 test" in run(program, f"--gtest_filter={name}").stdout
