@@ -30,6 +30,13 @@ void require_compute() {
       .with_hint("\"varve start\" starts one that is.");
 }
 
+// A flush of WAL cannot be cancelled, so first see that the sidecar is there.
+void require_sidecar() {
+  require_compute();
+  Wait wait(Wait::Kind::kRead);
+  sidecar().get_pages({.lsn = Lsn{1}}, wait);
+}
+
 Datum to_text(const std::string& value) {
   return pg::call([&] { return CStringGetTextDatum(value.c_str()); });
 }
@@ -83,7 +90,7 @@ Datum stats(FunctionCallInfo call) {
 }
 
 void evict(bool wait) {
-  require_compute();
+  require_sidecar();
   pg::evict_shared_buffers();
   const auto catch_up = wait ? cache::CatchUp::kAsBackend : cache::CatchUp::kNo;
   if (cache::Release release; release.is_ready()) {
@@ -116,7 +123,7 @@ PageKey locate_page(Oid oid, int64_t block, bool must_exist_now) {
 }
 
 Datum get_page(Oid relation, int64_t block, std::optional<Lsn> at) {
-  require_compute();
+  require_sidecar();
   const PageKey key = locate_page(relation, block, !at);
   // The insert position lies past a page header when the last record ends a page.
   const Lsn inserted{GetXLogInsertRecPtr()};

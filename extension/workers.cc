@@ -3,6 +3,7 @@
 #include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
 #include "extension/pg/guard.h"
+#include "extension/pg/workers.h"
 #include "extension/start/skeleton_uploader.h"
 #include "extension/wal/hook.h"
 
@@ -122,6 +123,12 @@ void register_worker(const char* name, const char* function, BgWorkerStartTime w
   strlcpy(worker.bgw_library_name, "varve", sizeof worker.bgw_library_name);
   strlcpy(worker.bgw_function_name, function, sizeof worker.bgw_function_name);
   pg::call([&] { RegisterBackgroundWorker(&worker); });
+  // Postgres only logs a worker that does not fit.
+  if (IsPostmasterEnvironment && std::string_view(pg::newest_worker_name()) != name) {
+    throw Error(Code::kRefused, "max_worker_processes is {}, which leaves no room for the {}",
+                max_worker_processes, name)
+        .with_hint("varve needs two background workers.");
+  }
 }
 
 }  // namespace

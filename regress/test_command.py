@@ -1,6 +1,7 @@
 """The varve command, as scripts and people use it."""
 
 import json
+import os
 import re
 import shutil
 
@@ -76,6 +77,21 @@ def test_import_copies_a_stopped_cluster_and_trusts_nobody(sidecar):
     assert compute.sql("SELECT sum(id), (SELECT count(*) FROM u) FROM t") == [(5000050000, 0)]
     assert set(compute.sql("SELECT auth_method FROM pg_hba_file_rules")) == \
         {("peer",), ("scram-sha-256",)}
+
+
+def test_import_refuses_a_damaged_page(sidecar):
+    plain = sidecar.root / "plain"
+    run("initdb", "-N", "-k", plain)
+    with open(plain / "global" / "1262", "r+b") as file:
+        file.seek(8000)
+        file.write(b"damage")
+    assert "checksum verification failed" in sidecar.refused("init", "t", "--from", plain)
+
+
+def test_copy_of_a_store_does_not_find_the_originals_server(compute):
+    copy = compute.sidecar.root / "copy"
+    shutil.copytree(compute.sidecar.home / "computes", copy / "computes")
+    assert run("varve", "url", "t", env={**os.environ, "VARVE_DIR": copy}, check=False).stdout == ""
 
 
 def test_tcp_admits_only_the_named_role_with_its_fresh_password(compute):

@@ -31,7 +31,7 @@ def failed_start(compute, *settings, program="postgres"):
 @pytest.mark.parametrize("settings, message", [
     (["shared_preload_libraries="], "varve_must_be_in_shared_preload_libraries"),
     (["wal_level=minimal", "max_wal_senders=0"], 'wal_level is "minimal"'),
-    (["max_worker_processes=0"], "needs at least 3"),
+    (["max_worker_processes=2"], "no room for the varve uploader"),
     (["varve.branch="], "varve.branch is not set"),
     (["varve.branch=other"], "this data directory belongs to t/main"),
     (["varve.sidecar=/nowhere.sock", "varve.timeout=100"], 'sidecar at "/nowhere.sock"'),
@@ -47,6 +47,17 @@ def test_failed_start_shows_the_servers_reason(sidecar):
     compute = sidecar.compute("t")
     assert "no_such_setting" in sidecar.refused(*compute.start_command("-c", "no_such_setting=1"))
     assert compute.start().value("SELECT 1") == 1
+
+
+def test_failed_first_start_can_be_mended_in_the_directory(loaded):
+    with open(loaded.pgdata / "postgresql.conf", "a") as file:
+        file.write("this is no setting\n")
+    loaded.stop()
+    shutil.rmtree(loaded.pgdata)
+    assert "syntax error" in loaded.sidecar.refused(*loaded.start_command())
+    settings = loaded.pgdata / "postgresql.conf"
+    settings.write_text(settings.read_text().replace("this is no setting", ""))
+    assert rows(loaded.start()) == 1000
 
 
 def test_extension_needs_the_library_preloaded(tmp_path):
@@ -85,9 +96,12 @@ def test_second_primary_is_refused(loaded):
     sidecar, second = loaded.sidecar, loaded.sidecar.compute("t")
     assert "already has a primary" in sidecar.refused(*second.start_command())
     assert "already running" in sidecar.refused("start", "t")
+    # Without the command's own records, it is the sidecar that refuses.
+    shutil.rmtree(sidecar.home / "computes")
+    assert "which is connected" in sidecar.refused(*second.start_command())
     sidecar.kill()
     sidecar.up()
-    assert "already has a primary" in sidecar.refused(*second.start_command())
+    assert "which is connected" in sidecar.refused(*second.start_command())
     loaded.sql("INSERT INTO t VALUES (0)")
     assert rows(loaded) == 1001
 

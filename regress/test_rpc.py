@@ -106,6 +106,15 @@ def test_damaged_layer_is_an_error_that_names_it():
             compute.sql("SELECT count(*) FROM t")
 
 
+def test_damaged_skeleton_is_mended_by_the_next_server(compute):
+    compute.stop()
+    first = compute.sidecar.files("skeletons/*")[0]
+    flip_bits(first, range(10000, 30000, 100))
+    compute.start().stop()
+    compute.rebuild()
+    assert compute.value("SELECT 1") == 1
+
+
 def test_damaged_branch_is_reported_and_stops_no_other(sidecar):
     sidecar.init("t")
     (manifest,) = sidecar.files("manifest")

@@ -65,12 +65,9 @@ void lay_stubs(std::span<const ForkSize> sizes, bool keep_unlogged) {
     if (!keep) fs::remove(path);
   }
 
-  std::optional<DatabaseId> database;
+  // A cancelled move of a database removes its copy's directory, and logs nothing of that.
   for (const auto& [file, blocks] : wanted) {
-    if (std::exchange(database, file.relation.database) != file.relation.database) {
-      make_private_directories(database_path(file.relation.database));
-    }
-    grow_stub(file, 0, blocks);
+    if (fs::exists(database_path(file.relation.database))) grow_stub(file, 0, blocks);
   }
 }
 

@@ -29,6 +29,14 @@ Lsn checkpoint_in(std::string_view control_file) {
   return read_at<Lsn>(control_file, offsetof(ControlFileData, checkPoint), kControlFile);
 }
 
+// Recovery cannot bear a copy of these that was made while they came or went.
+std::string slots_and_prepared_transactions() {
+  std::string all;
+  for (const auto& slot : fs::directory_iterator("pg_replslot")) all += slot.path();
+  for (const auto& file : fs::directory_iterator("pg_twophase")) all += file_stamp(file);
+  return all;
+}
+
 std::string log_directory() {
   const fs::path path = (fs::path(DataDir) / Log_directory / "").lexically_normal();
   return path.parent_path().lexically_relative(DataDir);
@@ -61,7 +69,11 @@ void SkeletonUploader::upload_if_due(client::Patience& patience) {
   }
   const auto copy = [&](const SkeletonCopier::Sink& sink) {
     const std::string control_file = read_control_file();
+    const std::string fragile = slots_and_prepared_transactions();
     copier_.copy(control_file, sink);
+    if (slots_and_prepared_transactions() != fragile) {
+      throw Error(Code::kCancelled, "a slot or a prepared transaction changed during the copy");
+    }
     // Redo of a database's copy reads the source as it finds it. Postgres checkpoints before the
     // source can change, so a copy that saw no checkpoint has the source as the record needs it.
     if (checkpoint_in(read_control_file()) != checkpoint_in(control_file)) {

@@ -5,6 +5,7 @@
 #include "common/claim_file.h"
 #include "common/data_directory.h"
 #include "extension/cache/page_cache.h"
+#include "extension/pg/buffers.h"
 #include "extension/pg/guard.h"
 #include "extension/smgr/remote_storage.h"
 #include "extension/smgr/stubs.h"
@@ -21,8 +22,6 @@ namespace {
 
 using client::sidecar;
 using client::Wait;
-
-constexpr int kWorkersNeeded = 3;  // Our two, and the logical replication launcher.
 
 // The postmaster's own handlers cannot run in the middle of this, so Wait looks for the signals.
 class StopSignalsBlocked {
@@ -91,6 +90,9 @@ void after_redo() {
       throw Error(Code::kDamaged, "recovery ended at {}, but the branch's WAL ends at {}", reached,
                   wal::durable_head());
     }
+    // Older minors leave an unlogged sequence's init fork in its buffer, and then copy the file.
+    pg::evict_shared_buffers();
+    const StopSignalsBlocked blocked;
     Wait wait(Wait::Kind::kRestart);
     lay_stubs_at(reached, false, wait);
   });
@@ -104,10 +106,6 @@ void check_configuration(const BranchRef& ref) {
   if (wal_level == WAL_LEVEL_MINIMAL) {
     throw Error(Code::kRefused, "wal_level is \"minimal\", which leaves some pages out of WAL")
         .with_hint("Set wal_level to \"replica\" or \"logical\".");
-  }
-  if (IsPostmasterEnvironment && max_worker_processes < kWorkersNeeded) {
-    throw Error(Code::kRefused, "max_worker_processes is {}, and a compute needs at least {}",
-                max_worker_processes, kWorkersNeeded);
   }
   for (const char* signal_file : {STANDBY_SIGNAL_FILE, RECOVERY_SIGNAL_FILE, BACKUP_LABEL_FILE}) {
     if (!fs::exists(signal_file)) continue;

@@ -14,6 +14,9 @@
 namespace varve::cli {
 namespace {
 
+constexpr const char* kManaged = "data";
+constexpr const char* kUsedFile = "used";
+
 // The lines of postmaster.pid.
 enum PidFileLine { kPid = 0, kPort = 3, kSocketDirectory = 4, kAddress = 5, kState = 7, kLines };
 
@@ -47,19 +50,44 @@ std::string RunningServer::url() const {
 }
 
 ComputeDirectory ComputeDirectory::managed(const BranchRef& ref) {
-  return ComputeDirectory(branch_folder(ref) / "data");
+  return ComputeDirectory(branch_folder(ref) / kManaged);
 }
 
 std::optional<ComputeDirectory> ComputeDirectory::last_used(const BranchRef& ref) {
-  const auto path = read_file(branch_folder(ref) / "last-used");
-  if (!path) return std::nullopt;
-  const ComputeDirectory directory(*path);
-  return directory.branch() == ref ? std::optional(directory) : std::nullopt;
+  const auto all = all_used(ref, false);
+  return all.empty() ? std::nullopt : std::optional(all.back());
+}
+
+// The list is our home's path, then the directories, with the last used last. A copy of the home
+// must not find the original's servers, so elsewhere only its own directory counts.
+std::vector<ComputeDirectory> ComputeDirectory::all_used(const BranchRef& ref,
+                                                         bool keep_superseded) {
+  const std::string text = read_file(branch_folder(ref) / kUsedFile).value_or("");
+  const std::vector<std::string> lines = absl::StrSplit(text, '\0', absl::SkipEmpty());
+  std::vector<ComputeDirectory> found;
+  for (size_t i = 1; i < lines.size(); ++i) {
+    if (lines[i] != kManaged && lines[0] != fs::canonical(home_directory())) continue;
+    const ComputeDirectory directory(branch_folder(ref) / lines[i]);
+    if (directory.branch() == ref) {
+      found.push_back(directory);
+    } else if (i + 1 == lines.size() && !keep_superseded) {
+      return {};
+    }
+  }
+  return found;
 }
 
 void ComputeDirectory::remember_for(const BranchRef& ref) const {
   make_private_directories(branch_folder(ref));
-  replace_file_durably(branch_folder(ref) / "last-used", path_.native());
+  std::string text = fs::canonical(home_directory());
+  const auto add = [&](const fs::path& path) {
+    (text += '\0') += path == managed(ref).path() ? fs::path(kManaged) : path;
+  };
+  for (const ComputeDirectory& earlier : all_used(ref, true)) {
+    if (earlier.path() != path_) add(earlier.path());
+  }
+  add(path_);
+  replace_file_durably(branch_folder(ref) / kUsedFile, text);
 }
 
 std::optional<BranchRef> ComputeDirectory::branch() const {

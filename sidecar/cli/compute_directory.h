@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <vector>
 
 #include "common/home.h"
 #include "common/posix.h"
@@ -32,6 +33,8 @@ class ComputeDirectory {
   static ComputeDirectory managed(const BranchRef& ref);
   // The one in which the branch was last started, if it is still the branch's.
   static std::optional<ComputeDirectory> last_used(const BranchRef& ref);
+  // All that still exist, oldest first. If the last one used is gone, the rest are superseded.
+  static std::vector<ComputeDirectory> all_used(const BranchRef& ref, bool keep_superseded);
   void remember_for(const BranchRef& ref) const;
 
   const fs::path& path() const { return path_; }

@@ -7,6 +7,7 @@
 #include "common/posix.h"
 #include "proto/convert.h"
 #include "sidecar/cli/compute_directory.h"
+#include "sidecar/io/process.h"
 #include "sidecar/wal/control_file.h"
 
 namespace varve::cli {
@@ -109,9 +110,14 @@ std::string read_control_file(const fs::path& directory, uint32_t major) {
 }  // namespace
 
 void import_cluster(const Client& client, const std::string& tenant, const Installation& postgres,
-                    const fs::path& directory) {
+                    const fs::path& directory, bool verify) {
   const std::string control_file = read_control_file(directory, postgres.major);
   const auto control = wal::ControlFile::parse(control_file, postgres.major);
+
+  // A compute sets the checksum of each page that it fetches, which would hide damage from now on.
+  if (verify && control.data_checksums && control.shut_down) {
+    io::run_checked({postgres.bindir / "pg_checksums", "--check", directory});
+  }
 
   ImportStream stream(client);
   v1::ImportTenantRequest request;

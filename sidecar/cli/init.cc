@@ -62,9 +62,9 @@ void init(const InitOptions& options) {
     words.insert(words.end(), options.initdb_arguments.begin(), options.initdb_arguments.end());
     words.insert(words.end(), {"--pgdata", scratch});
     io::run_checked(words);
-    import_cluster(client, options.tenant, postgres, scratch);
+    import_cluster(client, options.tenant, postgres, scratch, false);
   } else {
-    import_cluster(client, options.tenant, postgres, options.from);
+    import_cluster(client, options.tenant, postgres, options.from, true);
   }
   fmt::print(stderr, "Made tenant {0} on PostgreSQL {1}. Connect with: varve psql {0}\n",
              options.tenant, postgres.major);

@@ -67,6 +67,17 @@ void write_pieces(const Client& client, const BranchRef& ref, const fs::path& di
   client.check(reader->Finish());
 }
 
+// The user may have mended these, and a skeleton would bring the fault back.
+std::map<fs::path, std::string> settings_of_failed_start(const ComputeDirectory& directory,
+                                                         const BranchRef& ref) {
+  std::map<fs::path, std::string> files;
+  if (!directory.is_blank() || directory.branch() != ref) return files;
+  for (const auto& entry : fs::directory_iterator(directory.path())) {
+    if (entry.path().extension() == ".conf") files[entry] = read_file(entry).value_or("");
+  }
+  return files;
+}
+
 fs::path socket_directory() {
   const fs::path preferred = home_directory() / "sockets";
   if ((preferred / ".s.PGSQL.65535").native().size() >= sizeof(sockaddr_un::sun_path))
@@ -90,10 +101,12 @@ void lay_skeleton(const Client& client, const BranchRef& ref, const ComputeDirec
   request.set_take_over(take_over);
   client.call(&Client::Stub::Claim, request);
 
+  const auto edited = settings_of_failed_start(directory, ref);
   directory.clear();
   make_private_directories(directory.path() / kComputeFolder);
   replace_file_durably(directory.path() / kUnrecoveredMark, "");
   write_pieces(client, ref, directory.path());
+  for (const auto& [path, contents] : edited) write_file(path, contents);
   remove_trust(directory.path());
   claim.save(directory.path());
 }

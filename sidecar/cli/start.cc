@@ -52,18 +52,22 @@ PlainFile lock_branch(const BranchRef& ref) {
 ComputeDirectory prepare_directory(const Client& client, const BranchRef& ref,
                                    const StartOptions& options) {
   const auto last_used = ComputeDirectory::last_used(ref);
-  ComputeDirectory directory = ComputeDirectory::managed(ref);
-  if (!options.pgdata.empty()) {
-    directory = ComputeDirectory(options.pgdata);
-  } else if (last_used && !options.take_over) {
-    directory = *last_used;
-  }
+  const bool is_running = last_used && last_used->server();
+  const bool reuse = last_used && !(is_running && options.take_over);
+  const ComputeDirectory fallback = reuse ? *last_used : ComputeDirectory::managed(ref);
+  ComputeDirectory directory = options.pgdata.empty() ? fallback : ComputeDirectory(options.pgdata);
   if (const auto server = directory.server()) {
     throw Error(Code::kRefused, "a primary is already running in \"{}\"", directory.path().native())
         .with_hint(fmt::format("Connect to {}, or stop it first.", server->url()));
   }
+  // The sidecar cannot tell a server in a crash restart from one that has gone.
+  if (is_running && !options.take_over) {
+    throw Error(Code::kRefused, "{} already has a primary, running in \"{}\"", ref.text(),
+                last_used->path().native())
+        .with_hint("Stop that server first, or use --take-over.");
+  }
   // Our own directory is stale once the branch has run elsewhere.
-  const bool stale = options.pgdata.empty() && (options.take_over || !last_used);
+  const bool stale = options.pgdata.empty() && !reuse;
   if (stale || directory.is_blank()) {
     lay_skeleton(client, ref, directory, options.take_over);
     directory.remember_for(ref);

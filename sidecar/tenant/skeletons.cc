@@ -110,6 +110,20 @@ Skeletons::Upload::~Upload() {
   }
 }
 
+// Each server sends every chunk once, which is the chance to mend a damaged one.
+bool Skeletons::Upload::is_intact(const SkeletonIndex::Piece& stored, std::string_view data) const {
+  if (stored.skeleton() == number_) return true;
+  try {
+    const auto file = skeletons_.disk_.open(skeletons_.path_of(stored.skeleton()));
+    io::ReadBatch batch;
+    batch.add(*file, stored.offset(), stored.size());
+    batch.run(skeletons_.disk_);
+    return batch.bytes(0) == data;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 void Skeletons::Upload::add(const SkeletonPiece& piece) {
   check_skeleton_path(piece.path);
   if (index_.pieces_size() == kMaxPieces) {
@@ -120,7 +134,8 @@ void Skeletons::Upload::add(const SkeletonPiece& piece) {
     throw Error(Code::kInvalid, "a chunk of {} does not match its hash", piece.path);
   }
   if (!piece.hash.empty()) {
-    if (const auto known = chunks_.find(piece.hash); known != chunks_.end()) {
+    const auto known = chunks_.find(piece.hash);
+    if (known != chunks_.end() && (piece.data.empty() || is_intact(known->second, piece.data))) {
       stored = known->second;
     } else if (piece.data.empty()) {
       throw Error(Code::kRefused, "a chunk of {} is not in the last skeleton", piece.path);
@@ -130,7 +145,7 @@ void Skeletons::Upload::add(const SkeletonPiece& piece) {
       stored.set_offset(file_.offset());
       stored.set_size(piece.data.size());
       file_.append(piece.data);
-      chunks_.emplace(piece.hash, stored);
+      chunks_[stored.hash()] = stored;
     }
   }
   stored.set_path(std::string(piece.path));

@@ -30,6 +30,8 @@ class Skeletons {
     void commit(Lsn end);
 
    private:
+    bool is_intact(const SkeletonIndex::Piece& stored, std::string_view data) const;
+
     Skeletons& skeletons_;
     uint64_t number_;
     io::Path draft_;
