@@ -35,7 +35,9 @@ check: all
 	$(staged) /usr/bin/python3 -m pytest regress -n 2 -k '$(ONLY)'
 
 bench: all
-	@$(staged) bench/footprint
+	@tools/install-packages test
+	ninja -C $(sidecar) benchmarks
+	@$(staged) /usr/bin/python3 bench/run.py $(ONLY)
 
 lint: all
 	@tools/install-packages lint
@@ -43,6 +45,7 @@ lint: all
 
 format:
 	git ls-files -co --exclude-standard '*.cc' '*.h' | xargs clang-format -i
+	/usr/bin/python3 -m black --quiet -l 100 -C bench regress
 
 clean:
 	rm -rf build
