@@ -11,6 +11,7 @@ extern "C" {
 #include <access/htup_details.h>
 #include <access/relation.h>
 #include <funcapi.h>
+#include <pgtime.h>
 #include <utils/builtins.h>
 #include <utils/pg_lsn.h>
 #include <utils/rel.h>
@@ -141,6 +142,28 @@ Datum get_page(Oid relation, int64_t block, std::optional<Lsn> at) {
   return pg::call([&] { return PointerGetDatum(cstring_to_text_with_len(page.data, BLCKSZ)); });
 }
 
+LocalZone session_zone(std::chrono::sys_seconds wall_clock) {
+  // The offset at the wall-clock time read as UTC is a first guess at the moment.
+  const auto at = [](pg_time_t time) { return pg_localtime(&time, session_timezone); };
+  const pg_time_t as_if_utc = wall_clock.time_since_epoch().count();
+  const pg_tm* local = at(as_if_utc - at(as_if_utc)->tm_gmtoff);
+  return {std::chrono::seconds(local->tm_gmtoff), local->tm_zone};
+}
+
+Datum create_branch(const char* name, const char* at) {
+  require_sidecar();
+  const std::string& tenant = sidecar().ref().tenant;
+  const bool is_ref = std::string_view(name).starts_with(tenant + '/');
+  const BranchRef ref{tenant, is_ref ? name + tenant.size() + 1 : name};
+  const ParsedPoint parsed = at != nullptr ? parse_point(at, session_zone) : ParsedPoint{};
+  if (!parsed.assumption.empty())
+    pg::call([&] { ereport(NOTICE, errmsg("%s", parsed.assumption.c_str())); });
+  cache::flush_wal();  // Asynchronous commits belong to the branch too.
+  Wait wait(Wait::Kind::kRead);
+  sidecar().create_branch(ref.branch, parsed.point, wait);
+  return to_text(ref.text());
+}
+
 }  // namespace
 }  // namespace varve
 
@@ -161,6 +184,13 @@ PG_FUNCTION_INFO_V1(varve_evict);
 Datum varve_evict(PG_FUNCTION_ARGS) {
   varve::pg::guard([&] { varve::evict(PG_GETARG_BOOL(0)); });
   PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(varve_create_branch);
+Datum varve_create_branch(PG_FUNCTION_ARGS) {
+  const char* name = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
+  const char* at = PG_ARGISNULL(1) ? nullptr : text_to_cstring(PG_GETARG_TEXT_PP(1));
+  return varve::pg::guard([&] { return varve::create_branch(name, at); });
 }
 
 PG_FUNCTION_INFO_V1(varve_get_page);

@@ -5,6 +5,7 @@
 #include "extension/commands.h"
 #include "extension/pg/guard.h"
 #include "extension/smgr/databases.h"
+#include "extension/start/skeleton_uploader.h"
 #include "extension/start/start.h"
 #include "extension/wal/hook.h"
 #include "extension/workers.h"
@@ -31,6 +32,10 @@ void define_settings() {
                           "0 means for ever. A commit always waits.", &client::timeout_ms,
                           client::timeout_ms, 0, INT_MAX, PGC_USERSET, GUC_UNIT_MS, nullptr,
                           nullptr, nullptr);
+  DefineCustomIntVariable("varve.checkpoint_distance", "The most WAL between checkpoints.",
+                          "It bounds the time that a new branch takes to start. 0 means no limit.",
+                          &start::checkpoint_distance_mb, start::checkpoint_distance_mb, 0, INT_MAX,
+                          PGC_SIGHUP, GUC_UNIT_MB, nullptr, nullptr, nullptr);
   MarkGUCPrefixReserved("varve");
 }
 

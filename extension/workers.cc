@@ -102,11 +102,15 @@ void run_uploader() {
   start::SkeletonUploader uploader;
   repeat("upload a skeleton", kSkeletonInterval, [&](bool reloaded) {
     if (reloaded) uploader.force();
+    if (const uint64_t megabytes = start::checkpoint_distance_mb; megabytes > 0)
+      start::checkpoint_if_beyond(megabytes << 20, false);
     Wait wait(Wait::Kind::kBackground);
     uploader.upload_if_due(wait);
   });
-  // The directory may be deleted as soon as the server has stopped.
+  // The directory may be deleted as soon as the server has stopped, and no skeleton can follow the
+  // shutdown checkpoint. So do most of that one's work now.
   try {
+    start::checkpoint_if_beyond(wal_segment_size, true);
     Wait wait(Wait::Kind::kGlance);
     uploader.upload_if_due(wait);
   } catch (const Error& error) {

@@ -8,6 +8,7 @@
 #include "common/home.h"
 #include "common/lsn.h"
 #include "common/page.h"
+#include "common/point.h"
 #include "common/skeleton_copier.h"
 
 namespace varve::proto {
@@ -17,10 +18,30 @@ inline constexpr int kMaxPagesPerRequest = 256;
 inline constexpr size_t kChunkBytes = 512 << 10;
 
 template <typename Branch>
-void set_branch(Branch& message, const BranchRef& ref, Epoch epoch = {}) {
+void set_branch(Branch& message, const BranchRef& ref, Epoch epoch = {},
+                const std::string& id = "") {
   message.set_tenant(ref.tenant);
   message.set_branch(ref.branch);
   message.set_epoch(static_cast<uint64_t>(epoch));
+  message.set_id(id);
+}
+
+template <typename Message>
+void set_point(Message& message, const Point& point) {
+  if (const auto* lsn = std::get_if<Lsn>(&point)) message.set_lsn(lsn->value);
+  if (const auto* time = std::get_if<Time>(&point)) message.set_time_us(to_us(*time));
+  if (const auto* named = std::get_if<RestorePointName>(&point))
+    message.set_restore_point(named->name);
+  if (const auto* before = std::get_if<BeforeXid>(&point)) message.set_xid(before->xid);
+}
+
+template <typename Message>
+Point get_point(const Message& message) {
+  if (message.has_lsn()) return Lsn{message.lsn()};
+  if (message.has_time_us()) return time_from_us(message.time_us());
+  if (message.has_restore_point()) return RestorePointName{message.restore_point()};
+  if (message.has_xid()) return BeforeXid{message.xid()};
+  return HeadPoint{};
 }
 
 template <typename RelationFork>

@@ -21,8 +21,9 @@ SMALL = {"shared_buffers": "2MB", "varve.cache_size": "8MB"}
 
 
 def run(*words, check=True, **options):
-    result = subprocess.run([str(word) for word in words], capture_output=True, text=True,
-                            timeout=300, **options)
+    result = subprocess.run(
+        [str(word) for word in words], capture_output=True, text=True, timeout=300, **options
+    )
     assert not check or result.returncode == 0, f"{words}:\n{result.stdout}{result.stderr}"
     return result
 
@@ -87,7 +88,9 @@ class Sidecar:
         return self
 
     def __exit__(self, *_):
-        for directory in {c.pgdata for c in self.computes} | set(self.home.glob("computes/*/*/data")):
+        for directory in {c.pgdata for c in self.computes} | set(
+            self.home.glob("computes/*/*/data")
+        ):
             server = Compute(self, None, directory)
             print(f"---- {directory}\n{server.log()[-3000:]}")
             server.kill()
@@ -120,7 +123,23 @@ class Sidecar:
         self.varve("init", tenant, "--", "-E", "UTF8", "--locale=C", *initdb_arguments)
 
     def status(self, ref):
-        return json.loads(self.varve("status", ref, "--json").stdout)["branches"][0]
+        return self.json("status", ref)["branches"][0]
+
+    def psql(self, moment, *statements):
+        """Returns what "varve psql" prints for REF or REF@POINT."""
+        commands = [word for statement in statements for word in ("-c", statement)]
+        return self.varve(
+            "psql", moment, "--", "-XqAt", "-vON_ERROR_STOP=1", *commands
+        ).stdout.strip()
+
+    def json(self, *words):
+        return json.loads(self.varve(*words, "--json").stdout)
+
+    def branch(self, ref, origin, *words):
+        self.varve("branch", "create", ref, "--from", origin, *words)
+
+    def store_bytes(self):
+        return disk_usage(self.home / "tenants")
 
     def files(self, pattern):
         return sorted(self.home.glob(f"tenants/*/branches/*/{pattern}"))
@@ -132,9 +151,11 @@ class Sidecar:
     def rpc(self, method, requests, response_type):
         """Makes one gRPC call of any shape, and returns all its responses."""
         with grpc.insecure_channel(f"unix:{self.socket}") as channel:
-            call = channel.stream_stream(f"/varve.v1.Sidecar/{method}",
-                                         lambda message: message.SerializeToString(),
-                                         response_type.FromString)
+            call = channel.stream_stream(
+                f"/varve.v1.Sidecar/{method}",
+                lambda message: message.SerializeToString(),
+                response_type.FromString,
+            )
             return list(call(iter(requests), timeout=120))
 
     def relations(self, branch, lsn=0):
@@ -143,8 +164,10 @@ class Sidecar:
         return [relation for response in responses for relation in response.relations]
 
     def get_pages(self, branch, lsn, ids):
-        requests = [pb.GetPageRequest(branch=branch, lsn=lsn, pages=ids[first:first + 200])
-                    for first in range(0, len(ids), 200)]
+        requests = [
+            pb.GetPageRequest(branch=branch, lsn=lsn, pages=ids[first : first + 200])
+            for first in range(0, len(ids), 200)
+        ]
         responses = self.rpc("GetPage", requests, pb.GetPageResponse)
         return [page for response in responses for page in response.pages]
 

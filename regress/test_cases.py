@@ -23,8 +23,11 @@ def server(request):
     with Sidecar() as sidecar:
         sidecar.init("cases")
         compute = sidecar.compute("cases").start(
-            shared_buffers=buffers, max_prepared_transactions=10, autovacuum="off",
-            allow_in_place_tablespaces="on")
+            shared_buffers=buffers,
+            max_prepared_transactions=10,
+            autovacuum="off",
+            allow_in_place_tablespaces="on",
+        )
         yield compute, f"DO $$BEGIN PERFORM varve.evict(wait => {wait}); END$$;"
 
 
@@ -33,9 +36,22 @@ def check_script(compute, evict, database, script):
         info = session.connection.info
         conninfo = f"host={info.host} port={info.port} dbname={database}"
     output = subprocess.run(
-        ["psql", "-XqAt", conninfo, "-v", f"evict={evict}", "-v", f"conninfo={conninfo}",
-         "-f", CASES / f"{script}.sql"],
-        stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=300).stdout
+        [
+            "psql",
+            "-XqAt",
+            conninfo,
+            "-v",
+            f"evict={evict}",
+            "-v",
+            f"conninfo={conninfo}",
+            "-f",
+            CASES / f"{script}.sql",
+        ],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=300,
+    ).stdout
     assert output == (CASES / f"{script}.out").read_text()
 
 

@@ -14,8 +14,10 @@ from harness import Sidecar, run
 def test_from_nothing_to_a_query(sidecar):
     assert sidecar.varve("init", "app").stdout == ""
     assert "no server is running" in sidecar.refused("url", "app")
-    assert sidecar.varve("psql", "app", "--", "-qAtc", "CREATE TABLE t AS SELECT 7; TABLE t").stdout \
+    assert (
+        sidecar.varve("psql", "app", "--", "-qAtc", "CREATE TABLE t AS SELECT 7; TABLE t").stdout
         == "7\n"
+    )
     url = sidecar.varve("url", "app/main").stdout
     assert re.fullmatch(r"postgresql://\S+\n", url)
     assert run("psql", url.strip(), "-Atc", "TABLE t").stdout == "7\n"
@@ -38,11 +40,22 @@ def test_default_directory_is_rebuilt_after_the_branch_ran_elsewhere(sidecar):
     assert sidecar.varve("psql", "t", "--", "-Atc", "TABLE t").stdout == "1\n2\n"
 
 
-@pytest.mark.parametrize("words", [
-    [], ["frobnicate"], ["start"], ["init", "../escape"], ["init", ""], ["start", "a/b/c"],
-    ["start", "t", "-c", "no_value"], ["start", "t", "--port", "0"], ["up", "-o", "no_value"],
-    ["start", "t", "--listen", "127.0.0.1"],
-], ids=" ".join)
+@pytest.mark.parametrize(
+    "words",
+    [
+        [],
+        ["frobnicate"],
+        ["start"],
+        ["init", "../escape"],
+        ["init", ""],
+        ["start", "a/b/c"],
+        ["start", "t", "-c", "no_value"],
+        ["start", "t", "--port", "0"],
+        ["up", "-o", "no_value"],
+        ["start", "t", "--listen", "127.0.0.1"],
+    ],
+    ids=" ".join,
+)
 def test_wrong_call_exits_with_2(sidecar, words):
     assert sidecar.refused(*words, status=2)
 
@@ -66,17 +79,26 @@ def test_import_copies_a_stopped_cluster_and_trusts_nobody(sidecar):
     run("initdb", "-N", "-A", "trust", plain)
     run("pg_ctl", "start", "-D", plain, "-l", sidecar.root / "log", "-o", f"-k {plain} -h ''")
     try:
-        run("psql", "-h", plain, "postgres", "-c", """
+        run(
+            "psql",
+            "-h",
+            plain,
+            "postgres",
+            "-c",
+            """
             CREATE TABLE t AS SELECT generate_series(1, 100000) AS id;
-            CREATE UNLOGGED TABLE u AS SELECT 1""")
+            CREATE UNLOGGED TABLE u AS SELECT 1""",
+        )
         assert "not shut down cleanly" in sidecar.refused("init", "t", "--from", plain)
     finally:
         run("pg_ctl", "stop", "-D", plain)
     assert "will be empty" in sidecar.varve("init", "t", "--from", plain).stderr
     compute = sidecar.compute("t").start()
     assert compute.sql("SELECT sum(id), (SELECT count(*) FROM u) FROM t") == [(5000050000, 0)]
-    assert set(compute.sql("SELECT auth_method FROM pg_hba_file_rules")) == \
-        {("peer",), ("scram-sha-256",)}
+    assert set(compute.sql("SELECT auth_method FROM pg_hba_file_rules")) == {
+        ("peer",),
+        ("scram-sha-256",),
+    }
 
 
 def test_import_refuses_a_damaged_page(sidecar):

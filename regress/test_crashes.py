@@ -34,8 +34,11 @@ class Load:
 
     def pgbench(self):
         while not self.stopping.is_set():
-            with subprocess.Popen(["pgbench", "-n", "-c3", "-T300", self.compute.url],
-                                  stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            with subprocess.Popen(
+                ["pgbench", "-n", "-c3", "-T300", self.compute.url],
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            ) as process:
                 while not self.stopping.wait(0.05) and process.poll() is None:
                     pass
                 process.kill()
@@ -55,8 +58,10 @@ class Load:
         commits = len(self.acknowledged) + 150
         wait_until(lambda: len(self.acknowledged) >= commits, "commits go on")
         transfers = self.compute.value("SELECT count(*) + 50 FROM pgbench_history")
-        wait_until(lambda: self.compute.value("SELECT count(*) FROM pgbench_history") >= transfers,
-                   "pgbench goes on")
+        wait_until(
+            lambda: self.compute.value("SELECT count(*) FROM pgbench_history") >= transfers,
+            "pgbench goes on",
+        )
 
 
 def kill_sidecar(compute):
@@ -74,8 +79,14 @@ def kill_redo_workers(compute):
 
 def kill_backend(compute):
     epoch = compute.value("SELECT epoch FROM varve.status")
-    kill(wait_until(lambda: compute.value(
-        "SELECT min(pid) FROM pg_stat_activity WHERE application_name = 'pgbench'"), "pgbench runs"))
+    kill(
+        wait_until(
+            lambda: compute.value(
+                "SELECT min(pid) FROM pg_stat_activity WHERE application_name = 'pgbench'"
+            ),
+            "pgbench runs",
+        )
+    )
     wait_until(lambda: compute.sidecar.status("t")["epoch"] > epoch, "a new epoch begins")
     wait_until(compute.accepts_connections, "the server has restarted")
 
@@ -97,15 +108,18 @@ def kill_everything(compute):
 
 def check_bank(compute, acknowledged):
     assert set(acknowledged) <= {row[0] for row in compute.sql("SELECT id FROM ledger")}
-    (sums,) = compute.sql("""SELECT (SELECT sum(abalance) FROM pgbench_accounts),
+    (sums,) = compute.sql(
+        """SELECT (SELECT sum(abalance) FROM pgbench_accounts),
         (SELECT sum(tbalance) FROM pgbench_tellers), (SELECT sum(bbalance) FROM pgbench_branches),
-        (SELECT sum(delta) FROM pgbench_history)""")
+        (SELECT sum(delta) FROM pgbench_history)"""
+    )
     assert len(set(sums)) == 1
     run("pg_amcheck", "--install-missing", "--heapallindexed", "-s", "public", compute.url)
 
 
-@pytest.mark.parametrize("crash", [
-    kill_sidecar, kill_redo_workers, kill_backend, kill_postmaster, kill_everything])
+@pytest.mark.parametrize(
+    "crash", [kill_sidecar, kill_redo_workers, kill_backend, kill_postmaster, kill_everything]
+)
 def test_no_acknowledged_commit_is_lost(crash):
     with Sidecar("store.open_layer_size=1MB") as sidecar:
         sidecar.init("t")
@@ -117,15 +131,21 @@ def test_no_acknowledged_commit_is_lost(crash):
                 load.wait_for_progress()
                 crash(compute)
             load.wait_for_progress()
-        wait_until(lambda: not compute.value(
-            "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'"), "it is idle")
+        wait_until(
+            lambda: not compute.value(
+                "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'"
+            ),
+            "it is idle",
+        )
         check_bank(compute, load.acknowledged)
         assert "PANIC" not in compute.log()
         compute.rebuild()
         check_bank(compute, load.acknowledged)
 
 
-@pytest.mark.parametrize("settings", [{"fsync": "off"}, {"wal_sync_method": "open_datasync"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"fsync": "off"}, {"wal_sync_method": "open_datasync"}], ids=str
+)
 def test_commits_are_durable_where_postgres_would_not_sync(compute, settings):
     compute.restart(**settings)
     compute.sql("CREATE TABLE t AS SELECT generate_series(1, 1000) AS id")
@@ -139,8 +159,12 @@ def test_wal_that_never_reached_the_sidecar_is_dropped(compute):
         session.sql("INSERT INTO t VALUES (1)")
         compute.sidecar.varve("down")
         with pytest.raises(psycopg2.OperationalError):
-            watcher = threading.Thread(target=lambda: (
-                wait_until(lambda: "to store WAL" in compute.log(), "the commit waits"), compute.kill()))
+            watcher = threading.Thread(
+                target=lambda: (
+                    wait_until(lambda: "to store WAL" in compute.log(), "the commit waits"),
+                    compute.kill(),
+                )
+            )
             watcher.start()
             session.sql("INSERT INTO t VALUES (2)")
         watcher.join()

@@ -28,14 +28,17 @@ def failed_start(compute, *settings, program="postgres"):
     return result.stderr
 
 
-@pytest.mark.parametrize("settings, message", [
-    (["shared_preload_libraries="], "varve_must_be_in_shared_preload_libraries"),
-    (["wal_level=minimal", "max_wal_senders=0"], 'wal_level is "minimal"'),
-    (["max_worker_processes=2"], "no room for the varve uploader"),
-    (["varve.branch="], "varve.branch is not set"),
-    (["varve.branch=other"], "this data directory belongs to t/main"),
-    (["varve.sidecar=/nowhere.sock", "varve.timeout=100"], 'sidecar at "/nowhere.sock"'),
-])
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        (["shared_preload_libraries="], "varve_must_be_in_shared_preload_libraries"),
+        (["wal_level=minimal", "max_wal_senders=0"], 'wal_level is "minimal"'),
+        (["max_worker_processes=2"], "no room for the varve uploader"),
+        (["varve.branch="], "varve.branch is not set"),
+        (["varve.branch=other"], "this data directory belongs to t/main"),
+        (["varve.sidecar=/nowhere.sock", "varve.timeout=100"], 'sidecar at "/nowhere.sock"'),
+    ],
+)
 def test_wrong_setting_stops_the_start(loaded, settings, message):
     loaded.stop("--immediate")
     assert message in failed_start(loaded, *settings)
@@ -65,16 +68,24 @@ def test_extension_needs_the_library_preloaded(tmp_path):
     single = "postgres", "--single", "-D", tmp_path / "plain"
     result = run(*single, "postgres", input="CREATE EXTENSION varve;\n")
     assert "varve must be in shared_preload_libraries" in result.stderr
-    result = run(*single, "-c", "shared_preload_libraries=varve", "postgres",
-                 input="CREATE EXTENSION varve;\nTABLE varve.status;\nSELECT varve.evict();\n")
+    result = run(
+        *single,
+        "-c",
+        "shared_preload_libraries=varve",
+        "postgres",
+        input="CREATE EXTENSION varve;\nTABLE varve.status;\nSELECT varve.evict();\n",
+    )
     assert '"detached"' in result.stdout and "not on a branch" in result.stderr
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="edits an x86-64 relocation")
 def test_postgres_without_the_table_is_refused(loaded):
     original = Path(pg_config("--bindir")) / "postgres"
-    symbols = {words[2]: int(words[0], 16) for line in run("nm", "-D", original).stdout.splitlines()
-               if len(words := line.split()) == 3}
+    symbols = {
+        words[2]: int(words[0], 16)
+        for line in run("nm", "-D", original).stdout.splitlines()
+        if len(words := line.split()) == 3
+    }
     entry, other = (struct.pack("<QQ", 8, symbols[name]) for name in ("mdimmedsync", "mdclose"))
     altered = original.with_name("postgres-altered")
     altered.write_bytes(original.read_bytes().replace(entry, other))

@@ -19,8 +19,11 @@ class Outage:
     def __init__(self, compute, pool):
         self.compute, self.sidecar, self.pool = compute, compute.sidecar, pool
         compute.restart(autovacuum="off", shared_buffers="16MB")
-        compute.sql("CREATE TABLE cold AS SELECT generate_series(1, 50000) AS id",
-                    "CREATE TABLE warm (id int)", "SELECT varve.evict()")
+        compute.sql(
+            "CREATE TABLE cold AS SELECT generate_series(1, 50000) AS id",
+            "CREATE TABLE warm (id int)",
+            "SELECT varve.evict()",
+        )
         self.session, self.watcher = compute.session(), compute.session()
         for statement in (COMMIT, READ + " WHERE ctid = '(0,1)'", "EXPLAIN " + READ):
             self.session.sql(statement)
@@ -28,9 +31,11 @@ class Outage:
         self.connection()
 
     def wait_event(self):
-        return self.watcher.value(f"""SELECT wait_event FROM pg_stat_activity
+        return self.watcher.value(
+            f"""SELECT wait_event FROM pg_stat_activity
             WHERE pid = {self.session.connection.info.backend_pid} AND state = 'active'
-            UNION ALL SELECT NULL""")
+            UNION ALL SELECT NULL"""
+        )
 
     def connection(self):
         return self.watcher.value("SELECT connection FROM varve.status")
@@ -56,8 +61,11 @@ def test_read_waits_and_goes_on(outage):
     outage.sidecar.kill()
     read = outage.begin(READ, "VarveGetPage")
     pid = outage.session.connection.info.backend_pid
-    wait_until(lambda: f'[{pid}] LOG:  varve: waiting for the sidecar at "{outage.sidecar.socket}"'
-               in outage.compute.log(), "the log says why")
+    wait_until(
+        lambda: f'[{pid}] LOG:  varve: waiting for the sidecar at "{outage.sidecar.socket}"'
+        in outage.compute.log(),
+        "the log says why",
+    )
     assert outage.connection() == "disconnected"
     outage.sidecar.up()
     assert read.result(60) == [(50000,)]
@@ -132,10 +140,15 @@ def test_record_that_spans_a_sidecar_restart_is_sent_again(compute):
     # WAL is synced at each segment's end, which here is in the middle of the record.
     with ThreadPoolExecutor() as pool, compute.session() as session:
         session.sql("CREATE TABLE t (id int)")
-        emit = pool.submit(session.sql, """BEGIN; INSERT INTO t VALUES (1);
-            SELECT pg_logical_emit_message(true, 'long', repeat('x', 200000000)); COMMIT""")
-        wait_until(lambda: len(list((compute.pgdata / "pg_wal").glob("0*"))) > 3 or emit.done(),
-                   "part of it has been sent")
+        emit = pool.submit(
+            session.sql,
+            """BEGIN; INSERT INTO t VALUES (1);
+            SELECT pg_logical_emit_message(true, 'long', repeat('x', 200000000)); COMMIT""",
+        )
+        wait_until(
+            lambda: len(list((compute.pgdata / "pg_wal").glob("0*"))) > 3 or emit.done(),
+            "part of it has been sent",
+        )
         compute.sidecar.kill()
         compute.sidecar.up()
         emit.result(120)

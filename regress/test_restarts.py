@@ -10,8 +10,11 @@ def pg_ctl(compute, *words):
 
 
 def test_clean_restart_keeps_unlogged_tables_and_edited_settings(compute):
-    compute.sql("CREATE UNLOGGED TABLE u AS SELECT generate_series(1, 50000) AS id",
-                "CREATE INDEX ON u (id)", "ALTER SYSTEM SET work_mem = '7MB'")
+    compute.sql(
+        "CREATE UNLOGGED TABLE u AS SELECT generate_series(1, 50000) AS id",
+        "CREATE INDEX ON u (id)",
+        "ALTER SYSTEM SET work_mem = '7MB'",
+    )
     with open(compute.pgdata / "postgresql.conf", "a") as file:
         file.write("statement_timeout = '77s'\n")
     query = """SELECT count(*), current_setting('work_mem'), current_setting('statement_timeout')
@@ -47,8 +50,14 @@ def test_users_own_libraries_load_beside_varve(compute):
 
 def test_single_user_mode_writes_through_the_sidecar(compute):
     compute.stop()
-    run("postgres", "--single", "-D", compute.pgdata, "postgres",
-        input="CREATE TABLE alone AS SELECT generate_series(1, 1000) AS id;\n")
+    run(
+        "postgres",
+        "--single",
+        "-D",
+        compute.pgdata,
+        "postgres",
+        input="CREATE TABLE alone AS SELECT generate_series(1, 1000) AS id;\n",
+    )
     shutil.rmtree(compute.pgdata)
     assert compute.start().value("SELECT count(*) FROM alone") == 1000
 
@@ -63,9 +72,13 @@ def test_lost_local_wal_is_restored(compute):
 
 def test_slot_can_read_its_wal_in_a_new_directory(compute):
     compute.restart(wal_level="logical")
-    compute.sql("CREATE TABLE t (id int)",
-                "SELECT pg_create_logical_replication_slot('s', 'test_decoding')",
-                "INSERT INTO t VALUES (42)", "SELECT pg_switch_wal()", "CHECKPOINT")
+    compute.sql(
+        "CREATE TABLE t (id int)",
+        "SELECT pg_create_logical_replication_slot('s', 'test_decoding')",
+        "INSERT INTO t VALUES (42)",
+        "SELECT pg_switch_wal()",
+        "CHECKPOINT",
+    )
     compute.stop()
     shutil.rmtree(compute.pgdata)
     changes = compute.start().sql("SELECT data FROM pg_logical_slot_get_changes('s', NULL, NULL)")
@@ -75,8 +88,10 @@ def test_slot_can_read_its_wal_in_a_new_directory(compute):
 def test_tablespace_stays_inside_the_directory(compute):
     location = compute.sidecar.root / "elsewhere"
     location.mkdir()
-    compute.sql(f"CREATE TABLESPACE far LOCATION '{location}'",
-                "CREATE TABLE t TABLESPACE far AS SELECT generate_series(1, 5000) AS id")
+    compute.sql(
+        f"CREATE TABLESPACE far LOCATION '{location}'",
+        "CREATE TABLE t TABLESPACE far AS SELECT generate_series(1, 5000) AS id",
+    )
     for _ in range(2):
         assert compute.value("SELECT count(*) FROM t") == 5000
         assert not any(path.is_symlink() for path in (compute.pgdata / "pg_tblspc").iterdir())
@@ -86,8 +101,12 @@ def test_tablespace_stays_inside_the_directory(compute):
 
 def test_copied_database_keeps_its_holes_and_its_sequence_values(compute):
     compute.sql("CREATE DATABASE source")
-    compute.sql("CREATE TABLE t AS SELECT g, repeat('x', 1000) FROM generate_series(1, 30000) g",
-                "CREATE SEQUENCE s", "SELECT nextval('s')", dbname="source")
+    compute.sql(
+        "CREATE TABLE t AS SELECT g, repeat('x', 1000) FROM generate_series(1, 30000) g",
+        "CREATE SEQUENCE s",
+        "SELECT nextval('s')",
+        dbname="source",
+    )
     compute.sql("CREATE DATABASE copy TEMPLATE source STRATEGY FILE_COPY", "SELECT varve.evict()")
     assert compute.sql("SELECT count(*), nextval('s') FROM t", dbname="copy") == [(30000, 2)]
     assert disk_usage(compute.pgdata / "base") < 5 << 20
@@ -97,8 +116,12 @@ def test_skeleton_costs_only_what_changed(compute):
     def newest_skeleton_after(*statements):
         before = compute.sidecar.files("skeletons/*.skeleton")[-1]
         compute.sql(*statements)
-        return wait_until(lambda: [each for each in compute.sidecar.files("skeletons/*.skeleton")
-                                   if each > before], "there is a new skeleton")[-1]
+        return wait_until(
+            lambda: [
+                each for each in compute.sidecar.files("skeletons/*.skeleton") if each > before
+            ],
+            "there is a new skeleton",
+        )[-1]
 
     newest_skeleton_after("CHECKPOINT")
     first = compute.sidecar.files("skeletons/*.skeleton")[0]

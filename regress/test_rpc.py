@@ -29,18 +29,33 @@ def failure(sidecar, method, *requests):
     return caught.value.code(), caught.value.details()
 
 
-@pytest.mark.parametrize("fields, code, message", [
-    ({"branch": pb.Branch(tenant="nobody")}, StatusCode.NOT_FOUND, 'tenant "nobody" does not exist'),
-    ({"branch": pb.Branch(tenant="../t")}, StatusCode.NOT_FOUND, "does not exist"),
-    ({"branch": pb.Branch(tenant="t", branch="b")}, StatusCode.NOT_FOUND, 'no branch "b"'),
-    ({"branch": pb.Branch(tenant="t", epoch=9)}, StatusCode.ABORTED, "taken over"),
-    ({"lsn": 1}, StatusCode.OUT_OF_RANGE, "0/1 is before the history of t/main"),
-    ({"lsn": 1 << 40}, StatusCode.OUT_OF_RANGE, "100/0 is after the history of t/main"),
-    ({"pages": [pb.PageId(file=PG_DATABASE, block=7)]}, StatusCode.OUT_OF_RANGE, "past the end"),
-    ({"pages": [pb.PageId(file=pb.RelationFork(relation=5))]}, StatusCode.NOT_FOUND, "0/0/5"),
-    ({"pages": [pb.PageId(file=pb.RelationFork(fork=1))]}, StatusCode.INVALID_ARGUMENT, "fork 1"),
-    ({"pages": FIRST_PAGE * 257}, StatusCode.INVALID_ARGUMENT, "256 pages"),
-])
+@pytest.mark.parametrize(
+    "fields, code, message",
+    [
+        (
+            {"branch": pb.Branch(tenant="nobody")},
+            StatusCode.NOT_FOUND,
+            'tenant "nobody" does not exist',
+        ),
+        ({"branch": pb.Branch(tenant="../t")}, StatusCode.NOT_FOUND, "does not exist"),
+        ({"branch": pb.Branch(tenant="t", branch="b")}, StatusCode.NOT_FOUND, 'no branch "b"'),
+        ({"branch": pb.Branch(tenant="t", epoch=9)}, StatusCode.ABORTED, "taken over"),
+        ({"lsn": 1}, StatusCode.OUT_OF_RANGE, "0/1 is before the history of t/main"),
+        ({"lsn": 1 << 40}, StatusCode.OUT_OF_RANGE, "100/0 is after the history of t/main"),
+        (
+            {"pages": [pb.PageId(file=PG_DATABASE, block=7)]},
+            StatusCode.OUT_OF_RANGE,
+            "past the end",
+        ),
+        ({"pages": [pb.PageId(file=pb.RelationFork(relation=5))]}, StatusCode.NOT_FOUND, "0/0/5"),
+        (
+            {"pages": [pb.PageId(file=pb.RelationFork(fork=1))]},
+            StatusCode.INVALID_ARGUMENT,
+            "fork 1",
+        ),
+        ({"pages": FIRST_PAGE * 257}, StatusCode.INVALID_ARGUMENT, "256 pages"),
+    ],
+)
 def test_bad_page_request_says_what_is_wrong(idle, fields, code, message):
     request = pb.GetPageRequest(**{"branch": MAIN, "pages": FIRST_PAGE, **fields})
     found_code, found_message = failure(idle, "GetPage", request)
@@ -51,11 +66,17 @@ def test_only_the_primary_writes_and_only_valid_data(sidecar):
     sidecar.init("t")
     head = parse_lsn(sidecar.status("t")["head_lsn"])
     garbage = dict(sequence=1, lsn=head - head % 8192, data=b"\xff" * 16384, flush=True)
-    assert "give its epoch" in failure(
-        sidecar, "AppendWal", pb.AppendWalRequest(branch=MAIN, **garbage))[1]
+    assert (
+        "give its epoch"
+        in failure(sidecar, "AppendWal", pb.AppendWalRequest(branch=MAIN, **garbage))[1]
+    )
 
-    sidecar.rpc("Claim", [pb.ClaimRequest(branch=MAIN, token="mine")], pb.ClaimResponse)
-    primary = pb.Branch(tenant="t", epoch=sidecar.status("t")["epoch"])
+    sidecar.rpc("Claim", [pb.ClaimRequest(branch=MAIN, token="a")], pb.ClaimResponse)
+    begin = pb.BeginEpochRequest(branch=MAIN, token="a", next_token="b", server_id="c")
+    (begun,) = sidecar.rpc("BeginEpoch", [begin], pb.BeginEpochResponse)
+    stranger = pb.Branch(tenant="t", epoch=begun.epoch, id="another history")
+    assert "taken over" in failure(sidecar, "GetPage", pb.GetPageRequest(branch=stranger))[1]
+    primary = pb.Branch(tenant="t", epoch=begun.epoch, id=begun.branch_id)
     code, message = failure(sidecar, "AppendWal", pb.AppendWalRequest(branch=primary, **garbage))
     assert code == StatusCode.INVALID_ARGUMENT and "is not valid" in message
     for path in (b"../outside", b"/etc/passwd", b"a/../../b", b""):
@@ -65,11 +86,16 @@ def test_only_the_primary_writes_and_only_valid_data(sidecar):
 
 
 def test_unfinished_import_leaves_nothing(idle):
-    control = next(piece.data for message in idle.rpc(
-        "GetSkeleton", [pb.GetSkeletonRequest(branch=MAIN)], pb.SkeletonPieces)
-        for piece in message.pieces)
-    header = dict(tenant="half", pg_bindir="/bin", control_file=control,
-                  pg_major=idle.status("t")["pg_major"])
+    control = next(
+        piece.data
+        for message in idle.rpc(
+            "GetSkeleton", [pb.GetSkeletonRequest(branch=MAIN)], pb.SkeletonPieces
+        )
+        for piece in message.pieces
+    )
+    header = dict(
+        tenant="half", pg_bindir="/bin", control_file=control, pg_major=idle.status("t")["pg_major"]
+    )
     assert "no end" in failure(idle, "ImportTenant", pb.ImportTenantRequest(header=header))[1]
     assert [path.name for path in (idle.home / "tenants").iterdir()] == ["t"]
 
@@ -78,11 +104,15 @@ def test_unfinished_import_leaves_nothing(idle):
 def test_grpcurl_finds_the_service_and_its_health(idle):
     def grpcurl(method, request="{}"):
         return json.loads(
-            run("grpcurl", "-plaintext", "-d", request, f"unix://{idle.socket}", method).stdout)
+            run("grpcurl", "-plaintext", "-d", request, f"unix://{idle.socket}", method).stdout
+        )
 
     assert grpcurl("grpc.health.v1.Health/Check") == {"status": "SERVING"}
     assert grpcurl("varve.v1.Sidecar/GetStatus")["branches"][0]["tenant"] == "t"
-    request = {"branch": {"tenant": "t"}, "pages": [{"file": {"tablespace": 1664, "relation": 1262}}]}
+    request = {
+        "branch": {"tenant": "t"},
+        "pages": [{"file": {"tablespace": 1664, "relation": 1262}}],
+    }
     assert len(grpcurl("varve.v1.Sidecar/GetPage", json.dumps(request))["pages"]) == 1
 
 
@@ -97,9 +127,11 @@ def test_damaged_layer_is_an_error_that_names_it():
     with Sidecar("store.open_layer_size=1MB") as sidecar:
         sidecar.init("t")
         compute = sidecar.compute("t").start()
-        compute.sql("CREATE EXTENSION varve",
-                    "CREATE TABLE t AS SELECT g, repeat('x', 999) FROM generate_series(1, 9000) g",
-                    "SELECT varve.evict()")
+        compute.sql(
+            "CREATE EXTENSION varve",
+            "CREATE TABLE t AS SELECT g, repeat('x', 999) FROM generate_series(1, 9000) g",
+            "SELECT varve.evict()",
+        )
         layer = sidecar.files("layers/*.delta")[3]
         flip_bits(layer, [layer.stat().st_size // 2])
         with pytest.raises(psycopg2.errors.DataCorrupted, match=layer.name):

@@ -2,17 +2,16 @@
 
 import pytest
 
-from harness import HERE, run
+from harness import run
 
 
 def unit_tests():
     for program in ("sidecar_tests", "extension_tests"):
-        path = HERE.parent / "unit_tests" / program
-        for line in run(path, "--gtest_list_tests").stdout.splitlines():
+        for line in run(program, "--gtest_list_tests").stdout.splitlines():
             if not line.startswith(" "):
                 suite = line.split()[0]
             else:
-                yield pytest.param(path, suite + line.split()[0], id=suite + line.split()[0])
+                yield pytest.param(program, suite + line.split()[0], id=suite + line.split()[0])
 
 
 @pytest.mark.parametrize("program, name", unit_tests())

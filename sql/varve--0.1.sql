@@ -22,6 +22,10 @@ CREATE FUNCTION get_page(rel regclass, block bigint, at pg_lsn DEFAULT NULL) RET
   AS 'MODULE_PATHNAME', 'varve_get_page' LANGUAGE c;
 COMMENT ON FUNCTION get_page IS 'A page as the sidecar rebuilds it, now or at an LSN';
 
+CREATE FUNCTION create_branch(name text, at text DEFAULT NULL) RETURNS text
+  AS 'MODULE_PATHNAME', 'varve_create_branch' LANGUAGE c;
+COMMENT ON FUNCTION create_branch IS 'Branches this one, now or at a point, and returns the new REF';
+
 GRANT USAGE ON SCHEMA varve TO PUBLIC;
 GRANT SELECT ON status, stats TO PUBLIC;
-REVOKE ALL ON FUNCTION evict, get_page FROM PUBLIC;
+REVOKE ALL ON FUNCTION evict, get_page, create_branch FROM PUBLIC;

@@ -66,6 +66,7 @@ EpochStart Sidecar::begin_epoch(const ClaimFile& claim, const std::string& serve
     return expect<v1::BeginEpochResponse>(*stream, patience);
   });
   epoch_ = Epoch{response.epoch()};
+  branch_id_ = response.branch_id();
   return {epoch_, Lsn{response.last_record_lsn()}, Lsn{response.head_lsn()},
           response.system_identifier()};
 }
@@ -81,7 +82,7 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
     auto stream = std::move(page_stream_);
     if (!stream) {
       stream = open("GetPage");
-      proto::set_branch(*request.mutable_branch(), ref_, epoch_);
+      proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
     }
     stream->send(request, patience);
     auto answer = expect<v1::GetPageResponse>(*stream, patience);
@@ -99,7 +100,7 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
 
 std::vector<ForkSize> Sidecar::list_relations(Lsn lsn, Patience& patience) {
   v1::ListRelationsRequest request;
-  proto::set_branch(*request.mutable_branch(), ref_, epoch_);
+  proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
   request.set_lsn(lsn.value);
   return retry(patience, is_absence, [&] {
     const auto stream = open("ListRelations");
@@ -120,7 +121,7 @@ Lsn Sidecar::append_wal(const WalSource& source, Patience& patience) {
     auto stream = std::move(wal_stream_);
     if (!stream) {
       stream = open("AppendWal");
-      proto::set_branch(*request.mutable_branch(), ref_, epoch_);
+      proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
     }
     while (!request.flush()) {
       // A segment is a whole number of chunks.
@@ -149,7 +150,7 @@ Lsn Sidecar::append_wal(const WalSource& source, Patience& patience) {
 void Sidecar::read_wal(Lsn from, const std::function<void(Lsn, std::string_view)>& sink,
                        Patience& patience) {
   v1::ReadWalRequest request;
-  proto::set_branch(*request.mutable_branch(), ref_, epoch_);
+  proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
   request.set_from_lsn(from.value);
   retry(patience, is_absence, [&] {
     const auto stream = open("ReadWal");
@@ -161,13 +162,13 @@ void Sidecar::read_wal(Lsn from, const std::function<void(Lsn, std::string_view)
   });
 }
 
-void Sidecar::put_skeleton(const std::function<Lsn(const SkeletonCopier::Sink&)>& copy,
+void Sidecar::put_skeleton(const std::function<SkeletonEnd(const SkeletonCopier::Sink&)>& copy,
                            Patience& patience) {
   const auto stream = open("PutSkeleton");
   v1::PutSkeletonRequest request;
-  proto::set_branch(*request.mutable_branch(), ref_, epoch_);
+  proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
   size_t size = 0;
-  const Lsn end = copy([&](const SkeletonPiece& piece) {
+  const auto [end, wanted] = copy([&](const SkeletonPiece& piece) {
     size += proto::add_piece(request, piece);
     if (size < proto::kChunkBytes) return;
     stream->send(request, patience);
@@ -175,8 +176,19 @@ void Sidecar::put_skeleton(const std::function<Lsn(const SkeletonCopier::Sink&)>
     size = 0;
   });
   request.set_end_lsn(end.value);
+  request.set_wanted_lsn(wanted.value_or(Lsn{}).value);
   stream->send(request, patience, true);
   expect<v1::PutSkeletonResponse>(*stream, patience);
+}
+
+void Sidecar::create_branch(const std::string& name, const Point& point, Patience& patience) {
+  v1::CreateBranchRequest request;
+  proto::set_branch(*request.mutable_from(), ref_, epoch_, branch_id_);
+  proto::set_point(*request.mutable_point(), point);
+  request.set_name(name);
+  const auto stream = open("CreateBranch");
+  stream->send(request, patience, true);
+  expect<v1::BranchInfo>(*stream, patience);
 }
 
 }  // namespace varve::client

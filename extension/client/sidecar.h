@@ -8,6 +8,7 @@
 #include "common/claim_file.h"
 #include "common/lsn.h"
 #include "common/page.h"
+#include "common/point.h"
 #include "common/skeleton_copier.h"
 #include "extension/client/patience.h"
 
@@ -33,6 +34,11 @@ struct PageRequest {
 struct Progress {
   Lsn ingested;
   Lsn head;
+};
+
+struct SkeletonEnd {
+  Lsn end;
+  std::optional<Lsn> wanted;  // The oldest WAL that a slot or the archiver has yet to read.
 };
 
 // WAL to send, and where to get it.
@@ -67,8 +73,11 @@ class Sidecar {
                 Patience& patience);
 
   // `copy` gives the pieces to its sink, and returns the skeleton's end. Tried only once.
-  void put_skeleton(const std::function<Lsn(const SkeletonCopier::Sink&)>& copy,
+  void put_skeleton(const std::function<SkeletonEnd(const SkeletonCopier::Sink&)>& copy,
                     Patience& patience);
+
+  // Tried only once.
+  void create_branch(const std::string& name, const Point& point, Patience& patience);
 
  private:
   std::unique_ptr<Stream> open(std::string_view method) const;
@@ -76,6 +85,7 @@ class Sidecar {
   std::filesystem::path socket_;
   BranchRef ref_;
   Epoch epoch_{};
+  std::string branch_id_;
   // A call takes its stream out of here, and puts it back only if all went well.
   std::unique_ptr<Stream> page_stream_;
   std::unique_ptr<Stream> wal_stream_;

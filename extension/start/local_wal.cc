@@ -22,25 +22,6 @@ std::string boot_id() {
   return id;
 }
 
-// The oldest WAL that a replication slot or the archiver has yet to read.
-Lsn oldest_wanted() {
-  constexpr size_t kSlotFileHeaderBytes = 16;
-  Lsn oldest = Lsn::max();
-  for (const auto& slot : fs::directory_iterator("pg_replslot")) {
-    const std::string state = read_file(slot.path() / "state").value_or("");
-    if (state.size() < kSlotFileHeaderBytes + sizeof(ReplicationSlotPersistentData)) continue;
-    const auto restart = read_at<Lsn>(
-        state, kSlotFileHeaderBytes + offsetof(ReplicationSlotPersistentData, restart_lsn),
-        "a slot");
-    if (restart != Lsn{}) oldest = std::min(oldest, restart);
-  }
-  for (const auto& entry : fs::directory_iterator(kArchiveStatus)) {
-    const auto start = parse_wal_segment_name(entry.path().filename().native(), wal_segment_size);
-    if (start && entry.path().extension() == ".ready") oldest = std::min(oldest, *start);
-  }
-  return oldest;
-}
-
 // What is missing of the segment reads as zeros.
 void allocate(const PlainFile& segment) {
   if (const int error = ::posix_fallocate(segment.fd(), 0, wal_segment_size); error != 0) {
@@ -79,13 +60,31 @@ void cut_wal(uint32_t timeline, Lsn head) {
 
 }  // namespace
 
+std::optional<Lsn> oldest_wanted_wal() {
+  constexpr size_t kSlotFileHeaderBytes = 16;
+  Lsn oldest = Lsn::max();
+  for (const auto& slot : fs::directory_iterator("pg_replslot")) {
+    const std::string state = read_file(slot.path() / "state").value_or("");
+    if (state.size() < kSlotFileHeaderBytes + sizeof(ReplicationSlotPersistentData)) continue;
+    const auto restart = read_at<Lsn>(
+        state, kSlotFileHeaderBytes + offsetof(ReplicationSlotPersistentData, restart_lsn),
+        "a slot");
+    if (restart != Lsn{}) oldest = std::min(oldest, restart);
+  }
+  for (const auto& entry : fs::directory_iterator(kArchiveStatus)) {
+    const auto start = parse_wal_segment_name(entry.path().filename().native(), wal_segment_size);
+    if (start && entry.path().extension() == ".ready") oldest = std::min(oldest, *start);
+  }
+  return oldest == Lsn::max() ? std::nullopt : std::optional(oldest);
+}
+
 void reconcile_wal(const ControlFileData& control, Lsn head, client::Patience& patience) {
   for (const char* directory : {kArchiveStatus, "pg_replslot"}) make_private_directories(directory);
   const uint32_t timeline = control.checkPointCopy.ThisTimeLineID;
   // Local WAL is never synced, so the older part can be trusted only until the machine restarts.
   const std::string boot = boot_id();
   Lsn from{control.checkPointCopy.redo};
-  if (read_file(kBootFile) != boot) from = std::min(from, oldest_wanted());
+  if (read_file(kBootFile) != boot) from = std::min(from, oldest_wanted_wal().value_or(from));
 
   client::sidecar().read_wal(
       from.round_down(wal_segment_size),

@@ -5,9 +5,12 @@
 #include "common/data_directory.h"
 #include "common/posix.h"
 #include "extension/cache/hold.h"
+#include "extension/pg/guard.h"
 #include "extension/pg/shared_memory.h"
+#include "extension/start/local_wal.h"
 
 extern "C" {
+#include <postmaster/bgwriter.h>
 #include <postmaster/syslogger.h>
 }
 
@@ -44,6 +47,13 @@ std::string log_directory() {
 
 }  // namespace
 
+int checkpoint_distance_mb = 256;
+
+void checkpoint_if_beyond(uint64_t bytes, bool wait) {
+  if (GetXLogInsertRecPtr() - GetRedoRecPtr() <= bytes) return;
+  pg::call([&] { RequestCheckpoint(CHECKPOINT_IMMEDIATE | (wait ? CHECKPOINT_WAIT : 0)); });
+}
+
 SkeletonUploader::SkeletonUploader() : copier_(DataDir, log_directory()) {}
 
 SkeletonUploader::Occasion SkeletonUploader::look() {
@@ -70,6 +80,7 @@ void SkeletonUploader::upload_if_due(client::Patience& patience) {
   const auto copy = [&](const SkeletonCopier::Sink& sink) {
     const std::string control_file = read_control_file();
     const std::string fragile = slots_and_prepared_transactions();
+    const auto wanted = oldest_wanted_wal();  // Before the copy, as slots only move forward.
     copier_.copy(control_file, sink);
     if (slots_and_prepared_transactions() != fragile) {
       throw Error(Code::kCancelled, "a slot or a prepared transaction changed during the copy");
@@ -79,7 +90,7 @@ void SkeletonUploader::upload_if_due(client::Patience& patience) {
     if (checkpoint_in(read_control_file()) != checkpoint_in(control_file)) {
       throw Error(Code::kCancelled, "a checkpoint overtook the copy");
     }
-    return cache::flush_wal();
+    return client::SkeletonEnd{cache::flush_wal(), wanted};
   };
   try {
     client::sidecar().put_skeleton(copy, patience);

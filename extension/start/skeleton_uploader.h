@@ -5,6 +5,12 @@
 
 namespace varve::start {
 
+// varve.checkpoint_distance. 0 leaves checkpoints to Postgres.
+extern int checkpoint_distance_mb;
+
+// A new directory replays all WAL since the last skeleton's checkpoint, so this bounds a start.
+void checkpoint_if_beyond(uint64_t bytes, bool wait);
+
 // Sends the sidecar a skeleton after each checkpoint, and soon after a change that writes no WAL.
 class SkeletonUploader {
  public:

@@ -32,4 +32,22 @@ v1::BranchStatus Client::describe(const BranchRef& ref) const {
   return call(&Stub::GetStatus, request).branches().at(0);
 }
 
+Lsn Client::resolve(const BranchRef& ref, const Point& point) const {
+  v1::ResolvePointRequest request;
+  proto::set_branch(*request.mutable_branch(), ref);
+  proto::set_point(*request.mutable_point(), point);
+  return {call(&Stub::ResolvePoint, request).lsn()};
+}
+
+void Client::list_commits(const BranchRef& ref, const std::optional<Point>& since, uint64_t limit,
+                          const std::function<void(const v1::Commit&)>& visitor) const {
+  v1::ListCommitsRequest request;
+  proto::set_branch(*request.mutable_branch(), ref);
+  if (since) proto::set_point(*request.mutable_since(), *since);
+  request.set_limit(limit);
+  read(&Stub::ListCommits, request, [&](const v1::ListCommitsResponse& response) {
+    for (const v1::Commit& commit : response.commits()) visitor(commit);
+  });
+}
+
 }  // namespace varve::cli

@@ -3,8 +3,10 @@
 #include <grpcpp/client_context.h>
 
 #include <memory>
+#include <optional>
 
 #include "common/home.h"
+#include "common/point.h"
 #include "proto/varve.grpc.pb.h"
 
 namespace varve::cli {
@@ -30,7 +32,22 @@ class Client {
     return response;
   }
 
+  // Passes each message of a streamed response.
+  template <typename Request, typename Response, typename Visitor>
+  void read(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(grpc::ClientContext*,
+                                                                          const Request&),
+            const Request& request, Visitor visitor) const {
+    grpc::ClientContext context;
+    const auto reader = (stub().*method)(&context, request);
+    for (Response response; reader->Read(&response);) visitor(response);
+    check(reader->Finish());
+  }
+
   v1::BranchStatus describe(const BranchRef& ref) const;
+  Lsn resolve(const BranchRef& ref, const Point& point) const;
+  // A `limit` of 0 is none.
+  void list_commits(const BranchRef& ref, const std::optional<Point>& since, uint64_t limit,
+                    const std::function<void(const v1::Commit&)>& visitor) const;
 
  private:
   std::filesystem::path socket_;

@@ -1,13 +1,20 @@
-// What each command does, once main.cc has read its arguments. Failures are thrown.
+// What each command does, once its arguments have been read. Failures are thrown.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "common/home.h"
+#include "common/point.h"
+#include "sidecar/cli/compute_directory.h"
 
 namespace varve::cli {
+
+// REF, or REF@POINT.
+struct Moment {
+  BranchRef ref;
+  std::optional<Point> point;
+};
 
 // daemon.cc
 void serve(const std::vector<std::string>& overrides);
@@ -29,16 +36,46 @@ struct StartOptions {
   int port = 0;
   std::vector<std::string> settings;
   bool take_over = false;
+  bool only_if_stopped = false;
   std::string listen;
   std::string role;
+  std::string stored_password;  // As pg_authid has it. If empty, the role gets a fresh one.
 };
 // Returns the URL.
 std::string start(const BranchRef& ref, const StartOptions& options);
 void stop(const BranchRef& ref, const std::string& pgdata, bool immediate);
-std::string url(const BranchRef& ref);
-[[noreturn]] void psql(const BranchRef& ref, const std::vector<std::string>& arguments);
+RunningServer require_server(const BranchRef& ref);
+// Stops the branch's servers on this host, and removes their directories.
+void remove_computes(const BranchRef& ref);
+
+// psql.cc. Returns psql's exit status, if it returns at all.
+int psql(const Moment& moment, std::vector<std::string> words);
 
 // status.cc
 void status(const std::optional<BranchRef>& ref, bool json);
+
+// branch.cc
+void create_branch(const BranchRef& ref, const Moment& from,
+                   std::optional<std::chrono::microseconds> lifetime);
+void list_branches(const std::string& tenant, bool json);
+void delete_branch(const BranchRef& ref, bool force);
+void protect_branch(const BranchRef& ref, bool is_protected);
+void reset_branch(const BranchRef& ref);
+void restore_branch(const BranchRef& ref, const Point& point, bool confirmed);
+
+// tenant.cc
+void list_tenants(bool json);
+void set_tenant(const std::string& tenant, const std::vector<std::string>& settings);
+void delete_tenant(const std::string& tenant, bool force, bool confirmed);
+void compact(const BranchRef& ref);
+void collect_garbage(const std::string& tenant);
+
+// log.cc
+void show_log(const BranchRef& ref, const std::optional<Point>& since, const std::string& table,
+              bool json);
+// undo.cc
+void undo(const BranchRef& ref, uint32_t xid, const std::string& table);
+// layers.cc
+void show_layers(const BranchRef& ref, const std::string& svg_file, bool json);
 
 }  // namespace varve::cli

@@ -4,6 +4,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <pwd.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <vector>
@@ -17,14 +18,19 @@ namespace {
 constexpr const char* kManaged = "data";
 constexpr const char* kUsedFile = "used";
 
-// The lines of postmaster.pid.
-enum PidFileLine { kPid = 0, kPort = 3, kSocketDirectory = 4, kAddress = 5, kState = 7, kLines };
+}  // namespace
 
 fs::path branch_folder(const BranchRef& ref) {
   return home_directory() / "computes" / ref.tenant / ref.branch;
 }
 
-}  // namespace
+fs::path socket_directory() {
+  fs::path preferred = home_directory() / "sockets";
+  if ((preferred / ".s.PGSQL.65535").native().size() >= sizeof(sockaddr_un::sun_path))
+    return "/tmp";
+  make_private_directories(preferred);
+  return preferred;
+}
 
 std::string user_name() {
   const passwd* user = ::getpwuid(::geteuid());
@@ -106,20 +112,26 @@ void ComputeDirectory::require_branch(const BranchRef& ref) const {
               path_.native());
 }
 
+std::vector<std::string> ComputeDirectory::pid_file() const {
+  const std::string text = read_file(path_ / "postmaster.pid").value_or("");
+  std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  lines.resize(kStateLine + 1);
+  return lines;
+}
+
 std::optional<RunningServer> ComputeDirectory::server() const {
-  const auto text = read_file(path_ / "postmaster.pid");
-  if (!text) return std::nullopt;
-  std::vector<std::string> lines = absl::StrSplit(*text, '\n');
-  lines.resize(kLines);
+  const auto lines = pid_file();
   RunningServer server;
   // The file outlives a crash, and its pid may be another process's by now.
   std::error_code ignored;
-  if (!absl::SimpleAtoi(lines[kPid], &server.pid) ||
+  if (!absl::SimpleAtoi(lines[kPidLine], &server.pid) ||
       !fs::equivalent(fmt::format("/proc/{}/cwd", server.pid), path_, ignored)) {
     return std::nullopt;
   }
-  server.ready = absl::SimpleAtoi(lines[kPort], &server.port) && lines[kState].starts_with("ready");
-  server.host = lines[kSocketDirectory].empty() ? lines[kAddress] : lines[kSocketDirectory];
+  server.ready =
+      absl::SimpleAtoi(lines[kPortLine], &server.port) && lines[kStateLine].starts_with("ready");
+  server.host =
+      lines[kSocketDirectoryLine].empty() ? lines[kAddressLine] : lines[kSocketDirectoryLine];
   if (server.host == "*") server.host = "localhost";
   return server;
 }

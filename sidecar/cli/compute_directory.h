@@ -15,6 +15,20 @@ std::string user_name();
 // Percent-encodes a part of a URL.
 std::string url_escape(std::string_view text);
 
+// Where the command keeps what it knows of a branch's servers.
+fs::path branch_folder(const BranchRef& ref);
+fs::path socket_directory();
+
+// The lines of postmaster.pid.
+enum PidFileLine {
+  kPidLine = 0,
+  kPortLine = 3,
+  kSocketDirectoryLine,
+  kAddressLine,
+  kSharedMemoryLine,
+  kStateLine
+};
+
 struct RunningServer {
   pid_t pid = 0;
   int port = 0;
@@ -44,6 +58,8 @@ class ComputeDirectory {
   std::optional<BranchRef> branch() const;
   // Throws unless it is this branch's.
   void require_branch(const BranchRef& ref) const;
+  // Lines that are missing are empty.
+  std::vector<std::string> pid_file() const;
   std::optional<RunningServer> server() const;
   // Missing, empty, or left by a start that never got as far as a running server.
   bool is_blank() const;

@@ -35,7 +35,10 @@ bool listens(pid_t pid, const fs::path& socket) {
 
 void serve(const std::vector<std::string>& overrides) {
   const fs::path home = home_directory();
-  service::serve(home, service::Config::load(home, overrides));
+  service::serve(home, service::Config::load(home, overrides), [](const BranchRef& ref) {
+    remove_computes(ref);
+    fs::remove_all(branch_folder(ref));
+  });
 }
 
 void up(const std::vector<std::string>& overrides) {

@@ -31,13 +31,10 @@ Installation find_installation(const std::string& pg_config) {
 
 // Fails before initdb has taken its time.
 void require_free(const Client& client, const std::string& tenant) {
-  try {
-    client.describe(BranchRef::parse(tenant));
-  } catch (const Error& error) {
-    if (error.code() == Code::kNotFound) return;
-    throw;
+  const auto all = client.call(&Client::Stub::ListTenants, v1::ListTenantsRequest());
+  if (std::ranges::count(all.tenants(), tenant, &v1::TenantInfo::name) > 0) {
+    throw Error(Code::kExists, "tenant \"{}\" already exists", tenant);
   }
-  throw Error(Code::kExists, "tenant \"{}\" already exists", tenant);
 }
 
 }  // namespace

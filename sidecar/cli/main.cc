@@ -1,57 +1,13 @@
-#include <CLI/CLI.hpp>
+
 #include <algorithm>
 
-#include "common/error.h"
-#include "sidecar/cli/commands.h"
+#include "sidecar/cli/arguments.h"
 
 namespace varve::cli {
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongCall = 2;
-
-// The values of all commands' arguments. Only one command runs.
-struct Arguments {
-  std::vector<std::string> passed_on;  // What follows "--".
-  std::vector<std::string> overrides;
-  std::string ref;
-  InitOptions init;
-  StartOptions start;
-  bool immediate = false;
-  bool json = false;
-
-  BranchRef branch() const { return BranchRef::parse(ref); }
-};
-
-CLI::Validator checked_by(void (*check)(const std::string&)) {
-  return {[check](const std::string& text) -> std::string {
-            try {
-              check(text);
-              return "";
-            } catch (const Error& error) {
-              return fmt::format("{}. {}", error.what(), error.hint());
-            }
-          },
-          ""};
-}
-
-CLI::Option* add_ref(CLI::App* command, Arguments& arguments) {
-  return command->add_option("REF", arguments.ref, "TENANT/BRANCH, or TENANT for its main branch")
-      ->check(checked_by([](const std::string& text) { BranchRef::parse(text); }));
-}
-
-CLI::Option* add_pairs(CLI::App* command, const char* name, std::vector<std::string>& pairs,
-                       const char* help) {
-  const auto check = [](const std::string& text) {
-    if (text.find('=') == std::string::npos) {
-      throw Error(Code::kInvalid, "\"{}\" is not NAME=VALUE", text);
-    }
-  };
-  return command->add_option(name, pairs, help)
-      ->type_name("NAME=VALUE")
-      ->allow_extra_args(false)
-      ->check(checked_by(check));
-}
 
 void add_sidecar_commands(CLI::App& app, Arguments& arguments) {
   CLI::App* foreground = app.add_subcommand("serve", "Run the sidecar in the foreground");
@@ -76,15 +32,14 @@ void add_init(CLI::App& app, Arguments& arguments) {
   CLI::App* command = app.add_subcommand("init", "Make a tenant: a new, empty cluster");
   command->footer("Arguments after -- go to initdb.");
   InitOptions& options = arguments.init;
-  command->add_option("TENANT", options.tenant, "Its name")
-      ->required()
-      ->check(checked_by([](const std::string& text) { check_name("tenant", text); }));
+  add_tenant(command, arguments)->required();
   options.pg_config = "pg_config";
   command->add_option("--pg-config", options.pg_config, "The pg_config of the Postgres to use")
       ->envname("PG_CONFIG");
   command->add_option("--from", options.from, "Copy this stopped cluster rather than run initdb")
       ->type_name("DIR");
   command->callback([&] {
+    options.tenant = arguments.tenant;
     options.initdb_arguments = arguments.passed_on;
     init(options);
   });
@@ -118,12 +73,15 @@ void add_compute_commands(CLI::App& app, Arguments& arguments) {
 
   command = app.add_subcommand("url", "Print the URL of a branch's running server");
   add_ref(command, arguments)->required();
-  command->callback([&] { fmt::print("{}\n", url(arguments.branch())); });
+  command->callback([&] { fmt::print("{}\n", require_server(arguments.branch()).url()); });
 
   command = app.add_subcommand("psql", "Connect to a branch, starting a server if need be");
-  command->footer("Arguments after -- go to psql.");
-  add_ref(command, arguments)->required();
-  command->callback([&] { psql(arguments.branch(), arguments.passed_on); });
+  command->footer(
+      "With a point, the server is read-only and goes away afterwards. Arguments after -- go to "
+      "psql.");
+  command->add_option("REF", arguments.moment, "REF, or REF@POINT")->required();
+  command->callback(
+      [&] { arguments.exit_status = psql(read_moment(arguments.moment), arguments.passed_on); });
 }
 
 int run(std::vector<std::string> words) {
@@ -143,12 +101,13 @@ int run(std::vector<std::string> words) {
   add_init(app, arguments);
   add_start(app, arguments);
   add_compute_commands(app, arguments);
+  add_history_commands(app, arguments);
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongCall;
   }
-  if (!app.get_subcommands().empty()) return 0;
+  if (!app.get_subcommands().empty()) return arguments.exit_status;
   fmt::print(stderr, "{}", app.help());
   return kWrongCall;
 }

@@ -3,10 +3,10 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
-#include <sys/un.h>
 
 #include "common/claim_file.h"
 #include "proto/convert.h"
+#include "sidecar/cli/inheritance.h"
 #include "sidecar/tenant/skeletons.h"
 
 namespace varve::cli {
@@ -49,12 +49,13 @@ void remove_trust(const fs::path& directory) {
   write_file(path, rules);
 }
 
-void write_pieces(const Client& client, const BranchRef& ref, const fs::path& directory) {
+// Says whether the skeleton is an ancestor's.
+bool write_pieces(const Client& client, const BranchRef& ref, const fs::path& directory) {
   v1::GetSkeletonRequest request;
   proto::set_branch(*request.mutable_branch(), ref);
-  grpc::ClientContext context;
-  const auto reader = client.stub().GetSkeleton(&context, request);
-  for (v1::SkeletonPieces message; reader->Read(&message);) {
+  bool inherited = false;
+  client.read(&Client::Stub::GetSkeleton, request, [&](const v1::SkeletonPieces& message) {
+    inherited = message.inherited();
     for (const auto& piece : message.pieces()) {
       tenant::check_skeleton_path(piece.path());
       const fs::path path = directory / piece.path();
@@ -63,8 +64,8 @@ void write_pieces(const Client& client, const BranchRef& ref, const fs::path& di
       const PlainFile file(path, O_WRONLY | O_CREAT);
       file.write(file.size(), piece.data());
     }
-  }
-  client.check(reader->Finish());
+  });
+  return inherited;
 }
 
 // The user may have mended these, and a skeleton would bring the fault back.
@@ -78,17 +79,9 @@ std::map<fs::path, std::string> settings_of_failed_start(const ComputeDirectory&
   return files;
 }
 
-fs::path socket_directory() {
-  const fs::path preferred = home_directory() / "sockets";
-  if ((preferred / ".s.PGSQL.65535").native().size() >= sizeof(sockaddr_un::sun_path))
-    return "/tmp";
-  make_private_directories(preferred);
-  return preferred;
-}
-
 }  // namespace
 
-void lay_skeleton(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
+bool lay_skeleton(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
                   bool take_over) {
   // Find out now if the directory cannot be made, before another one is superseded for it.
   make_private_directories(directory.path());
@@ -105,10 +98,12 @@ void lay_skeleton(const Client& client, const BranchRef& ref, const ComputeDirec
   directory.clear();
   make_private_directories(directory.path() / kComputeFolder);
   replace_file_durably(directory.path() / kUnrecoveredMark, "");
-  write_pieces(client, ref, directory.path());
+  const bool inherited = write_pieces(client, ref, directory.path());
   for (const auto& [path, contents] : edited) write_file(path, contents);
+  if (inherited) disown_files(directory.path());
   remove_trust(directory.path());
   claim.save(directory.path());
+  return inherited;
 }
 
 void write_settings(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,

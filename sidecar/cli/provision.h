@@ -6,8 +6,9 @@
 
 namespace varve::cli {
 
-// Claims the branch for a blank directory, and lays the newest skeleton in it.
-void lay_skeleton(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
+// Claims the branch for a blank directory, and lays the newest skeleton in it. Says whether that
+// was an ancestor's.
+bool lay_skeleton(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
                   bool take_over);
 
 // Writes what the server needs to find its branch, so that pg_ctl can start it too.

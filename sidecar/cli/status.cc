@@ -1,19 +1,18 @@
-#include <nlohmann/json.hpp>
+
 
 #include "proto/convert.h"
 #include "sidecar/cli/client.h"
 #include "sidecar/cli/commands.h"
 #include "sidecar/cli/compute_directory.h"
-#include "sidecar/cli/table.h"
+#include "sidecar/cli/json.h"
+#include "sidecar/cli/terminal.h"
 
 namespace varve::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-std::string lsn_text(uint64_t lsn) { return fmt::format("{}", Lsn{lsn}); }
-
-Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+uint64_t own_bytes(const v1::BranchStatus& branch) {
+  return branch.layer_bytes() + branch.wal_bytes() + branch.skeleton_bytes();
+}
 
 Json to_json(const v1::BranchStatus& branch) {
   const auto server = find_server({branch.tenant(), branch.branch()});
@@ -24,11 +23,13 @@ Json to_json(const v1::BranchStatus& branch) {
           {"primary_connected", branch.primary_connected()},
           {"url", or_null(server ? server->url() : "")},
           {"start_lsn", lsn_text(branch.start_lsn())},
+          {"start_time", time_json(branch.start_time_us())},
           {"head_lsn", lsn_text(branch.head_lsn())},
           {"ingested_lsn", lsn_text(branch.ingested_lsn())},
           {"flushed_lsn", lsn_text(branch.flushed_lsn())},
           {"ingest_lag_bytes", branch.head_lsn() - branch.ingested_lsn()},
           {"logical_bytes", branch.logical_bytes()},
+          {"own_bytes", own_bytes(branch)},
           {"layers", branch.layers()},
           {"layer_bytes", branch.layer_bytes()},
           {"index_bytes", branch.index_bytes()},
@@ -47,7 +48,7 @@ void print_json(const v1::GetStatusResponse& status) {
       {"direct_io", status.direct_io()},
       {"io_fallbacks", std::vector(status.io_fallbacks().begin(), status.io_fallbacks().end())},
       {"branches", branches}};
-  fmt::print("{}\n", all.dump(2));
+  fmt::print("{}\n", dump(all));
 }
 
 void print_text(const v1::GetStatusResponse& status) {
@@ -61,16 +62,16 @@ void print_text(const v1::GetStatusResponse& status) {
   }
 
   std::vector<std::vector<std::string>> rows{
-      {"BRANCH", "PG", "PRIMARY", "HISTORY", "LAG", "SIZE", "LAYERS", "WAL"}};
+      {"BRANCH", "PG", "PRIMARY", "LAG", "SIZE", "OWN BYTES", "RESTORABLE SINCE", "WINDOW"}};
   for (const auto& branch : status.branches()) {
     rows.push_back({BranchRef{branch.tenant(), branch.branch()}.text(),
                     std::to_string(branch.pg_major()),
                     branch.primary_connected() ? fmt::format("epoch {}", branch.epoch()) : "none",
-                    fmt::format("{} to {}", Lsn{branch.start_lsn()}, Lsn{branch.head_lsn()}),
+
                     pretty_size(branch.head_lsn() - branch.ingested_lsn()),
-                    pretty_size(branch.logical_bytes()),
-                    fmt::format("{} in {}", pretty_size(branch.layer_bytes()), branch.layers()),
-                    pretty_size(branch.wal_bytes())});
+                    pretty_size(branch.logical_bytes()), pretty_size(own_bytes(branch)),
+                    short_time(time_from_us(branch.start_time_us())),
+                    fmt::format("{} to {}", Lsn{branch.start_lsn()}, Lsn{branch.head_lsn()})});
   }
   fmt::print("\n");
   print_table(rows);

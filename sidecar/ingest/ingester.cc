@@ -14,6 +14,11 @@ constexpr uint64_t kMaxQueuedBytes = 32 << 20;
 constexpr auto kLinger = 5ms;
 constexpr auto kCancelCheckInterval = 100ms;
 constexpr auto kFlushRetryInterval = 1s;
+// Each flushed layer beyond this many slows the writer a little more: to 250 MB/s for the first,
+// 125 for the second, and 1 at the worst.
+constexpr size_t kEasyBacklog = 16;
+constexpr auto kDelayPerByte = 4ns;
+constexpr size_t kMaxExcess = 250;
 // WAL that changes no page must not make a restart slow either.
 constexpr uint64_t kMaxReplayPerOpenByte = 4;
 
@@ -52,6 +57,11 @@ void Ingester::run(Lsn logged) {
         queued_bytes_ -= spans.front().bytes.size();
         progress_.notify_all();
       }
+      std::unique_lock lock(mutex_);
+      if (std::exchange(flush_wanted_, false) && ingested() > flushed_ && !stopping_) {
+        lock.unlock();
+        flush(ingested());
+      }
     }
   } catch (const std::exception& error) {
     const std::lock_guard lock(mutex_);
@@ -65,7 +75,7 @@ void Ingester::run(Lsn logged) {
 
 std::deque<wal::Span> Ingester::take_queue() {
   std::unique_lock lock(mutex_);
-  work_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
+  work_.wait(lock, [this] { return stopping_ || flush_wanted_ || !queue_.empty(); });
   work_.wait_for(lock, kLinger, [this] { return stopping_ || waiters_ > 0; });
   return std::exchange(queue_, {});
 }
@@ -98,14 +108,17 @@ void Ingester::publish(Lsn lsn) {
 bool Ingester::flush(Lsn lsn) {
   for (;;) {
     try {
-      store_.flush(lsn, [&](auto keys, auto& images) { options_.imager(lsn, keys, images); });
+      router_.save_state();
+      store_.flush(lsn, options_.imager);
       flushed_ = lsn;
       const std::lock_guard lock(mutex_);
       problem_.clear();
+      stalled_ = false;
+      progress_.notify_all();
       return true;
     } catch (const std::exception& error) {
       std::unique_lock lock(mutex_);
-      const bool is_news = problem_.empty();
+      const bool is_news = !stalled_.exchange(true);
       problem_ = fmt::format("cannot flush {}: {}", options_.name, error.what());
       if (is_news) log::error("{}; will keep trying", problem_);
       if (work_.wait_for(lock, kFlushRetryInterval, [this] { return stopping_.load(); })) {
@@ -129,7 +142,26 @@ void Ingester::wait_until(const std::function<bool()>& done, const Cancelled& ca
   }
 }
 
-void Ingester::wait_for_room(const Cancelled& cancelled) {
+void Ingester::flush_now(const Cancelled& cancelled) {
+  const Lsn logged = log_.head().end;
+  wait_for(logged, cancelled);
+  {
+    const std::lock_guard lock(mutex_);
+    flush_wanted_ = true;
+  }
+  wait_until(
+      [&] {
+        if (!problem_.empty()) throw Error(Code::kInternal, "{}", problem_);
+        return store_.flushed_lsn() >= logged;
+      },
+      cancelled);
+}
+
+void Ingester::wait_for_room(uint64_t bytes, const Cancelled& cancelled) {
+  if (const size_t backlog = store_.backlog(); backlog > kEasyBacklog) {
+    const auto excess = static_cast<int64_t>(std::min(backlog - kEasyBacklog, kMaxExcess));
+    std::this_thread::sleep_for(kDelayPerByte * excess * static_cast<int64_t>(bytes));
+  }
   wait_until([this] { return !failed_ && queued_bytes_ < kMaxQueuedBytes; }, cancelled);
 }
 

@@ -20,8 +20,7 @@ class Ingester {
     std::string name;  // For the log.
     wal::WalFormat format;
     uint64_t open_layer_bytes = 0;
-    // Called during a flush at the given LSN, on this thread.
-    std::function<void(Lsn, std::span<const store::Key>, store::ImageWriter&)> imager;
+    store::Imager imager;  // Called during a flush, on this thread.
   };
 
   // Begins with what the log has beyond the store.
@@ -30,15 +29,19 @@ class Ingester {
   Ingester& operator=(const Ingester&) = delete;
   ~Ingester();
 
-  // The writer calls this before it logs a span, which is how overload slows it.
-  void wait_for_room(const Cancelled& cancelled);
+  // The writer calls this before it logs WAL, which is how overload slows it.
+  void wait_for_room(uint64_t bytes, const Cancelled& cancelled);
   void push(wal::Span logged);
 
   Lsn ingested() const { return ingested_; }
   // `lsn` must be in the log. Throws if ingest has stopped short of it.
   void wait_for(Lsn lsn, const Cancelled& cancelled);
+  // Returns when all that has been logged so far is in layer files.
+  void flush_now(const Cancelled& cancelled);
   // Why ingest has stopped or stalled; empty if all is well.
   std::string problem() const;
+  // Takes no lock, so a Cancelled may ask.
+  bool is_stalled() const { return stalled_; }
 
  private:
   void run(Lsn logged);
@@ -62,8 +65,10 @@ class Ingester {
   std::deque<wal::Span> queue_;
   uint64_t queued_bytes_ = 0;  // Includes spans that the thread has taken and not finished.
   int waiters_ = 0;
+  bool flush_wanted_ = false;
   std::string problem_;
   bool failed_ = false;
+  std::atomic<bool> stalled_ = false;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };

@@ -42,6 +42,13 @@ std::vector<ForkId> Relations::list(Lsn lsn) const {
   return files;
 }
 
+bool Relations::was_copied(const ForkId& file, store::LsnRange lsns) const {
+  const std::shared_lock lock(mutex_);
+  return std::ranges::any_of(events_until(file, lsns.last), [&](const RelationEvent& event) {
+    return event.kind == Kind::kCopied && event.lsn >= lsns.first;
+  });
+}
+
 Relations::History Relations::history(PageKey page, Lsn lsn) const {
   const std::shared_lock lock(mutex_);
   History stretches;

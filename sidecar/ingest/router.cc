@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "sidecar/ingest/schema.h"
 #include "sidecar/wal/contents.h"
 
 namespace varve::ingest {
@@ -16,17 +15,31 @@ constexpr uint32_t kHeapBlocksPerMapPage = (kPageSize - 24) * 4;
 
 }  // namespace
 
-Router::Router(store::Store& store, Relations& relations, bool data_checksums)
-    : store_(store), relations_(relations), data_checksums_(data_checksums) {
+Router::Router(store::Store& store, Relations& relations, Landmarks& landmarks,
+               const wal::ControlFile& cluster)
+    : store_(store),
+      relations_(relations),
+      landmarks_(landmarks),
+      cluster_(cluster),
+      state_saved_at_(store.flushed_lsn()),
+      routed_to_(store.flushed_lsn()) {
+  landmarks_.load(store_.lookup());
   load_relations(store_.lookup(), relations_);
   for (const auto& [file, blocks] : read_sizes(store_.lookup(), relations_, store_.flushed_lsn())) {
     sizes_[file] = blocks;
     total_blocks_ += blocks;
   }
   store::Lookup lookup = store_.lookup();
-  lookup.plan(store::Stretch{kLogHintsKey, {Lsn{}, Lsn::max()}});
+  lookup.plan(store::Stretch{kStateKey, {Lsn{}, Lsn::max()}});
   lookup.read();
-  for (const auto& version : lookup.versions(0)) wal_log_hints_ = !all_zero(version.value);
+  for (const auto& version : lookup.versions(0)) {
+    state_ = read_at<RouterState>(version.value, 0, "ingest's state");
+  }
+}
+
+void Router::save_state() {
+  if (std::exchange(state_saved_at_, effects_.record.end) == effects_.record.end) return;
+  store_.put(kStateKey, {state_saved_at_, true, bytes_of(state_)});
 }
 
 void Router::route(const wal::Record& record) {
@@ -36,6 +49,7 @@ void Router::route(const wal::Record& record) {
     case Manager::kXlog:
       route_images(decoded);
       route_parameters(decoded);
+      route_restore_point(decoded);
       break;
     case Manager::kTransaction:
       route_transaction_end(decoded);
@@ -60,6 +74,31 @@ void Router::route(const wal::Record& record) {
     }
   }
   if (!effects_.events.empty()) store_.put(kEventsKey, {record.end, false, effects_.events});
+  note_xid(decoded.xid);
+  routed_to_ = record.end;
+}
+
+void Router::note_xid(uint32_t xid) {
+  if (xid != 0 && xid_precedes(state_.newest_xid, xid)) state_.newest_xid = xid;
+}
+
+// Commits are not quite in the order of their times, so the clock is the newest so far.
+void Router::note_commit(int64_t time_us) {
+  state_.newest_commit_us = std::max(state_.newest_commit_us, time_us);
+  if (routed_to_ < next_clock_at_) return;
+  next_clock_at_ = routed_to_ + Landmarks::kClockIntervalBytes;
+  add_landmark({routed_to_, time_from_us(state_.newest_commit_us), state_.newest_xid});
+}
+
+void Router::route_restore_point(const wal::DecodedRecord& decoded) {
+  const auto point = wal::restore_point(decoded);
+  if (!point || point->name.empty()) return;
+  add_landmark({effects_.record.end, time_from_us(point->time_us), state_.newest_xid, point->name});
+}
+
+void Router::add_landmark(const Landmark& landmark) {
+  landmarks_.add(landmark);
+  store_.put(kLandmarksKey, {effects_.record.end, false, landmark.encode()});
 }
 
 // These records hold up to 32 finished pages, so each page keeps just its own. A hint's record has
@@ -99,8 +138,9 @@ void Router::route_storage(const wal::DecodedRecord& decoded) {
 }
 
 void Router::route_transaction_end(const wal::DecodedRecord& decoded) {
-  const auto end = wal::transaction_end(decoded);
+  const auto end = wal::transaction_end(decoded, cluster_.pg_major);
   if (!end) return;
+  if (end->committed) note_commit(end->time_us);
   for (const RelationId& relation : end->dropped) {
     drop({relation, Fork::kMain});
     drop({relation, Fork::kVisibility});
@@ -122,12 +162,13 @@ void Router::route_database(const wal::DecodedRecord& decoded) {
 void Router::route_parameters(const wal::DecodedRecord& decoded) {
   const auto log_hints = wal::changed_wal_log_hints(decoded);
   if (!log_hints) return;
-  wal_log_hints_ = *log_hints;
-  store_.put(kLogHintsKey, {effects_.record.end, true, bytes_of(wal_log_hints_)});
+  state_.wal_log_hints = *log_hints ? 1 : 0;
+  save_state();
 }
 
 void Router::put_record(const PageKey& page, bool base) {
-  encode_record(effects_.record.bytes, data_checksums_ || wal_log_hints_, value_);
+  encode_record(effects_.record.bytes, cluster_.data_checksums || state_.wal_log_hints != 0,
+                value_);
   put_value(page, base);
 }
 

@@ -2,9 +2,11 @@
 
 #include <atomic>
 
+#include "sidecar/ingest/landmarks.h"
 #include "sidecar/ingest/relations.h"
+#include "sidecar/ingest/schema.h"
 #include "sidecar/store/store.h"
-#include "sidecar/wal/framing.h"
+#include "sidecar/wal/control_file.h"
 #include "sidecar/wal/record.h"
 
 namespace varve::ingest {
@@ -12,10 +14,13 @@ namespace varve::ingest {
 // Files each WAL record under the pages that it changes, and tracks relations and their sizes.
 class Router {
  public:
-  // Goes on from the store's last flush, and fills `relations` up to there.
-  Router(store::Store& store, Relations& relations, bool data_checksums);
+  // Goes on from the store's last flush, and fills `relations` and `landmarks` up to there.
+  Router(store::Store& store, Relations& relations, Landmarks& landmarks,
+         const wal::ControlFile& cluster);
 
   void route(const wal::Record& record);
+  // Call before each flush, so that the next Router can go on from there.
+  void save_state();
 
   // May be called from any thread.
   uint64_t total_blocks() const { return total_blocks_; }
@@ -37,6 +42,11 @@ class Router {
   void route_database(const wal::DecodedRecord& decoded);
   void route_parameters(const wal::DecodedRecord& decoded);
 
+  void route_restore_point(const wal::DecodedRecord& decoded);
+  void note_xid(uint32_t xid);
+  void note_commit(int64_t time_us);
+  void add_landmark(const Landmark& landmark);
+
   // Files `value_`, or the whole record, under the page.
   void put_value(const PageKey& page, bool base);
   void put_record(const PageKey& page, bool base);
@@ -52,8 +62,13 @@ class Router {
 
   store::Store& store_;
   Relations& relations_;
-  bool data_checksums_;
-  bool wal_log_hints_ = false;
+  Landmarks& landmarks_;
+  wal::ControlFile cluster_;
+  RouterState state_;
+  Lsn state_saved_at_;
+  Lsn routed_to_;
+  Lsn next_clock_at_;
+
   absl::btree_map<ForkId, uint32_t> sizes_;  // Of the forks that exist now.
   std::atomic<uint64_t> total_blocks_ = 0;
   Effects effects_;

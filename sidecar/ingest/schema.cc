@@ -46,11 +46,16 @@ store::Key page_key(const PageKey& page) {
 store::Key size_key(const ForkId& file) { return page_key({file, kSizeBlock}); }
 
 std::optional<PageKey> page_of(const store::Key& key) {
-  if (key.block == kSizeBlock || key.object == kEventsKey.object) return std::nullopt;
+  const auto file = fork_of(key);
+  return file && key.block != kSizeBlock ? std::optional(PageKey{*file, key.block}) : std::nullopt;
+}
+
+std::optional<ForkId> fork_of(const store::Key& key) {
+  if (key.object == kEventsKey.object) return std::nullopt;
   const auto upper = [](uint64_t both) { return static_cast<uint32_t>(both >> 32); };
   const auto lower = [](uint64_t both) { return static_cast<uint32_t>(both); };
   const DatabaseId database{upper(key.object.high), lower(key.object.high)};
-  return PageKey{{{database, upper(key.object.low)}, Fork{lower(key.object.low)}}, key.block};
+  return ForkId{{database, upper(key.object.low)}, Fork{lower(key.object.low)}};
 }
 
 void encode_page(std::string_view page, std::string& value) {

@@ -15,11 +15,22 @@ store::Key page_key(const PageKey& page);
 store::Key size_key(const ForkId& file);
 // Its values are arrays of RelationEvent.
 inline constexpr store::Key kEventsKey{{UINT64_MAX, 0}, 0};
-// Its values are one byte: whether the writer has wal_log_hints on.
-inline constexpr store::Key kLogHintsKey{{UINT64_MAX, 0}, 1};
+// Its values are a RouterState.
+inline constexpr store::Key kStateKey{{UINT64_MAX, 0}, 1};
+// Its values are lists of landmarks.
+inline constexpr store::Key kLandmarksKey{{UINT64_MAX, 0}, 2};
+
+// What ingest remembers from one record to the next.
+struct RouterState {
+  uint32_t wal_log_hints = 0;
+  uint32_t newest_xid = 0;
+  int64_t newest_commit_us = 0;
+};
 
 // Empty for the keys that are not pages.
 std::optional<PageKey> page_of(const store::Key& key);
+// The fork of a page's key or a size's.
+std::optional<ForkId> fork_of(const store::Key& key);
 
 // A page's value begins with one of these.
 enum class ValueKind : uint8_t { kImage = 1, kRecord = 2, kRecordWithLoggedHints = 3 };

@@ -33,7 +33,9 @@ Target::Target(tenant::Registry& registry, const v1::Branch& named)
     : tenant_(registry.find(named.tenant())),
       branch_(tenant_->branch(branch_name(named))),
       epoch_{named.epoch()} {
-  if (epoch_ != Epoch{}) connection_ = branch_->primary().connect(epoch_);
+  if (epoch_ == Epoch{}) return;
+  if (named.id() != branch_->id()) throw branch_->primary().superseded();
+  connection_ = branch_->primary().connect(epoch_);
 }
 
 void Target::check_epoch() const {

@@ -18,6 +18,7 @@ class Target {
 
   tenant::Tenant& tenant() const { return *tenant_; }
   tenant::Branch* operator->() const { return branch_.get(); }
+  tenant::Branch& operator*() const { return *branch_; }
   Epoch epoch() const { return epoch_; }
   // Throws if the caller is a primary that has been superseded since.
   void check_epoch() const;

@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "common/error.h"
+#include "common/point.h"
 #include "common/posix.h"
 
 namespace varve::service {
@@ -37,12 +38,21 @@ uint64_t parse_layer_size(const std::string& text) {
   throw Error(Code::kInvalid, "\"{}\" is not between 64kB and 512MB", text);
 }
 
+io::Codec parse_codec(const std::string& text) {
+  if (text == "lz4") return io::Codec::kLz4;
+  if (text == "zstd") return io::Codec::kZstd;
+  if (text == "none") return io::Codec::kNone;
+  throw Error(Code::kInvalid, "\"{}\" is not lz4, zstd or none", text);
+}
+
 const std::map<std::string, Setter>& setters() {
   static const std::map<std::string, Setter> all{
+      {"gc.interval", [](auto& config, auto& text) { config.gc_interval = parse_duration(text); }},
       {"io.direct", [](auto& config, auto& text) { config.io_direct = parse_switch(text); }},
       {"io.uring", [](auto& config, auto& text) { config.io_uring = parse_switch(text); }},
       {"redo.workers",
        [](auto& config, auto& text) { config.redo_workers = parse_count(text, 64); }},
+      {"store.compression", [](auto& config, auto& text) { config.codec = parse_codec(text); }},
       {"store.open_layer_size",
        [](auto& config, auto& text) { config.open_layer_bytes = parse_layer_size(text); }},
   };

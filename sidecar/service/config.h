@@ -1,10 +1,13 @@
 // The sidecar's settings: varve.toml, then -o key=value. docs/reference.md lists them.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
+
+#include "sidecar/io/compression.h"
 
 namespace varve::service {
 
@@ -13,6 +16,8 @@ struct Config {
   bool io_direct = true;
   uint64_t open_layer_bytes = 32 << 20;
   uint64_t redo_workers = 2;
+  io::Codec codec = io::Codec::kLz4;
+  std::chrono::microseconds gc_interval = std::chrono::minutes(10);
 
   static Config load(const std::filesystem::path& home, const std::vector<std::string>& overrides);
 };

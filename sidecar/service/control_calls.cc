@@ -15,7 +15,8 @@ void describe_branch(tenant::Tenant& tenant, v1::BranchStatus& status) {
   const auto branch = tenant.branch(status.branch());
   status.set_epoch(static_cast<uint64_t>(branch->primary().epoch()));
   status.set_primary_connected(branch->primary().is_connected());
-  status.set_start_lsn(branch->start().value);
+  status.set_start_lsn(branch->horizon().lsn.value);
+  status.set_start_time_us(to_us(branch->horizon().time));
   status.set_flushed_lsn(branch->store().flushed_lsn().value);
   status.set_ingested_lsn(branch->ingester().ingested().value);
   status.set_head_lsn(branch->log().head().end.value);
@@ -24,7 +25,9 @@ void describe_branch(tenant::Tenant& tenant, v1::BranchStatus& status) {
   status.set_layer_bytes(size.layer_bytes);
   status.set_index_bytes(size.index_bytes);
   status.set_wal_bytes(branch->log().size_bytes());
-  status.set_logical_bytes(branch->logical_bytes());
+  status.set_logical_bytes(branch->router().total_blocks() * kPageSize);
+  status.set_skeleton_bytes(branch->skeletons().size_bytes());
+  status.set_skeleton_lsn(branch->newest_skeleton().index.redo_lsn());
   status.set_problem(branch->ingester().problem());
 }
 
@@ -44,8 +47,10 @@ void describe_tenant(tenant::Registry& registry, const std::string& name,
     add_row("").set_problem(error.what());
     return;
   }
-  for (const std::string& branch : tenant->branch_names()) {
-    v1::BranchStatus& status = add_row(branch);
+  const tenant::Catalog catalog = tenant->catalog();
+  for (const auto& branch : catalog.record().branches()) {
+    if (branch.name().empty() || branch.temporary()) continue;
+    v1::BranchStatus& status = add_row(branch.name());
     try {
       describe_branch(*tenant, status);
     } catch (const std::exception& error) {
@@ -83,6 +88,7 @@ grpc::Status Service::BeginEpoch(Context*, const v1::BeginEpochRequest* request,
     response->set_epoch(static_cast<uint64_t>(epoch));
     response->set_last_record_lsn(head.last_record.value);
     response->set_head_lsn(head.end.value);
+    response->set_branch_id(branch->id());
     response->set_system_identifier(branch.tenant().cluster().system_identifier);
   });
 }
@@ -134,6 +140,40 @@ grpc::Status Service::GetStatus(Context*, const v1::GetStatusRequest* request,
     status.set_branch(branch_name(request->branch()));
     describe_branch(*registry_.find(status.tenant()), status);
   });
+}
+
+grpc::Status Service::ListTenants(Context*, const v1::ListTenantsRequest*,
+                                  v1::ListTenantsResponse* response) {
+  return answer([&] {
+    for (const std::string& name : registry_.names()) {
+      v1::TenantInfo& info = *response->add_tenants();
+      info.set_name(name);
+      try {
+        const auto tenant = registry_.find(name);
+        const tenant::Catalog catalog = tenant->catalog();
+        info.set_pg_major(tenant->cluster().pg_major);
+        info.set_retention_seconds(catalog.retention().count());
+        info.set_branches(std::ranges::count_if(
+            catalog.record().branches(),
+            [](const auto& branch) { return !branch.name().empty() && !branch.temporary(); }));
+      } catch (const Error& error) {
+        info.set_problem(error.what());
+      }
+    }
+  });
+}
+
+grpc::Status Service::SetTenant(Context*, const v1::SetTenantRequest* request, v1::Done*) {
+  return answer([&] {
+    const auto tenant = registry_.find(request->tenant());
+    if (!request->has_retention_seconds()) return;
+    constexpr uint64_t kLongest = std::chrono::seconds(std::chrono::years(1000)).count();
+    tenant->set_retention(std::chrono::seconds(std::min(request->retention_seconds(), kLongest)));
+  });
+}
+
+grpc::Status Service::DeleteTenant(Context*, const v1::DeleteTenantRequest* request, v1::Done*) {
+  return answer([&] { registry_.remove(request->tenant(), request->force()); });
 }
 
 }  // namespace varve::service

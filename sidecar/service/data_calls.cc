@@ -22,14 +22,19 @@ void read_pages(const Target& branch, const v1::GetPageRequest& request,
     page.resize(kPageSize);
     pages.push_back(page.data());
   }
-  const Lsn lsn = branch->await(Lsn{request.lsn()}, request.or_later(), is_cancelled);
-  // Checked after the LSN is chosen, so that a superseded primary never sees its successor's pages.
+  const auto past_end =
+      request.zeros_past_end() ? tenant::PastEnd::kZeros : tenant::PastEnd::kError;
   branch.check_epoch();
-  branch->reader().read(
-      keys, lsn, request.zeros_past_end() ? tenant::PastEnd::kZeros : tenant::PastEnd::kError,
-      pages);
+  const Lsn lsn =
+      branch->read_at(Lsn{request.lsn()}, request.or_later(), is_cancelled, [&](Lsn at) {
+        // Again now that the LSN is chosen, so that a superseded primary never sees its successor's
+        // pages.
+        branch.check_epoch();
+        const auto layers = branch->reader().read(keys, at, past_end, pages);
+        response.mutable_layers_read()->Assign(layers.begin(), layers.end());
+      });
   response.set_lsn(lsn.value);
-  response.set_head_lsn(branch->log().head().end.value);
+  response.set_head_lsn(branch->head().value);
 }
 
 // Regroups contiguous WAL into messages of one size.
@@ -89,9 +94,11 @@ grpc::Status Service::ListRelations(Context* context, const v1::ListRelationsReq
                                     grpc::ServerWriter<v1::ListRelationsResponse>* writer) {
   return answer([&] {
     const Target branch(registry_, request->branch());
-    const Lsn lsn = branch->await(Lsn{request->lsn()}, false, cancelled(context));
+    std::vector<ForkSize> sizes;
+    branch->read_at(Lsn{request->lsn()}, false, cancelled(context),
+                    [&](Lsn at) { sizes = branch->reader().sizes(at); });
     v1::ListRelationsResponse response;
-    for (const auto& [file, blocks] : branch->reader().sizes(lsn)) {
+    for (const auto& [file, blocks] : sizes) {
       if (response.relations_size() == kRelationsPerMessage)
         send(writer, std::exchange(response, {}));
       v1::RelationSize& relation = *response.add_relations();
@@ -115,7 +122,7 @@ grpc::Status Service::AppendWal(Context* context,
           cancelled(context));
       if (!request.flush()) continue;
       v1::AppendWalResponse response;
-      response.set_head_lsn(branch->log().head().end.value);
+      response.set_head_lsn(branch->head().value);
       response.set_resend(!std::exchange(complete, true));
       send(stream, response);
     } while (stream->Read(&request));
@@ -126,9 +133,9 @@ grpc::Status Service::ReadWal(Context*, const v1::ReadWalRequest* request,
                               grpc::ServerWriter<v1::WalChunk>* writer) {
   return answer([&] {
     const Target branch(registry_, request->branch());
-    const Lsn from = std::max(Lsn{request->from_lsn()}, branch->log().start());
+    const Lsn from = std::max(Lsn{request->from_lsn()}, branch->wal_start());
     WalSender sender(writer, from);
-    branch->log().read(from, branch->log().head().end, [&](const wal::Span& span) {
+    branch->read_wal(from, branch->head(), [&](const wal::Span& span) {
       sender.add(span);
       return true;
     });
@@ -150,11 +157,11 @@ grpc::Status Service::PutSkeleton(Context*, grpc::ServerReader<v1::PutSkeletonRe
       if (!reader->Read(&request)) throw Error(Code::kCancelled, "the upload has no end");
     }
     const Lsn end{request.end_lsn()};
-    if (end > branch->log().head().end) {
+    if (end > branch->head()) {
       throw Error(Code::kOutOfRange, "the skeleton ends at {}, after the durable WAL", end);
     }
     branch.check_epoch();
-    upload.commit(end);
+    upload.commit(end, Lsn{request.wanted_lsn()});
   });
 }
 
@@ -162,12 +169,15 @@ grpc::Status Service::GetSkeleton(Context*, const v1::GetSkeletonRequest* reques
                                   grpc::ServerWriter<v1::SkeletonPieces>* writer) {
   return answer([&] {
     const Target branch(registry_, request->branch());
+    const auto [owner, index, inherited] = branch->newest_skeleton();
     v1::SkeletonPieces message;
+    message.set_inherited(inherited);
     size_t size = 0;
-    branch->skeletons().read_newest([&](const SkeletonPiece& piece) {
+    owner->skeletons().read(index, [&](const SkeletonPiece& piece) {
       size += proto::add_piece(message, piece);
       if (size < proto::kChunkBytes) return;
-      send(writer, std::exchange(message, {}));
+      send(writer, message);
+      message.clear_pieces();
       size = 0;
     });
     send(writer, message);

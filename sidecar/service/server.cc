@@ -14,6 +14,7 @@
 #include "common/home.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/service/service.h"
+#include "sidecar/tenant/janitor.h"
 
 namespace varve::service {
 namespace {
@@ -97,7 +98,8 @@ std::optional<pid_t> running_sidecar(const fs::path& home) {
   return lock.l_pid;
 }
 
-void serve(const fs::path& home, const Config& config) {
+void serve(const fs::path& home, const Config& config,
+           const std::function<void(const BranchRef&)>& on_deleted) {
   refuse_root();
   const fs::path socket = socket_path((home / kSocketName).native());
   prepare_process();
@@ -115,7 +117,9 @@ void serve(const fs::path& home, const Config& config) {
 
   io::LocalDisk disk(home, {config.io_uring, config.io_direct});
   for (const auto& fallback : disk.fallbacks()) log::warn("{}", fallback);
-  tenant::Registry registry(disk, home, {config.open_layer_bytes, config.redo_workers});
+  tenant::Registry registry(
+      disk, home, {config.open_layer_bytes, config.redo_workers, config.codec, on_deleted});
+  const tenant::Janitor janitor(registry, config.gc_interval);
   Service service(registry, disk, home);
   const auto server = listen(socket, service);
   log::info("varve {} is ready on {}", VARVE_VERSION, socket.native());
@@ -123,6 +127,7 @@ void serve(const fs::path& home, const Config& config) {
   int signal = 0;
   sigwait(&stop_signals, &signal);
   log::info("stopping");
+  service.stop();
   // Streams never end by themselves. Computes will send again whatever was not acknowledged.
   server->Shutdown(std::chrono::system_clock::now());
 }

@@ -1,6 +1,8 @@
 // proto/varve.proto, carried out. Each stream is served by a thread of its own.
 #pragma once
 
+#include <stop_token>
+
 #include "proto/varve.grpc.pb.h"
 #include "sidecar/io/local_disk.h"
 #include "sidecar/tenant/registry.h"
@@ -16,6 +18,9 @@ class Service final : public v1::Sidecar::Service {
 
   Service(tenant::Registry& registry, const io::LocalDisk& disk, io::Path home)
       : registry_(registry), disk_(disk), home_(std::move(home)) {}
+
+  // Makes long calls end soon.
+  void stop() { stopping_.request_stop(); }
 
   // In data_calls.cc.
   Status GetPage(Context* context,
@@ -40,11 +45,47 @@ class Service final : public v1::Sidecar::Service {
                       v1::ImportTenantResponse* response) override;
   Status GetStatus(Context* context, const v1::GetStatusRequest* request,
                    v1::GetStatusResponse* response) override;
+  Status ListTenants(Context* context, const v1::ListTenantsRequest* request,
+                     v1::ListTenantsResponse* response) override;
+  Status SetTenant(Context* context, const v1::SetTenantRequest* request,
+                   v1::Done* response) override;
+  Status DeleteTenant(Context* context, const v1::DeleteTenantRequest* request,
+                      v1::Done* response) override;
+
+  // In branch_calls.cc.
+  Status CreateBranch(Context* context, const v1::CreateBranchRequest* request,
+                      v1::BranchInfo* response) override;
+  Status HoldTemporaryBranch(Context* context,
+                             Stream<v1::BranchInfo, v1::CreateBranchRequest>* stream) override;
+  Status ListBranches(Context* context, const v1::ListBranchesRequest* request,
+                      grpc::ServerWriter<v1::BranchInfo>* writer) override;
+  Status DeleteBranch(Context* context, const v1::DeleteBranchRequest* request,
+                      v1::Done* response) override;
+  Status ProtectBranch(Context* context, const v1::ProtectBranchRequest* request,
+                       v1::Done* response) override;
+  Status ResetBranch(Context* context, const v1::ResetBranchRequest* request,
+                     v1::BranchInfo* response) override;
+  Status RestoreBranch(Context* context, const v1::RestoreBranchRequest* request,
+                       v1::BranchInfo* response) override;
+
+  // In history_calls.cc.
+  Status ResolvePoint(Context* context, const v1::ResolvePointRequest* request,
+                      v1::ResolvePointResponse* response) override;
+  Status ListCommits(Context* context, const v1::ListCommitsRequest* request,
+                     grpc::ServerWriter<v1::ListCommitsResponse>* writer) override;
+  Status ListRowChanges(Context* context, const v1::ListRowChangesRequest* request,
+                        grpc::ServerWriter<v1::ListRowChangesResponse>* writer) override;
+  Status ListLayers(Context* context, const v1::ListLayersRequest* request,
+                    grpc::ServerWriter<v1::LayerInfo>* writer) override;
+  Status Compact(Context* context, const v1::CompactRequest* request, v1::Done* response) override;
+  Status CollectGarbage(Context* context, const v1::CollectGarbageRequest* request,
+                        v1::Done* response) override;
 
  private:
   tenant::Registry& registry_;
   const io::LocalDisk& disk_;
   io::Path home_;
+  std::stop_source stopping_;
 };
 
 }  // namespace varve::service

@@ -28,13 +28,15 @@ Layer::Layer(io::Disk& disk, const io::Path& path) {
   bounds_.last_key = index_.last_key();
 }
 
-std::vector<Version> Layer::decode(const Key& key, std::string_view extent) const {
+std::vector<Version> Layer::decode(const Key& key, std::string_view extent,
+                                   std::string& scratch) const {
   ByteReader reader(extent, file_->name());
   if (const auto crc = reader.read<uint32_t>();
       crc != extent_crc(key, bounds_.lsns, reader.rest())) {
     io::throw_damaged(*file_, fmt::format("the values at byte {} fail their checksum",
                                           index_.find(key).value_or(Extent{}).offset));
   }
+  reader = {io::decompress(reader.rest(), scratch, file_->name()), file_->name()};
   std::vector<Version> versions;
   for (Lsn lsn = bounds_.lsns.first; !reader.done();) {
     lsn = lsn + reader.read_varint();
@@ -44,8 +46,9 @@ std::vector<Version> Layer::decode(const Key& key, std::string_view extent) cons
   return versions;
 }
 
-LayerWriter::LayerWriter(io::Disk& disk, const io::Path& path, LayerKind kind, LsnRange lsns)
-    : container_(disk, path, kFormat), kind_(kind), lsns_(lsns) {}
+LayerWriter::LayerWriter(io::Disk& disk, const io::Path& path, LayerKind kind, LsnRange lsns,
+                         io::Codec codec)
+    : container_(disk, path, kFormat), kind_(kind), lsns_(lsns), codec_(codec) {}
 
 void LayerWriter::add(const Key& key, std::span<const Version> versions) {
   extent_.clear();
@@ -59,11 +62,13 @@ void LayerWriter::add(const Key& key, std::span<const Version> versions) {
     has_base |= version.base;
     previous = version.lsn;
   }
-  const uint32_t crc = extent_crc(key, lsns_, extent_);
+  packed_.clear();
+  io::compress(codec_, extent_, packed_);
+  const uint32_t crc = extent_crc(key, lsns_, packed_);
   index_.add(key, {static_cast<uint32_t>(container_.offset()),
-                   static_cast<uint32_t>(sizeof crc + extent_.size()), has_base});
+                   static_cast<uint32_t>(sizeof crc + packed_.size()), has_base});
   container_.append(bytes_of(crc));
-  container_.append(extent_);
+  container_.append(packed_);
 }
 
 void LayerWriter::finish() {

@@ -6,14 +6,16 @@
 #include <span>
 #include <vector>
 
+#include "sidecar/io/compression.h"
 #include "sidecar/io/container.h"
 #include "sidecar/store/layer_index.h"
 
 namespace varve::store {
 
 enum class LayerKind : uint64_t {
-  kDelta = 1,  // Every version of its keys in its LSN range.
-  kImage = 2,  // One base for each of its keys, at one LSN. It may leave keys out.
+  kFlushed = 0,  // A delta layer that compaction has yet to merge.
+  kDelta = 1,    // Every version of its keys in its LSN range.
+  kImage = 2,    // One base for each of its keys, at one LSN. It may leave keys out.
 };
 
 // What a layer covers. Both ranges include their ends.
@@ -32,10 +34,12 @@ class Layer {
   const LayerBounds& bounds() const { return bounds_; }
   const LayerIndex& index() const { return index_; }
   const io::File& file() const { return *file_; }
+  std::string name() const { return io::Path(file_->name()).filename(); }
   uint64_t size_bytes() const { return size_bytes_; }
 
-  // Checks the bytes of a key's extent, and returns its versions, oldest first.
-  std::vector<Version> decode(const Key& key, std::string_view extent) const;
+  // Checks the bytes of a key's extent, and returns its versions, oldest first. They point into
+  // `extent` or `scratch`.
+  std::vector<Version> decode(const Key& key, std::string_view extent, std::string& scratch) const;
 
  private:
   std::unique_ptr<io::File> file_;
@@ -46,7 +50,7 @@ class Layer {
 
 class LayerWriter {
  public:
-  LayerWriter(io::Disk& disk, const io::Path& path, LayerKind kind, LsnRange lsns);
+  LayerWriter(io::Disk& disk, const io::Path& path, LayerKind kind, LsnRange lsns, io::Codec codec);
 
   // Keys come in order, and versions oldest first.
   void add(const Key& key, std::span<const Version> versions);
@@ -58,8 +62,12 @@ class LayerWriter {
   io::ContainerWriter container_;
   LayerKind kind_;
   LsnRange lsns_;
+  io::Codec codec_;
   LayerIndex index_;
   std::string extent_;
+  std::string packed_;
 };
+
+using Layers = std::vector<std::shared_ptr<const Layer>>;
 
 }  // namespace varve::store

@@ -39,10 +39,14 @@ std::optional<Extent> LayerIndex::find(const Key& key) const {
   const Entry* end = entries_.data() + object->end_entry;
   const Entry* entry = std::ranges::lower_bound(begin, end, key.block, {}, &Entry::block);
   if (entry == end || entry->block != key.block) return std::nullopt;
+  return extent_at(entry - entries_.data());
+}
 
-  const uint32_t offset = entry->offset_and_base / 2;
-  const uint32_t next = entry == &entries_.back() ? end_offset_ : entry[1].offset_and_base / 2;
-  return Extent{offset, next - offset, entry->offset_and_base % 2 == 1};
+Extent LayerIndex::extent_at(size_t entry) const {
+  const uint32_t offset = entries_[entry].offset_and_base / 2;
+  const uint32_t next =
+      entry + 1 == entries_.size() ? end_offset_ : entries_[entry + 1].offset_and_base / 2;
+  return {offset, next - offset, entries_[entry].offset_and_base % 2 == 1};
 }
 
 size_t LayerIndex::memory_bytes() const {

@@ -25,6 +25,24 @@ class LayerIndex {
   void add(const Key& key, Extent extent);
   std::optional<Extent> find(const Key& key) const;
 
+  // Walks the keys in order.
+  class Cursor {
+   public:
+    explicit Cursor(const LayerIndex& index) : index_(&index) {}
+    bool done() const { return entry_ == index_->entries_.size(); }
+    Key key() const { return {index_->objects_[object_].id, index_->entries_[entry_].block}; }
+    Extent extent() const { return index_->extent_at(entry_); }
+    void next() {
+      if (++entry_ == index_->objects_[object_].end_entry) ++object_;
+    }
+
+   private:
+    const LayerIndex* index_;
+    size_t object_ = 0;
+    size_t entry_ = 0;
+  };
+
+  size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }
   Key first_key() const { return {objects_.front().id, entries_.front().block}; }
   Key last_key() const { return {objects_.back().id, entries_.back().block}; }
@@ -42,6 +60,8 @@ class LayerIndex {
     uint32_t block;
     uint32_t offset_and_base;  // The offset doubled, plus one if there is a base.
   };
+
+  Extent extent_at(size_t entry) const;
 
   std::vector<Object> objects_;
   std::vector<Entry> entries_;

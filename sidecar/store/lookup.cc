@@ -6,25 +6,41 @@ namespace varve::store {
 
 size_t Lookup::plan(std::span<const Stretch> history) {
   std::vector<Part>& parts = plans_.emplace_back();
-  for (const Stretch& stretch : history) {
-    if (plan_stretch(stretch, parts)) break;
+  for (const auto& [key, wanted] : history) {
+    for (const auto& [snapshot, own] : lineage_) {
+      const LsnRange lsns{std::max(wanted.first, own.first), std::min(wanted.last, own.last)};
+      if (lsns.first <= lsns.last && plan_stretch(*snapshot, {key, lsns}, parts)) {
+        return plans_.size() - 1;
+      }
+    }
   }
   return plans_.size() - 1;
 }
 
-bool Lookup::plan_stretch(const Stretch& stretch, std::vector<Part>& parts) {
+Cost Lookup::cost(size_t index) const {
+  Cost cost;
+  for (const Part& part : plans_[index]) {
+    cost.layers += part.layer != nullptr ? 1 : 0;
+    cost.bytes += part.size_bytes;
+  }
+  return cost;
+}
+
+bool Lookup::plan_stretch(const Snapshot& snapshot, const Stretch& stretch,
+                          std::vector<Part>& parts) {
   std::vector<Version> newest;
-  bool has_base = snapshot_->open->collect(stretch.key, stretch.lsns, newest);
+  bool has_base = snapshot.open->collect(stretch.key, stretch.lsns, newest);
   if (!newest.empty()) parts.push_back({.stretch = stretch, .in_memory = std::move(newest)});
   if (has_base) return true;
 
-  snapshot_->map.visit(stretch.key, stretch.lsns.last, [&](size_t position) {
-    const Layer& layer = *snapshot_->layers[position];
+  snapshot.map.visit(stretch.key, stretch.lsns.last, [&](size_t position) {
+    const Layer& layer = *snapshot.layers[position];
     const LsnRange covered = layer.bounds().lsns;
     if (covered.last < stretch.lsns.first) return false;
     const auto extent = layer.index().find(stretch.key);
     if (!extent) return true;
-    parts.push_back({stretch, &layer, batch_.add(layer.file(), extent->offset, extent->size)});
+    parts.push_back(
+        {stretch, &layer, batch_.add(layer.file(), extent->offset, extent->size), extent->size});
     // The index does not say where in the layer a base is, so it counts only if all of it does.
     has_base = extent->has_base && stretch.lsns.contains(covered.first) &&
                stretch.lsns.contains(covered.last);
@@ -33,7 +49,7 @@ bool Lookup::plan_stretch(const Stretch& stretch, std::vector<Part>& parts) {
   return has_base;
 }
 
-std::vector<Version> Lookup::versions(size_t index) const {
+std::vector<Version> Lookup::versions(size_t index) {
   std::vector<Version> found;  // Newest first.
   const auto take = [&](const Version& version) {
     // An image may stand in the middle of a delta layer, whose older versions it replaces.
@@ -44,7 +60,8 @@ std::vector<Version> Lookup::versions(size_t index) const {
   const auto take_part = [&](const Part& part) {
     if (part.layer == nullptr)
       return std::any_of(part.in_memory.begin(), part.in_memory.end(), take);
-    const auto stored = part.layer->decode(part.stretch.key, batch_.bytes(part.read));
+    const auto stored =
+        part.layer->decode(part.stretch.key, batch_.bytes(part.read), decompressed_.emplace_back());
     return std::any_of(stored.rbegin(), stored.rend(), [&](const Version& version) {
       return part.stretch.lsns.contains(version.lsn) && take(version);
     });

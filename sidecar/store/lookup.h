@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
@@ -13,8 +14,21 @@ namespace varve::store {
 // The layers of a store at one moment. Holding it keeps them readable.
 struct Snapshot {
   std::shared_ptr<const OpenLayer> open;
-  std::vector<std::shared_ptr<const Layer>> layers;
+  Layers layers;
   LayerMap map;
+};
+
+// What one store adds to a branch's history: the branch's own, or an ancestor's up to a fork.
+struct Generation {
+  std::shared_ptr<const Snapshot> snapshot;
+  LsnRange lsns;
+};
+using Lineage = std::vector<Generation>;  // Newest first.
+
+// What reading a history costs.
+struct Cost {
+  size_t layers = 0;
+  uint64_t bytes = 0;
 };
 
 // A stretch of one key's history.
@@ -26,17 +40,19 @@ struct Stretch {
 // A batch of reads: plan() each with no I/O, read() them with one wait, then take the versions().
 class Lookup {
  public:
-  Lookup(io::Disk& disk, std::shared_ptr<const Snapshot> snapshot)
-      : disk_(disk), snapshot_(std::move(snapshot)) {}
+  Lookup(io::Disk& disk, Lineage lineage) : disk_(disk), lineage_(std::move(lineage)) {}
 
   // Plans the reading of one history, whose stretches come newest first. Returns its index.
   size_t plan(std::span<const Stretch> history);
   size_t plan(const Stretch& stretch) { return plan({&stretch, 1}); }
 
+  // Known as soon as it is planned.
+  Cost cost(size_t index) const;
+
   void read() { batch_.run(disk_); }
 
   // From the newest base on, or all if there is none; oldest first. They live as long as we do.
-  std::vector<Version> versions(size_t index) const;
+  std::vector<Version> versions(size_t index);
 
  private:
   // What one layer adds to a history.
@@ -44,16 +60,18 @@ class Lookup {
     Stretch stretch;
     const Layer* layer = nullptr;
     size_t read = 0;
+    uint32_t size_bytes = 0;
     std::vector<Version> in_memory;  // Newest first, if there is no layer.
   };
 
   // Says whether the stretch is sure to hold a base.
-  bool plan_stretch(const Stretch& stretch, std::vector<Part>& parts);
+  bool plan_stretch(const Snapshot& snapshot, const Stretch& stretch, std::vector<Part>& parts);
 
   io::Disk& disk_;
-  std::shared_ptr<const Snapshot> snapshot_;
+  Lineage lineage_;
   io::ReadBatch batch_;
   std::vector<std::vector<Part>> plans_;
+  std::deque<std::string> decompressed_;
 };
 
 }  // namespace varve::store

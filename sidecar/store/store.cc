@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "common/posix.h"
 #include "sidecar/store/manifest.pb.h"
 
 namespace varve::store {
@@ -12,140 +11,95 @@ namespace {
 constexpr io::Format kManifestFormat{"VARVEMAN", 1, "manifest"};
 constexpr const char* kManifestFile = "manifest";
 constexpr const char* kLayerFolder = "layers";
-constexpr uint64_t kImageLayerBytes = 128 << 20;
 // A key with this many versions in one flush gets an image. A heap page that is merely filled row
 // by row stays below it, so a bulk load is not stored twice.
 constexpr size_t kLongChain = 256;
 
-// The random part means that no name is ever used twice, not even by a flush that is tried again.
-std::string new_layer_name(LayerKind kind, LsnRange lsns) {
-  return fmt::format("{:016X}-{:016X}-{:.8}.{}", lsns.first.value, lsns.last.value, random_id(),
-                     kind == LayerKind::kImage ? "image" : "delta");
-}
-
-void publish(io::Disk& disk, const io::Path& directory, Lsn lsn,
-             const std::vector<std::string>& layers) {
-  disk.sync_directory(directory / kLayerFolder);
+void write_manifest(io::Disk& disk, const io::Path& directory, Lsn lsn, const Layers& layers) {
   Manifest manifest;
   manifest.set_flushed_lsn(lsn.value);
-  manifest.mutable_layers()->Add(layers.begin(), layers.end());
+  for (const auto& layer : layers) manifest.add_layers(layer->name());
   io::replace_document(disk, directory / kManifestFile, kManifestFormat,
                        manifest.SerializeAsString());
 }
 
-template <typename T>
-void extend(std::vector<T>& list, const std::vector<T>& more) {
-  list.insert(list.end(), more.begin(), more.end());
-}
-
 }  // namespace
 
-void ImageWriter::add(const Key& key, std::string_view value) {
-  if (layer_ && layer_->size_bytes() >= kImageLayerBytes) {
-    layer_->finish();
-    layer_.reset();
-  }
-  if (!layer_) {
-    const LsnRange lsns{lsn_, lsn_};
-    names_.push_back(new_layer_name(LayerKind::kImage, lsns));
-    layer_.emplace(disk_, directory_ / kLayerFolder / names_.back(), LayerKind::kImage, lsns);
-  }
-  const Version version{lsn_, true, value};
-  layer_->add(key, {&version, 1});
+void Store::create(io::Disk& disk, const io::Path& directory, Lsn lsn) {
+  disk.make_directory(directory / kLayerFolder);
+  write_manifest(disk, directory, lsn, {});
 }
 
-std::vector<std::string> ImageWriter::finish() {
-  if (layer_) layer_->finish();
-  layer_.reset();
-  return std::move(names_);
-}
-
-void Store::prepare(io::Disk& disk, const io::Path& directory) {
-  disk.make_directory_durably(directory / kLayerFolder);
-}
-
-void Store::create(io::Disk& disk, const io::Path& directory, Lsn lsn,
-                   const std::vector<std::string>& layers) {
-  publish(disk, directory, lsn, layers);
-}
-
-Store::Store(io::Disk& disk, io::Path directory) : disk_(disk), directory_(std::move(directory)) {
+Store::Store(io::Disk& disk, io::Path directory, io::Codec codec, Parent parent)
+    : disk_(disk), directory_(std::move(directory)), codec_(codec), parent_(parent) {
   // A process that died may have renamed the manifest without syncing that.
   disk_.sync_directory(directory_);
   const auto manifest =
       io::read_document<Manifest>(disk_, directory_ / kManifestFile, kManifestFormat);
-  layer_names_.assign(manifest.layers().begin(), manifest.layers().end());
-  install(Lsn{manifest.flushed_lsn()}, open_layers(layer_names_));
-  remove_all_but(layer_names_);
-}
-
-void Store::flush(Lsn lsn, const Imager& imager) {
-  std::vector<std::string> names = layer_names_;
-  auto layers = snapshot()->layers;
-  try {
-    const auto written = write_layers(lsn, imager);
-    extend(layers, open_layers(written));
-    extend(names, written);
-    extend(in_doubt_, written);
-  } catch (const std::exception&) {
-    extend(names, in_doubt_);
-    remove_all_but(names);
-    throw;
-  }
-  publish(disk_, directory_, lsn, names);
-  layer_names_ = std::move(names);
-  in_doubt_.clear();
-  install(lsn, std::move(layers));
-}
-
-std::vector<std::string> Store::write_layers(Lsn lsn, const Imager& imager) {
-  const auto chains = open_->sorted_chains();
-  if (chains.empty()) return {};
-
-  const LsnRange lsns{flushed_lsn() + 1, lsn};
-  const std::string name = new_layer_name(LayerKind::kDelta, lsns);
-  LayerWriter delta(disk_, directory_ / kLayerFolder / name, LayerKind::kDelta, lsns);
-  std::vector<Key> long_chains;
-  for (const auto& [key, versions] : chains) {
-    delta.add(key, versions);
-    if (versions.size() >= kLongChain) long_chains.push_back(key);
-  }
-  delta.finish();
-
-  ImageWriter images(disk_, directory_, lsn);
-  imager(long_chains, images);
-  std::vector<std::string> names = images.finish();
-  names.push_back(name);
-  return names;
-}
-
-std::vector<std::shared_ptr<const Layer>> Store::open_layers(
-    const std::vector<std::string>& names) {
-  std::vector<std::shared_ptr<const Layer>> layers;
-  layers.reserve(names.size());
+  const std::set<std::string> names(manifest.layers().begin(), manifest.layers().end());
+  Layers layers;
   for (const auto& name : names) {
     layers.push_back(std::make_shared<Layer>(disk_, directory_ / kLayerFolder / name));
   }
-  return layers;
+  install(Lsn{manifest.flushed_lsn()}, std::move(layers), open_);
+  for (const auto& name : disk_.list(directory_ / kLayerFolder)) {
+    if (!names.contains(name)) disk_.remove(directory_ / kLayerFolder / name);
+  }
 }
 
-void Store::install(Lsn flushed_lsn, std::vector<std::shared_ptr<const Layer>> layers) {
+NewLayers Store::new_layers(LayerKind kind, LsnRange lsns) const {
+  // A flush holds up ingest, and compaction will soon rewrite it.
+  return {disk_, directory_ / kLayerFolder, kind, lsns,
+          kind == LayerKind::kFlushed ? io::Codec::kNone : codec_};
+}
+
+void Store::flush(Lsn lsn, const Imager& imager) {
+  NewLayers delta = new_layers(LayerKind::kFlushed, {flushed_lsn() + 1, lsn});
+  std::vector<Key> long_chains;
+  for (const auto& [key, versions] : open_->sorted_chains()) {
+    delta.add(key, versions);
+    if (versions.size() >= kLongChain) long_chains.push_back(key);
+  }
+  NewLayers images = new_layers(LayerKind::kImage, {lsn, lsn});
+  imager(long_chains, images);
+  publish({}, {&delta, &images}, lsn);
+}
+
+void Store::replace(const Layers& old, std::initializer_list<NewLayers*> added) {
+  publish(old, added, std::nullopt);
+  for (const auto& layer : old) disk_.remove(layer->file().name());
+}
+
+void Store::publish(const Layers& old, std::initializer_list<NewLayers*> added,
+                    std::optional<Lsn> flushed) {
+  Layers next;
+  for (NewLayers* each : added) std::ranges::move(each->finish(), std::back_inserter(next));
+  disk_.sync_directory(directory_ / kLayerFolder);
+
+  const std::lock_guard lock(publish_mutex_);
+  const auto current = snapshot();
+  const std::set gone(old.begin(), old.end());
+  std::ranges::copy_if(current->layers, std::back_inserter(next),
+                       [&](const auto& layer) { return !gone.contains(layer); });
+  // Even if this fails, the manifest on disk may name them.
+  for (NewLayers* each : added) each->keep();
+  const Lsn lsn = flushed.value_or(flushed_lsn());
+  write_manifest(disk_, directory_, lsn, next);
+  if (flushed) open_ = std::make_shared<OpenLayer>();
+  install(lsn, std::move(next), flushed ? open_ : current->open);
+}
+
+void Store::install(Lsn flushed, Layers layers, std::shared_ptr<const OpenLayer> open) {
   std::vector<LayerBounds> bounds;
   bounds.reserve(layers.size());
   for (const auto& layer : layers) bounds.push_back(layer->bounds());
-  open_ = std::make_shared<OpenLayer>();
+  const size_t backlog = std::ranges::count(bounds, LayerKind::kFlushed, &LayerBounds::kind);
   auto next = std::make_shared<const Snapshot>(
-      Snapshot{open_, std::move(layers), LayerMap(std::move(bounds))});
+      Snapshot{std::move(open), std::move(layers), LayerMap(std::move(bounds))});
   const std::lock_guard lock(mutex_);
   snapshot_.swap(next);
-  flushed_lsn_ = flushed_lsn;
-}
-
-void Store::remove_all_but(const std::vector<std::string>& names) {
-  const std::set<std::string> kept(names.begin(), names.end());
-  for (const auto& name : disk_.list(directory_ / kLayerFolder)) {
-    if (!kept.contains(name)) disk_.remove(directory_ / kLayerFolder / name);
-  }
+  flushed_lsn_ = flushed;
+  backlog_ = backlog;
 }
 
 std::shared_ptr<const Snapshot> Store::snapshot() const {
@@ -153,15 +107,31 @@ std::shared_ptr<const Snapshot> Store::snapshot() const {
   return snapshot_;
 }
 
+Lookup Store::lookup() const {
+  Lineage lineage;
+  Lsn last = Lsn::max();
+  for (const Store* store = this; store != nullptr; store = store->parent_.store) {
+    const Parent& parent = store->parent_;
+    lineage.push_back(
+        {store->snapshot(), {parent.store != nullptr ? parent.fork + 1 : Lsn{}, last}});
+    last = std::min(last, parent.fork);
+  }
+  return {disk_, std::move(lineage)};
+}
+
 Lsn Store::flushed_lsn() const {
   const std::lock_guard lock(mutex_);
   return flushed_lsn_;
 }
 
+size_t Store::backlog() const {
+  const std::lock_guard lock(mutex_);
+  return backlog_;
+}
+
 StoreSize Store::size() const {
   StoreSize size;
-  const auto current = snapshot();
-  for (const auto& layer : current->layers) {
+  for (const auto& layer : layers()) {
     ++size.layers;
     size.layer_bytes += layer->size_bytes();
     size.index_bytes += layer->index().memory_bytes();

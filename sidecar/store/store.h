@@ -2,30 +2,17 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <mutex>
-#include <optional>
 
 #include "sidecar/store/lookup.h"
+#include "sidecar/store/new_layers.h"
 
 namespace varve::store {
 
-// Writes a sorted stream of bases at one LSN into as many image layers as it takes.
-class ImageWriter {
- public:
-  ImageWriter(io::Disk& disk, io::Path store_directory, Lsn lsn)
-      : disk_(disk), directory_(std::move(store_directory)), lsn_(lsn) {}
-
-  void add(const Key& key, std::string_view value);
-  // Syncs the layers, and returns their names.
-  std::vector<std::string> finish();
-
- private:
-  io::Disk& disk_;
-  io::Path directory_;
-  Lsn lsn_;
-  std::optional<LayerWriter> layer_;
-  std::vector<std::string> names_;
-};
+// Adds to `images` a base, as of their LSN, for each of these sorted keys that still means
+// anything.
+using Imager = std::function<void(std::span<const Key> keys, NewLayers& images)>;
 
 struct StoreSize {
   uint64_t layers = 0;
@@ -33,45 +20,55 @@ struct StoreSize {
   uint64_t index_bytes = 0;
 };
 
-// One thread puts and flushes; any may look up. A crash loses what was put since the last flush.
+// One thread puts and flushes, another may replace layers, and any may look up. A crash loses what
+// was put since the last flush.
 class Store {
  public:
-  // Gives, for keys whose chains have grown long, a base as of the flush.
-  using Imager = std::function<void(std::span<const Key> sorted_keys, ImageWriter& images)>;
+  // All up to `fork` is the parent's.
+  struct Parent {
+    const Store* store = nullptr;
+    Lsn fork;
+  };
 
-  // A new store is prepare(), any number of ImageWriters at `lsn`, then create().
-  static void prepare(io::Disk& disk, const io::Path& directory);
-  static void create(io::Disk& disk, const io::Path& directory, Lsn lsn,
-                     const std::vector<std::string>& layers);
+  // Makes an empty store, whose own history begins after `lsn`.
+  static void create(io::Disk& disk, const io::Path& directory, Lsn lsn);
 
-  Store(io::Disk& disk, io::Path directory);
+  Store(io::Disk& disk, io::Path directory, io::Codec codec, Parent parent);
 
   void put(const Key& key, const Version& version) { open_->put(key, version); }
   size_t open_bytes() const { return open_->memory_bytes(); }
   // Makes all that was put durable. `lsn` is at or after it. May be tried again if it fails.
   void flush(Lsn lsn, const Imager& imager);
 
-  Lookup lookup() const { return {disk_, snapshot()}; }
+  NewLayers new_layers(LayerKind kind, LsnRange lsns) const;
+  // Atomically. Readers that have planned on the old layers can still read them.
+  void replace(const Layers& old, std::initializer_list<NewLayers*> added);
+
+  Lookup lookup() const;
+  Layers layers() const { return snapshot()->layers; }
+  io::Disk& disk() const { return disk_; }
   Lsn flushed_lsn() const;
+  // How many flushed layers wait for compaction.
+  size_t backlog() const;
   StoreSize size() const;
 
  private:
   std::shared_ptr<const Snapshot> snapshot() const;
-  std::vector<std::string> write_layers(Lsn lsn, const Imager& imager);
-  std::vector<std::shared_ptr<const Layer>> open_layers(const std::vector<std::string>& names);
-  void install(Lsn flushed_lsn, std::vector<std::shared_ptr<const Layer>> layers);
-  void remove_all_but(const std::vector<std::string>& names);
+  void publish(const Layers& old, std::initializer_list<NewLayers*> added,
+               std::optional<Lsn> flushed);
+  void install(Lsn flushed, Layers layers, std::shared_ptr<const OpenLayer> open);
 
   io::Disk& disk_;
   io::Path directory_;
-  std::shared_ptr<OpenLayer> open_;
-  std::vector<std::string> layer_names_;
-  // The manifest on disk may name these, after a flush that failed while publishing.
-  std::vector<std::string> in_doubt_;
+  io::Codec codec_;
+  Parent parent_;
+  std::shared_ptr<OpenLayer> open_ = std::make_shared<OpenLayer>();
 
+  std::mutex publish_mutex_;
   mutable std::mutex mutex_;
   std::shared_ptr<const Snapshot> snapshot_;
   Lsn flushed_lsn_;
+  size_t backlog_ = 0;
 };
 
 }  // namespace varve::store

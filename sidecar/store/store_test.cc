@@ -4,6 +4,8 @@
 
 #include "common/testing.h"
 #include "sidecar/io/fake_disk.h"
+#include "sidecar/store/collection.h"
+#include "sidecar/store/compaction.h"
 
 namespace varve::store {
 namespace {
@@ -18,13 +20,13 @@ class StoreTest : public testing::Test {
     disk = std::make_unique<io::FakeDisk>();
     model.clear();
     now = Lsn{1};
-    Store::prepare(*disk, "/s");
-    Store::create(*disk, "/s", now, {});
+    retained = {{Lsn{}, Lsn::max()}};
+    Store::create(*disk, "/s", now);
     reopen();
   }
 
   void reopen() {
-    store = std::make_unique<Store>(*disk, "/s");
+    store = std::make_unique<Store>(*disk, "/s", io::Codec::kLz4, Store::Parent{});
     now = store->flushed_lsn();
     for (auto& [key, history] : model) history.erase(history.upper_bound(now), history.end());
   }
@@ -43,10 +45,24 @@ class StoreTest : public testing::Test {
     while (count-- > 0) put(random() % 2 == 0 ? 0 : random() % 40, random() % 200 == 0);
   }
 
-  void flush() {
-    store->flush(now, [&](std::span<const Key> keys, ImageWriter& images) {
-      for (const Key& each : keys) images.add(each, read(each.block, now));
-    });
+  Imager imager() {
+    return [this](std::span<const Key> keys, NewLayers& images) {
+      for (const Key& each : keys) images.add_base(each, read(each.block, images.last_lsn()));
+    };
+  }
+
+  void flush() { store->flush(now, imager()); }
+  bool compact() { return compact_once(*store, imager(), {}); }
+
+  void collect_all_but(std::vector<LsnRange> ranges, bool thorough = true) {
+    retained = std::move(ranges);
+    const auto describe = [](LsnRange) { return GapEnd{[](const Key&) { return true; }}; };
+    collect(*store, {retained, thorough, describe, imager()}, {});
+  }
+
+  size_t layers_read(uint32_t number) {
+    Lookup lookup = store->lookup();
+    return lookup.cost(lookup.plan(Stretch{key(number), {Lsn{}, now}})).layers;
   }
 
   std::string expected(uint32_t number, Lsn lsn) {
@@ -66,7 +82,9 @@ class StoreTest : public testing::Test {
   void check_against_model() {
     for (int probe = 0; probe < 200; ++probe) {
       const uint32_t number = probe % 2 == 0 ? 0 : random() % 41;
-      const Lsn lsn = probe < 40 ? now : Lsn{random() % (now.value + 1)};
+      const LsnRange range = retained[random() % retained.size()];
+      const Lsn last = std::min(range.last, now);
+      const Lsn lsn = probe < 40 ? last : range.first + random() % (last - range.first + 1);
       ASSERT_EQ(read(number, lsn), expected(number, lsn)) << number << " at " << lsn.value;
     }
   }
@@ -75,6 +93,7 @@ class StoreTest : public testing::Test {
   std::unique_ptr<Store> store;
   std::map<uint32_t, std::map<Lsn, std::string>> model;
   Lsn now;
+  std::vector<LsnRange> retained;
   std::mt19937 random{1};
 };
 
@@ -197,6 +216,93 @@ TEST_F(StoreTest, FailedFlushCanBeTriedAgain) {
     EXPECT_EQ(now, flushed);
     check_against_model();
   }
+}
+
+TEST_F(StoreTest, CompactionKeepsReadsShortAndChangesNoAnswer) {
+  for (int round = 0; round < 40; ++round) {
+    put_some(300);
+    flush();
+    if (store->backlog() == kMergeWidth) compact();
+    for (uint32_t number = 0; number < 40; ++number) ASSERT_LE(layers_read(number), 5);
+  }
+  check_against_model();
+}
+
+TEST_F(StoreTest, CollectionKeepsEveryRetainedRange) {
+  for (int seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    begin_anew();
+    for (int round = 0; round < 25; ++round) {
+      put_some(static_cast<int>(1 + random() % 600));
+      flush();
+      if (random() % 4 == 0) compact();
+      if (random() % 3 != 0) continue;
+      // The window moves on, perhaps leaving a branch's behind, and an old branch may go.
+      std::vector<LsnRange> next = retained;
+      const Lsn from = next.back().first;
+      const Lsn horizon = from + random() % (now - from + 1);
+      next.pop_back();
+      if (!next.empty() && random() % 3 == 0)
+        next.erase(next.begin() + static_cast<int>(random() % next.size()));
+      if (horizon > from && random() % 2 == 0)
+        next.push_back({from, from + random() % (horizon - from)});
+      next.push_back({horizon, Lsn::max()});
+      collect_all_but(next, random() % 2 == 0);
+      check_against_model();
+    }
+    collect_all_but({{now, Lsn::max()}});
+    EXPECT_EQ(store->size().layers, 1);
+    check_against_model();
+  }
+}
+
+TEST_F(StoreTest, SurvivesPowerLossAtEveryStepOfCompactionAndCollection) {
+  for (int step = 0; step == 0 || disk->has_failed(); ++step) {
+    SCOPED_TRACE(step);
+    begin_anew();
+    for (int round = 0; round < 4; ++round) {
+      put_some(200);
+      flush();
+    }
+    const Lsn flushed = now;
+    disk->fail_after(step);
+    try {
+      compact();
+      collect_all_but({{now, Lsn::max()}});
+    } catch (const Error&) {
+    }
+    disk->lose_power(step);
+    reopen();
+    EXPECT_EQ(now, flushed);
+    check_against_model();
+  }
+}
+
+TEST_F(StoreTest, PlannedReadOutlivesItsLayers) {
+  put(1, true);
+  flush();
+  put(1, false);
+  flush();
+  Lookup lookup = store->lookup();
+  lookup.plan(Stretch{key(1), {Lsn{}, Lsn{2}}});
+  collect_all_but({{now, Lsn::max()}});
+  lookup.read();
+  EXPECT_THAT(lookup.versions(0), testing::ElementsAre(Version{Lsn{2}, true, "2,"}));
+}
+
+TEST_F(StoreTest, ChildReadsItsParentOnlyUpToTheFork) {
+  put(1, true);
+  put(1, false);
+  const Lsn fork = now;
+  put(1, false);
+  Store::create(*disk, "/child", fork);
+  Store child(*disk, "/child", io::Codec::kZstd, {store.get(), fork});
+  child.put(key(1), {fork + 5, false, "mine"});
+  Lookup lookup = child.lookup();
+  lookup.plan(Stretch{key(1), {Lsn{}, Lsn::max()}});
+  EXPECT_THAT(lookup.versions(0),
+              testing::ElementsAre(Version{Lsn{2}, true, "2,"}, Version{Lsn{3}, false, "3,"},
+                                   Version{fork + 5, false, "mine"}));
 }
 
 }  // namespace

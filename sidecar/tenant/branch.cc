@@ -2,28 +2,105 @@
 
 namespace varve::tenant {
 
-Branch::Branch(const BranchContext& context, const io::Path& directory, std::string name, Lsn start)
-    : name_(std::move(name)),
-      start_(start),
+void Branch::create(io::Disk& disk, const io::Path& directory, wal::Head fork) {
+  disk.make_directory_durably(directory);
+  disk.make_directory(directory / kSkeletonsFolder);
+  wal::Log::create(disk, directory / kWalFolder, fork);
+  store::Store::create(disk, directory, fork.end);
+  kPrimaryFile.write(disk, directory, {});
+}
+
+Branch::Branch(const BranchContext& context, const io::Path& directory, const BranchRecord& record,
+               std::shared_ptr<Branch> base)
+    : id_(record.id()),
+      tenant_(context.tenant),
+      cluster_(context.cluster),
+      start_{record.start_lsn()},
+      base_(std::move(base)),
+      record_(record),
       log_(context.disk, directory / kWalFolder),
-      store_(context.disk, directory),
-      router_(store_, relations_, context.cluster.data_checksums),
+      store_(context.disk, directory, context.codec, {base_ ? &base_->store_ : nullptr, start_}),
+      router_(store_, relations_, landmarks_, cluster_),
       reader_(store_, relations_, context.redo),
       ingester_(log_, store_, router_,
-                {name_, context.cluster.wal, context.open_layer_bytes,
-                 std::bind_front(&PageReader::write_images, &reader_)}),
-      primary_(context.disk, directory, name_, context.cluster.wal, log_, ingester_),
+                {name(), cluster_.wal, context.open_layer_bytes,
+                 std::bind_front(&PageReader::try_images, &reader_)}),
+      primary_(
+          context.disk, directory, [this] { return name(); }, cluster_.wal, log_, ingester_),
       skeletons_(context.disk, directory / kSkeletonsFolder) {}
 
-Lsn Branch::await(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled) {
-  const Lsn head = log_.head().end;
-  if (lsn == Lsn{}) lsn = head;
-  if (lsn > head || (lsn < start_ && !or_later)) {
-    throw Error(Code::kOutOfRange, "LSN {} is {} the history of {}, which runs from {} to {}", lsn,
-                lsn > head ? "after" : "before", name_, start_, head);
+void Branch::update(const BranchRecord& record) {
+  const std::lock_guard lock(mutex_);
+  record_ = record;
+}
+
+std::string Branch::name() const {
+  const std::lock_guard lock(mutex_);
+  return fmt::format("{}/{}", tenant_, record_.name().empty() ? "(deleted)" : record_.name());
+}
+
+Horizon Branch::horizon() const {
+  const std::lock_guard lock(mutex_);
+  if (record_.name().empty()) throw Error(Code::kNotFound, "the branch has been deleted");
+  return {Lsn{record_.horizon_lsn()}, time_from_us(record_.horizon_us()), record_.horizon_xid()};
+}
+
+Error Branch::outside_window(std::string_view point, bool is_early) const {
+  const Horizon earliest = horizon();
+  return {Code::kOutOfRange,
+          "{} is {} the history of {}, whose window runs from {} ({}) to {} (now, {})",
+          point,
+          is_early ? "before" : "after",
+          name(),
+          earliest.lsn,
+          format_time(earliest.time),
+          head(),
+          format_time(now())};
+}
+
+Lsn Branch::read_at(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled,
+                    const std::function<void(Lsn)>& body) {
+  if (lsn > head()) throw outside_window(fmt::format("LSN {}", lsn), false);
+  for (;;) {
+    const Lsn least = lsn == Lsn{} ? head() : lsn;
+    ingester_.wait_for(least, cancelled);
+    const Lsn at = or_later ? ingester_.ingested() : least;
+    // GC moves the horizon before it removes anything.
+    const auto is_kept = [&] { return at >= horizon().lsn; };
+    try {
+      if (is_kept()) body(at);
+    } catch (const Error&) {
+      if (is_kept()) throw;
+    }
+    if (is_kept()) return at;
+    if (!or_later && lsn != Lsn{}) throw outside_window(fmt::format("LSN {}", lsn), true);
+    ingester_.wait_for(horizon().lsn, cancelled);
   }
-  ingester_.wait_for(lsn, cancelled);
-  return or_later ? ingester_.ingested() : lsn;
+}
+
+bool Branch::read_wal(Lsn from, Lsn to,
+                      const std::function<bool(const wal::Span&)>& visitor) const {
+  if (!base_ || from >= start_) return log_.read(from, to, visitor);
+  return base_->read_wal(from, std::min(to, start_), visitor) && log_.read(start_, to, visitor);
+}
+
+Lsn Branch::boundary_before(Lsn lsn) const {
+  if (base_ && lsn < start_) return base_->boundary_before(lsn);
+  // An import's WAL begins with a segment, not with a record.
+  return std::max(log_.boundary_before(lsn), start_);
+}
+
+Branch::FoundSkeleton Branch::newest_skeleton() const {
+  Lsn lsn = Lsn::max();
+  for (const Branch* each = this; each != nullptr; each = each->base_.get()) {
+    if (auto index = each->skeletons_.find(lsn)) {
+      const std::lock_guard lock(mutex_);
+      const bool inherited = each != this || index->end_lsn() <= record_.renamed_at_lsn();
+      return {each, std::move(*index), inherited};
+    }
+    lsn = std::min(lsn, each->start_);
+  }
+  throw Error(Code::kDamaged, "{} has no skeleton", name());
 }
 
 }  // namespace varve::tenant

@@ -11,33 +11,82 @@ namespace varve::tenant {
 struct BranchContext {
   io::Disk& disk;
   redo::Pool& redo;
+  std::string tenant;
   wal::ControlFile cluster;
   uint64_t open_layer_bytes;
+  io::Codec codec;
 };
 
-// One line of a tenant's history. It only wires its parts together; each owns its state.
+// The earliest that can be read.
+struct Horizon {
+  Lsn lsn;
+  Time time;
+  uint32_t xid = 0;  // Transactions up to this one may have begun earlier; 0 if none did.
+};
+
+// One line of a tenant's history. It wires its parts together, and reaches into its base for all
+// that lies before its start.
 class Branch {
  public:
-  Branch(const BranchContext& context, const io::Path& directory, std::string name, Lsn start);
+  // Makes the folder of a branch that goes on from `fork`.
+  static void create(io::Disk& disk, const io::Path& directory, wal::Head fork);
 
-  // Waits until `lsn` (0: the head) can be read, and returns the LSN to read at.
-  Lsn await(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled);
+  // The base must have ingested as far as the branch's start.
+  Branch(const BranchContext& context, const io::Path& directory, const BranchRecord& record,
+         std::shared_ptr<Branch> base);
 
+  // The catalog has changed.
+  void update(const BranchRecord& record);
+  std::string name() const;
+  Horizon horizon() const;
+  Error outside_window(std::string_view point, bool is_early) const;
+
+  // Waits until `lsn` (0: the head) can be read, and calls `body` with the LSN to read at. Returns
+  // that, once sure that GC took nothing from under the read.
+  Lsn read_at(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled,
+              const std::function<void(Lsn)>& body);
+
+  // These reach into the ancestors. A visitor returns false to stop.
+  bool read_wal(Lsn from, Lsn to, const std::function<bool(const wal::Span&)>& visitor) const;
+  Lsn wal_start() const { return base_ ? base_->wal_start() : log_.start(); }
+  // A record's end at or before `lsn`, and not long before.
+  Lsn boundary_before(Lsn lsn) const;
+  struct FoundSkeleton {
+    const Branch* owner;
+    SkeletonIndex index;
+    bool inherited;  // It was made by a server that ran under another name.
+  };
+  FoundSkeleton newest_skeleton() const;
+
+  const std::string& id() const { return id_; }
   Lsn start() const { return start_; }
-  const wal::Log& log() const { return log_; }
-  const store::Store& store() const { return store_; }
+  Lsn head() const { return log_.head().end; }
+  const wal::ControlFile& cluster() const { return cluster_; }
+
+  wal::Log& log() { return log_; }
+  store::Store& store() { return store_; }
+  const ingest::Relations& relations() const { return relations_; }
+  const ingest::Landmarks& landmarks() const { return landmarks_; }
+  const ingest::Router& router() const { return router_; }
   const PageReader& reader() const { return reader_; }
-  const ingest::Ingester& ingester() const { return ingester_; }
-  uint64_t logical_bytes() const { return router_.total_blocks() * kPageSize; }
+  ingest::Ingester& ingester() { return ingester_; }
   Primary& primary() { return primary_; }
   Skeletons& skeletons() { return skeletons_; }
+  const Skeletons& skeletons() const { return skeletons_; }
 
  private:
-  std::string name_;
+  std::string id_;
+  std::string tenant_;
+  wal::ControlFile cluster_;
   Lsn start_;
+  std::shared_ptr<Branch> base_;
+  mutable std::mutex mutex_;
+  BranchRecord record_;
+
   wal::Log log_;
   store::Store store_;
   ingest::Relations relations_;
+  ingest::Landmarks landmarks_;
   ingest::Router router_;
   PageReader reader_;
   ingest::Ingester ingester_;

@@ -1,7 +1,7 @@
 #include "sidecar/tenant/importer.h"
 
 #include "common/data_directory.h"
-#include "common/home.h"
+
 #include "sidecar/ingest/schema.h"
 #include "sidecar/io/logging.h"
 
@@ -13,7 +13,6 @@ Importer::Draft::Draft(io::Disk& disk, io::Path path)
        {path_, branch_path_.parent_path(), branch_path_, branch_path_ / kSkeletonsFolder}) {
     disk_.make_directory_durably(folder);
   }
-  store::Store::prepare(disk_, branch_path_);
 }
 
 Importer::Draft::~Draft() {
@@ -62,16 +61,20 @@ void Importer::log_checkpoint() {
 }
 
 // The pages are as of the checkpoint's end, which is known once the WAL is in.
-store::ImageWriter& Importer::images() {
+store::NewLayers& Importer::images() {
   if (!images_) {
     log_checkpoint();
-    images_.emplace(disk_, draft_.branch_path(), wal_.end);
+    store::Store::create(disk_, draft_.branch_path(), wal_.end);
+    store_.emplace(disk_, draft_.branch_path(), registry_.options().codec, store::Store::Parent{});
+    // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved.
+    images_.reset(
+        new store::NewLayers(store_->new_layers(store::LayerKind::kImage, {wal_.end, wal_.end})));
   }
   return *images_;
 }
 
 void Importer::add_pages(PageKey first, std::string_view pages) {
-  store::ImageWriter& writer = images();
+  store::NewLayers& writer = images();
   if (fork_ && fork_->file < first.file) end_fork();
   if (!fork_) fork_ = {first.file, 0};
   if (fork_->file != first.file || fork_->blocks != first.block || pages.size() % kPageSize != 0) {
@@ -80,28 +83,27 @@ void Importer::add_pages(PageKey first, std::string_view pages) {
   std::string value;
   for (; !pages.empty(); pages.remove_prefix(kPageSize)) {
     ingest::encode_page(pages.substr(0, kPageSize), value);
-    writer.add(ingest::page_key({first.file, fork_->blocks++}), value);
+    writer.add_base(ingest::page_key({first.file, fork_->blocks++}), value);
   }
 }
 
 void Importer::end_fork() {
   if (!fork_) return;
-  images().add(ingest::size_key(fork_->file), bytes_of(fork_->blocks));
+  images().add_base(ingest::size_key(fork_->file), bytes_of(fork_->blocks));
   append(events_, ingest::RelationEvent{wal_.end, fork_->file});
   fork_.reset();
 }
 
 Lsn Importer::finish() {
   end_fork();
-  images().add(ingest::kEventsKey, events_);
-  images().add(ingest::kLogHintsKey, bytes_of(control_.wal_log_hints));
-  store::Store::create(disk_, draft_.branch_path(), wal_.end, images().finish());
-  skeleton_.commit(wal_.end);
+  images().add_base(ingest::kEventsKey, events_);
+  images().add_base(ingest::kStateKey,
+                    bytes_of(ingest::RouterState{control_.wal_log_hints ? 1U : 0U}));
+  store_->replace({}, {images_.get()});
+  skeleton_.commit(wal_.end, Lsn{});
 
-  BranchRecord branch;
-  branch.set_name(std::string(kMainBranch));
-  branch.set_start_lsn(wal_.end.value);
-  kBranchFile.write(disk_, draft_.branch_path(), branch);
+  kCatalogFile.write(disk_, draft_.path(),
+                     Catalog::of_root(draft_.branch_path().filename(), wal_.end).record());
   kPrimaryFile.write(disk_, draft_.branch_path(), {});
   kTenantFile.write(disk_, draft_.path(), record_);
   registry_.adopt(draft_.path(), name_);

@@ -34,7 +34,7 @@ class Importer {
     io::Path branch_path_;
   };
 
-  store::ImageWriter& images();
+  store::NewLayers& images();
   void log_checkpoint();
   void end_fork();
 
@@ -47,7 +47,8 @@ class Importer {
   Skeletons skeletons_;
   Skeletons::Upload skeleton_;
   wal::Span wal_;
-  std::optional<store::ImageWriter> images_;
+  std::optional<store::Store> store_;
+  std::unique_ptr<store::NewLayers> images_;
   std::optional<ForkSize> fork_;
   std::string events_;
 };

@@ -22,9 +22,10 @@ struct Document {
 
 inline constexpr const char* kTenantsFolder = "tenants";
 inline constexpr Document<TenantRecord> kTenantFile{"tenant", {"VARVETEN", 1, "tenant file"}};
+inline constexpr Document<CatalogRecord> kCatalogFile{"catalog", {"VARVECAT", 1, "catalog"}};
 
 inline constexpr const char* kBranchesFolder = "branches";
-inline constexpr Document<BranchRecord> kBranchFile{"branch", {"VARVEBRA", 1, "branch file"}};
+
 inline constexpr Document<PrimaryRecord> kPrimaryFile{"primary", {"VARVEPRI", 1, "primary file"}};
 inline constexpr const char* kWalFolder = "wal";
 inline constexpr const char* kSkeletonsFolder = "skeletons";

@@ -2,7 +2,7 @@
 
 #include "sidecar/ingest/relations.h"
 #include "sidecar/redo/pool.h"
-#include "sidecar/store/store.h"
+#include "sidecar/store/collection.h"
 
 namespace varve::tenant {
 
@@ -15,17 +15,22 @@ class PageReader {
   PageReader(const store::Store& store, const ingest::Relations& relations, redo::Pool& redo)
       : store_(store), relations_(relations), redo_(redo) {}
 
-  // Fills one buffer of kPageSize for each key.
-  void read(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end,
-            std::span<char* const> pages) const;
+  // Fills one buffer of kPageSize for each key, and returns how many layers each came from.
+  std::vector<uint32_t> read(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end,
+                             std::span<char* const> pages) const;
   std::vector<ForkSize> sizes(Lsn lsn) const;
+  uint32_t size(const ForkId& file, Lsn lsn) const;
 
-  // Adds a base at `lsn` for each key that can have one.
-  void write_images(Lsn lsn, std::span<const store::Key> sorted_keys,
-                    store::ImageWriter& images) const;
+  // The store's Imager, and one that leaves out what it cannot make.
+  void write_images(std::span<const store::Key> keys, store::NewLayers& images) const;
+  void try_images(std::span<const store::Key> keys, store::NewLayers& images) const;
+  store::GapEnd describe_gap(store::LsnRange gap) const;
 
  private:
-  std::optional<std::string> image_of(const store::Key& key, Lsn lsn) const;
+  using Images = std::vector<std::pair<store::Key, std::string>>;
+
+  Images make_images(std::span<const store::Key> keys, Lsn lsn) const;
+  size_t batch_size(std::span<const store::Key> keys, Lsn lsn) const;
 
   const store::Store& store_;
   const ingest::Relations& relations_;

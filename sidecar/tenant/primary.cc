@@ -24,8 +24,8 @@ void check_token(const std::string& token) {
 
 }  // namespace
 
-Primary::Primary(io::Disk& disk, io::Path directory, std::string name, wal::WalFormat format,
-                 wal::Log& log, ingest::Ingester& ingester)
+Primary::Primary(io::Disk& disk, io::Path directory, std::function<std::string()> name,
+                 wal::WalFormat format, wal::Log& log, ingest::Ingester& ingester)
     : disk_(disk),
       directory_(std::move(directory)),
       name_(std::move(name)),
@@ -52,16 +52,21 @@ Primary::Start Primary::begin_epoch(const std::string& token, const std::string&
   if (record_.token() != token && record_.token() != next_token) throw superseded();
   if (record_.server_id() != server_id) require_vacant();
   advance(next_token, server_id);
-  log::info("{}: epoch {} begins at {}", name_, record_.epoch(), log_.head().end);
+  log::info("{}: epoch {} begins at {}", name_(), record_.epoch(), log_.head().end);
   return {epoch_, log_.head()};
 }
 
-void Primary::require_vacant() {
+bool Primary::stays_connected() {
   std::unique_lock lock(connection_mutex_);
   const Clock::time_point expected_until = expected_until_;
   connection_changed_.wait_until(lock, expected_until, [this] { return connections_ > 0; });
-  if (!connection_changed_.wait_for(lock, kDisconnectGrace, [this] { return connections_ == 0; })) {
-    throw Error(Code::kRefused, "{} already has a primary, which is connected", name_)
+  return !connection_changed_.wait_for(lock, kDisconnectGrace,
+                                       [this] { return connections_ == 0; });
+}
+
+void Primary::require_vacant() {
+  if (stays_connected()) {
+    throw Error(Code::kRefused, "{} already has a primary, which is connected", name_())
         .with_hint("Stop that server first, or start a new directory with --take-over.");
   }
 }
@@ -85,7 +90,7 @@ void Primary::advance(const std::string& token, const std::string& server_id) {
 }
 
 bool Primary::append(const Append& request, const ingest::Cancelled& cancelled) {
-  ingester_.wait_for_room(cancelled);
+  ingester_.wait_for_room(request.pages.size(), cancelled);
   const std::lock_guard lock(write_mutex_);
   check(request.epoch);
   // A broken connection can deliver an old version of the last page after a newer one.
@@ -106,8 +111,13 @@ bool Primary::append(const Append& request, const ingest::Cancelled& cancelled) 
   return true;
 }
 
+void Primary::finish_log_file() {
+  const std::lock_guard lock(write_mutex_);
+  log_.finish_file();
+}
+
 Error Primary::superseded() const {
-  return Error(Code::kSuperseded, "another primary has taken over {}", name_)
+  return Error(Code::kSuperseded, "another primary has taken over {}", name_())
       .with_hint("This data directory can never write again. Delete it, and use \"varve start\".");
 }
 

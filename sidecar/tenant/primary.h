@@ -26,8 +26,8 @@ class Primary {
     bool flush;
   };
 
-  Primary(io::Disk& disk, io::Path directory, std::string name, wal::WalFormat format,
-          wal::Log& log, ingest::Ingester& ingester);
+  Primary(io::Disk& disk, io::Path directory, std::function<std::string()> name,
+          wal::WalFormat format, wal::Log& log, ingest::Ingester& ingester);
 
   // Passes the branch to a new directory.
   void claim(const std::string& token, bool take_over);
@@ -38,23 +38,28 @@ class Primary {
   // Returns false if earlier WAL is missing. With `flush`, all whole records are then durable.
   bool append(const Append& request, const ingest::Cancelled& cancelled);
 
+  // Lets the WAL so far be sealed or removed.
+  void finish_log_file();
+
   // These two throw if the epoch is not the current one.
   void check(Epoch epoch) const;
   Connection connect(Epoch epoch);
 
   Epoch epoch() const { return epoch_; }
   bool is_connected() const;
+  // Unlike that, waits a moment for one that is just coming or going.
+  bool stays_connected();
+  Error superseded() const;
 
  private:
   using Clock = std::chrono::steady_clock;
 
   void require_vacant();
   void advance(const std::string& token, const std::string& server_id);
-  Error superseded() const;
 
   io::Disk& disk_;
   io::Path directory_;
-  std::string name_;
+  std::function<std::string()> name_;
   wal::WalFormat format_;
   wal::Log& log_;
   ingest::Ingester& ingester_;

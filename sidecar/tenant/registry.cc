@@ -13,7 +13,7 @@ Registry::Registry(io::Disk& disk, const io::Path& home, Options options)
     : disk_(disk),
       directory_(home / kTenantsFolder),
       scratch_directory_(home / "redo.tmp"),
-      options_(options) {
+      options_(std::move(options)) {
   disk_.remove(scratch_directory_);
   disk_.make_directory_durably(directory_);
   disk_.sync_directory(directory_);
@@ -57,6 +57,29 @@ io::Path Registry::new_draft(const std::string& name) {
   const std::lock_guard lock(mutex_);
   require_free(name);
   return directory_ / fmt::format("{}{}", kDraftPrefix, random_id());
+}
+
+void Registry::remove(const std::string& name, bool force) {
+  std::shared_ptr<Tenant> tenant;
+  try {
+    tenant = find(name);
+  } catch (const Error& error) {
+    if (error.code() != Code::kDamaged || !force) throw;
+  }
+  std::unique_lock<std::mutex> no_maintenance;
+  if (tenant) {
+    tenant->shut_down(force);
+    no_maintenance = std::unique_lock(tenant->maintenance_mutex());
+  }
+  // Under this name, a crash leaves it to be removed at the next start.
+  const io::Path doomed = directory_ / fmt::format("{}{}", kDraftPrefix, random_id());
+  {
+    const std::lock_guard lock(mutex_);
+    disk_.rename(directory_ / name, doomed);
+    tenants_.erase(name);
+  }
+  disk_.sync_directory(directory_);
+  disk_.remove(doomed);
 }
 
 void Registry::adopt(const io::Path& draft, const std::string& name) {

@@ -17,6 +17,10 @@ class Registry {
   io::Path new_draft(const std::string& name);
   void adopt(const io::Path& draft, const std::string& name);
 
+  // `force` stops running primaries rather than refuse.
+  void remove(const std::string& name, bool force);
+
+  const Options& options() const { return options_; }
   io::Disk& disk() { return disk_; }
 
  private:

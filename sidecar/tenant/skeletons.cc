@@ -7,6 +7,7 @@
 #include "common/data_directory.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/io/read_batch.h"
+#include "sidecar/wal/control_file.h"
 
 namespace varve::tenant {
 namespace {
@@ -33,15 +34,33 @@ Skeletons::Skeletons(io::Disk& disk, io::Path directory)
     : disk_(disk), directory_(std::move(directory)) {
   disk_.sync_directory(directory_);
   for (const std::string& name : disk_.list(directory_)) {
-    uint64_t number = 0;
-    std::from_chars(name.data(), name.data() + name.size(), number, 16);
-    if (name == path_of(number).filename()) newest_ = last_begun_ = number;
+    const auto hex_at = [&](size_t offset) {
+      uint64_t value = 0;
+      std::from_chars(name.data() + std::min(offset, name.size()), name.data() + name.size(), value,
+                      16);
+      return value;
+    };
+    const uint64_t number = hex_at(0);
+    if (const Lsn end{hex_at(17)}; name == path_of(number, end).filename()) {
+      stored_[number] = {end, disk_.open(directory_ / name)->size()};
+      last_begun_ = number;
+    }
     if (name.ends_with(".tmp")) disk_.remove(directory_ / name);
   }
 }
 
+io::Path Skeletons::path_of(uint64_t number, Lsn end) const {
+  return directory_ / fmt::format("{:016X}-{:016X}.skeleton", number, end.value);
+}
+
 io::Path Skeletons::path_of(uint64_t number) const {
-  return directory_ / fmt::format("{:016X}.skeleton", number);
+  const std::lock_guard lock(mutex_);
+  const auto found = stored_.find(number);
+  if (found == stored_.end()) {
+    throw Error(Code::kDamaged, "skeleton {:016X} is missing from \"{}\"", number,
+                directory_.native());
+  }
+  return path_of(number, found->second.end);
 }
 
 uint64_t Skeletons::next_number() {
@@ -49,24 +68,66 @@ uint64_t Skeletons::next_number() {
   return ++last_begun_;
 }
 
-std::optional<SkeletonIndex> Skeletons::newest_index() const {
-  std::unique_lock lock(mutex_);
-  const uint64_t number = newest_;
-  lock.unlock();
-  if (number == 0) return std::nullopt;
+SkeletonIndex Skeletons::index_of(uint64_t number) const {
   return io::read_document<SkeletonIndex>(disk_, path_of(number), kFormat);
 }
 
-void Skeletons::read_newest(const std::function<void(const SkeletonPiece&)>& sink) const {
-  const auto index = newest_index();
-  if (!index) throw Error(Code::kDamaged, "\"{}\" has no skeleton", directory_.native());
+std::optional<SkeletonIndex> Skeletons::find(Lsn lsn) const {
+  std::unique_lock lock(mutex_);
+  const auto found = std::find_if(stored_.rbegin(), stored_.rend(),
+                                  [&](const auto& each) { return each.second.end <= lsn; });
+  if (found == stored_.rend()) return std::nullopt;
+  const uint64_t number = found->first;
+  lock.unlock();
+  return index_of(number);
+}
 
-  for (int first = 0; first < index->pieces_size(); first += kPiecesPerRead) {
-    const int end = std::min(first + kPiecesPerRead, index->pieces_size());
+void Skeletons::collect(std::span<const store::LsnRange> retained) {
+  std::unique_lock lock(mutex_);
+  const auto stored = stored_;
+  lock.unlock();
+
+  // A skeleton serves from its own end to the next one's.
+  std::set<uint64_t> serving;
+  for (auto each = stored.begin(); each != stored.end(); ++each) {
+    const Lsn from = each->second.end;
+    const Lsn until = std::next(each) == stored.end() ? Lsn::max() : std::next(each)->second.end;
+    if (std::ranges::any_of(retained, [&](auto range) {
+          return from <= range.last && until > std::max(from, range.first);
+        })) {
+      serving.insert(each->first);
+    }
+  }
+  // A skeleton borrows only chunks that the one before it had, so of a run, the first says it all.
+  std::set<uint64_t> kept = serving;
+  for (const uint64_t number : serving) {
+    if (serving.contains(number - 1)) continue;
+    const SkeletonIndex index = index_of(number);
+    for (const auto& piece : index.pieces()) kept.insert(piece.skeleton());
+  }
+  for (const auto& [number, each] : stored) {
+    if (kept.contains(number)) continue;
+    lock.lock();
+    stored_.erase(number);
+    lock.unlock();
+    disk_.remove(path_of(number, each.end));
+  }
+}
+
+uint64_t Skeletons::size_bytes() const {
+  const std::lock_guard lock(mutex_);
+  uint64_t total = 0;
+  for (const auto& [number, each] : stored_) total += each.size_bytes;
+  return total;
+}
+
+void Skeletons::read(const SkeletonIndex& index, const SkeletonCopier::Sink& sink) const {
+  for (int first = 0; first < index.pieces_size(); first += kPiecesPerRead) {
+    const int end = std::min(first + kPiecesPerRead, index.pieces_size());
     std::map<uint64_t, std::unique_ptr<io::File>> files;
     io::ReadBatch batch;
     for (int i = first; i < end; ++i) {
-      const auto& piece = index->pieces(i);
+      const auto& piece = index.pieces(i);
       if (piece.size() == 0) continue;
       auto& file = files[piece.skeleton()];
       if (!file) file = disk_.open(path_of(piece.skeleton()));
@@ -76,7 +137,7 @@ void Skeletons::read_newest(const std::function<void(const SkeletonPiece&)>& sin
 
     size_t next_read = 0;
     for (int i = first; i < end; ++i) {
-      const auto& piece = index->pieces(i);
+      const auto& piece = index.pieces(i);
       const std::string_view data = piece.size() == 0 ? "" : batch.bytes(next_read++);
       if (!data.empty() && hash_chunk(data) != piece.hash()) {
         io::throw_damaged(*files[piece.skeleton()],
@@ -90,10 +151,10 @@ void Skeletons::read_newest(const std::function<void(const SkeletonPiece&)>& sin
 Skeletons::Upload::Upload(Skeletons& skeletons)
     : skeletons_(skeletons),
       number_(skeletons.next_number()),
-      draft_(skeletons.path_of(number_).native() + ".tmp"),
+      draft_(skeletons.path_of(number_, Lsn{}).native() + ".tmp"),
       file_(skeletons.disk_, draft_, kFormat) {
   try {
-    if (const auto previous = skeletons_.newest_index()) {
+    if (const auto previous = skeletons_.find(Lsn::max())) {
       for (const auto& piece : previous->pieces()) chunks_.emplace(piece.hash(), piece);
     }
   } catch (const Error& error) {
@@ -129,6 +190,11 @@ void Skeletons::Upload::add(const SkeletonPiece& piece) {
   if (index_.pieces_size() == kMaxPieces) {
     throw Error(Code::kInvalid, "a skeleton has at most {} pieces", kMaxPieces);
   }
+  if (index_.pieces().empty()) {
+    if (piece.path != kControlFile)
+      throw Error(Code::kInvalid, "a skeleton begins with {}", kControlFile);
+    index_.set_redo_lsn(wal::redo_position(piece.data).value);
+  }
   SkeletonIndex::Piece& stored = *index_.add_pieces();
   if (!piece.data.empty() && hash_chunk(piece.data) != piece.hash) {
     throw Error(Code::kInvalid, "a chunk of {} does not match its hash", piece.path);
@@ -152,16 +218,18 @@ void Skeletons::Upload::add(const SkeletonPiece& piece) {
   stored.set_directory(piece.directory);
 }
 
-void Skeletons::Upload::commit(Lsn end) {
-  if (index_.pieces().empty() || index_.pieces(0).path() != kControlFile) {
-    throw Error(Code::kInvalid, "a skeleton begins with {}", kControlFile);
-  }
+void Skeletons::Upload::commit(Lsn end, Lsn wanted) {
+  if (index_.pieces().empty()) throw Error(Code::kInvalid, "the skeleton is empty");
   index_.set_end_lsn(end.value);
+  index_.set_wanted_lsn(wanted.value);
   file_.finish(index_.SerializeAsString());
-  skeletons_.disk_.rename(draft_, skeletons_.path_of(number_));
-  skeletons_.disk_.sync_directory(skeletons_.directory_);
+
   const std::lock_guard lock(skeletons_.mutex_);
-  skeletons_.newest_ = std::max(skeletons_.newest_, number_);
+  // GC counts on each skeleton's having been made from the one before it.
+  if (number_ != skeletons_.last_begun_) throw Error(Code::kCancelled, "a later upload has begun");
+  skeletons_.disk_.rename(draft_, skeletons_.path_of(number_, end));
+  skeletons_.stored_[number_] = {end, file_.offset()};
+  skeletons_.disk_.sync_directory(skeletons_.directory_);
 }
 
 }  // namespace varve::tenant

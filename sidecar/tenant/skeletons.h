@@ -9,6 +9,7 @@
 
 #include "common/lsn.h"
 #include "common/skeleton_copier.h"
+#include "sidecar/store/key.h"
 #include "sidecar/tenant/metadata.h"
 
 namespace varve::tenant {
@@ -27,7 +28,7 @@ class Skeletons {
     ~Upload();
 
     void add(const SkeletonPiece& piece);
-    void commit(Lsn end);
+    void commit(Lsn end, Lsn wanted);
 
    private:
     bool is_intact(const SkeletonIndex::Piece& stored, std::string_view data) const;
@@ -42,18 +43,30 @@ class Skeletons {
 
   Skeletons(io::Disk& disk, io::Path directory);
 
-  // Passes every piece of the newest skeleton, with its data.
-  void read_newest(const std::function<void(const SkeletonPiece&)>& sink) const;
+  // The newest that can start a server at `lsn`, if there is one.
+  std::optional<SkeletonIndex> find(Lsn lsn) const;
+  // Passes every piece, with its data.
+  void read(const SkeletonIndex& index, const SkeletonCopier::Sink& sink) const;
+
+  // Keeps what it takes to start a server anywhere in these ranges.
+  void collect(std::span<const store::LsnRange> retained);
+  uint64_t size_bytes() const;
 
  private:
+  struct Stored {
+    Lsn end;
+    uint64_t size_bytes = 0;
+  };
+
+  io::Path path_of(uint64_t number, Lsn end) const;
   io::Path path_of(uint64_t number) const;
   uint64_t next_number();
-  std::optional<SkeletonIndex> newest_index() const;
+  SkeletonIndex index_of(uint64_t number) const;
 
   io::Disk& disk_;
   io::Path directory_;
   mutable std::mutex mutex_;
-  uint64_t newest_ = 0;
+  std::map<uint64_t, Stored> stored_;  // By number, which is also the order of their ends.
   uint64_t last_begun_ = 0;
 };
 

@@ -1,44 +1,287 @@
 #include "sidecar/tenant/tenant.h"
 
+#include <absl/strings/str_join.h>
+
+#include "sidecar/io/logging.h"
+#include "sidecar/tenant/history.h"
+
 namespace varve::tenant {
+namespace {
+
+std::string name_for_old_head(const Catalog& catalog, const std::string& name) {
+  for (int number = 1;; ++number) {
+    std::string candidate = fmt::format("{:.40}-before-restore-{}", name, number);
+    if (catalog.named(candidate) == nullptr) return candidate;
+  }
+}
+
+}  // namespace
 
 Tenant::Tenant(io::Disk& disk, io::Path directory, const io::Path& scratch_directory,
                const Options& options)
     : directory_(std::move(directory)),
+      options_(options),
       record_(kTenantFile.read(disk, directory_)),
       redo_({scratch_directory, record_.pg_bindir(), record_.pg_major(), record_.control_file()},
             options.redo_workers),
-      context_{disk, redo_, wal::ControlFile::parse(record_.control_file(), record_.pg_major()),
-               options.open_layer_bytes} {
-  for (const std::string& id : disk.list(directory_ / kBranchesFolder)) {
-    const BranchRecord record = kBranchFile.read(disk, directory_ / kBranchesFolder / id);
-    branches_[record.name()] = {id, record};
+      context_{disk,
+               redo_,
+               directory_.filename(),
+               wal::ControlFile::parse(record_.control_file(), record_.pg_major()),
+               options.open_layer_bytes,
+               options.codec},
+      catalog_(kCatalogFile.read(disk, directory_)),
+      open_(context_, directory_ / kBranchesFolder) {
+  disk.sync_directory(directory_);
+  // Their holders' streams ended with the last sidecar.
+  const Catalog found = catalog_;
+  for (const BranchRecord& each : found.record().branches()) {
+    if (each.temporary() && !each.name().empty()) catalog_.edit(each.id()).set_expires_us(1);
   }
 }
 
-std::vector<std::string> Tenant::branch_names() const {
+Catalog Tenant::catalog() const {
   const std::lock_guard lock(mutex_);
-  std::vector<std::string> names;
-  names.reserve(branches_.size());
-  for (const auto& [name, slot] : branches_) names.push_back(name);
-  return names;
+  return catalog_;
+}
+
+const BranchRecord& Tenant::require(const std::string& name) const {
+  const BranchRecord* record = is_shut_down_ ? nullptr : catalog_.named(name);
+  if (record != nullptr) return *record;
+  throw Error(Code::kNotFound, "tenant \"{}\" has no branch \"{}\"", context_.tenant, name)
+      .with_hint("\"varve branch list\" shows the branches.");
 }
 
 std::shared_ptr<Branch> Tenant::branch(const std::string& name) {
-  const std::string tenant = directory_.filename();
   const std::lock_guard lock(mutex_);
-  const auto found = branches_.find(name);
-  if (found == branches_.end()) {
-    throw Error(Code::kNotFound, "tenant \"{}\" has no branch \"{}\"", tenant, name)
-        .with_hint("\"varve status\" lists the branches.");
+  return open_.open(catalog_, require(name).id());
+}
+
+std::shared_ptr<Branch> Tenant::branch_with_id(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  return open_.open(catalog_, id);
+}
+
+std::vector<std::shared_ptr<Branch>> Tenant::open_branches() const {
+  const std::lock_guard lock(mutex_);
+  return open_.all();
+}
+
+void Tenant::commit(Catalog next) {
+  if (is_shut_down_) throw Error(Code::kNotFound, "tenant \"{}\" has been deleted", name());
+  catalog_in_doubt_ = true;
+  kCatalogFile.write(context_.disk, directory_, next.record());
+  catalog_in_doubt_ = false;
+  catalog_ = std::move(next);
+  open_.update(catalog_);
+}
+
+// GC moves horizons under the same lock, so the fork is either refused here or kept.
+BranchRecord Tenant::sprout(Branch& base, wal::Head fork) {
+  if (fork.end < base.horizon().lsn)
+    throw base.outside_window(fmt::format("LSN {}", fork.end), true);
+  BranchRecord record = Catalog::sprout(*catalog_.with_id(base.id()), fork.end);
+  Branch::create(context_.disk, directory_ / kBranchesFolder / record.id(), fork);
+  return record;
+}
+
+std::string Tenant::create(const NewBranch& request, const ingest::Cancelled& cancelled) {
+  const bool temporary = request.name.empty();
+  const std::string name = temporary ? "past-" + random_id().substr(0, 12) : request.name;
+  check_name("branch", name);
+  const auto base = branch(request.from);
+  const wal::Head fork = History(*base, cancelled).resolve(request.point);
+
+  const std::lock_guard change(change_mutex_);
+  const std::lock_guard lock(mutex_);
+  if (catalog_.named(name) != nullptr) {
+    throw Error(Code::kExists, "branch {}/{} already exists", context_.tenant, name);
   }
-  Slot& slot = found->second;
-  if (!slot.open) {
-    slot.open =
-        std::make_shared<Branch>(context_, directory_ / kBranchesFolder / slot.id,
-                                 fmt::format("{}/{}", tenant, name), Lsn{slot.record.start_lsn()});
+  BranchRecord record = sprout(*base, fork);
+  if (const BranchRecord* parent = catalog_.with_id(base->id()); parent->temporary())
+    record.set_parent_id(parent->parent_id());
+  record.set_name(name);
+  record.set_temporary(temporary);
+  record.set_expires_us(to_us(request.expires));
+  Catalog next = catalog_;
+  next.add(record);
+  commit(std::move(next));
+  return record.id();
+}
+
+void Tenant::require_unprotected(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  if (!require(name).is_protected()) return;
+  throw Error(Code::kRefused, "{}/{} is protected", context_.tenant, name)
+      .with_hint(
+          fmt::format("\"varve branch protect {}/{} --off\" lifts that.", context_.tenant, name));
+}
+
+// From here on no commit can be acknowledged on the branch, by any directory that exists now.
+void Tenant::stop_primary(const std::string& id, bool force) {
+  std::shared_ptr<Branch> branch;
+  try {
+    branch = branch_with_id(id);
+  } catch (const Error&) {
+    return;  // What cannot be opened has no primary, and must still be deletable.
   }
-  return slot.open;
+  if (!force && branch->primary().stays_connected()) {
+    throw Error(Code::kRefused, "{} has a running compute", branch->name())
+        .with_hint(fmt::format("Stop it with \"varve stop {}\". To delete, --force does that too.",
+                               branch->name()));
+  }
+  branch->primary().claim(random_id(), true);
+}
+
+std::string Tenant::reset(const std::string& name, bool dry_run) {
+  const std::lock_guard change(change_mutex_);
+  require_unprotected(name);
+  const BranchRecord old = *catalog().named(name);
+  if (old.parent_id().empty())
+    throw Error(Code::kRefused, "{}/{} has no parent to be reset to", context_.tenant, name);
+  if (dry_run) return old.id();
+  const auto parent = branch_with_id(old.parent_id());
+  stop_primary(old.id(), false);
+
+  const std::lock_guard lock(mutex_);
+  const BranchRecord heir = sprout(*parent, parent->log().head());
+  Catalog next = catalog_;
+  next.succeed(old.id(), heir);
+  next.remove(old.id());
+  commit(std::move(next));
+  return heir.id();
+}
+
+std::string Tenant::restore(const std::string& name, const Point& point, bool dry_run,
+                            const ingest::Cancelled& cancelled) {
+  const std::lock_guard change(change_mutex_);
+  require_unprotected(name);
+  const auto old = branch(name);
+  const wal::Head fork = History(*old, cancelled).resolve(point);
+  if (dry_run) return old->id();
+  stop_primary(old->id(), false);
+
+  const std::lock_guard lock(mutex_);
+  Catalog next = catalog_;
+  next.succeed(old->id(), sprout(*old, fork));
+  next.edit(old->id()).set_name(name_for_old_head(next, name));
+  next.edit(old->id()).set_renamed_at_lsn(old->head().value);
+  commit(std::move(next));
+  return old->id();
+}
+
+void Tenant::remove(const std::string& name, bool force) {
+  const std::lock_guard change(change_mutex_);
+  remove_locked(name, force);
+}
+
+void Tenant::remove_locked(const std::string& name, bool force) {
+  require_unprotected(name);
+  Catalog next = catalog();
+  const BranchRecord record = *next.named(name);
+  if (const auto children = next.children(record.id()); !children.empty()) {
+    throw Error(Code::kRefused, "{}/{} has children: {}", context_.tenant, name,
+                absl::StrJoin(children, ", "))
+        .with_hint("Delete them first.");
+  }
+  if (record.parent_id().empty()) {
+    throw Error(Code::kRefused, "{}/{} is the tenant's last branch", context_.tenant, name)
+        .with_hint(fmt::format("\"varve tenant delete {}\" deletes the tenant.", context_.tenant));
+  }
+  stop_primary(record.id(), force);
+  next.remove(record.id());
+  {
+    const std::lock_guard lock(mutex_);
+    commit(std::move(next));
+    open_.sweep(catalog_);
+  }
+  options_.on_deleted({context_.tenant, name});
+}
+
+void Tenant::protect(const std::string& name, bool is_protected) {
+  const std::scoped_lock locks(change_mutex_, mutex_);
+  Catalog next = catalog_;
+  next.edit(require(name).id()).set_is_protected(is_protected);
+  commit(std::move(next));
+}
+
+void Tenant::set_retention(std::chrono::seconds retention) {
+  const std::scoped_lock locks(change_mutex_, mutex_);
+  Catalog next = catalog_;
+  next.set_retention(retention);
+  commit(std::move(next));
+}
+
+void Tenant::shut_down(bool force) {
+  const std::lock_guard change(change_mutex_);
+  const Catalog last = catalog();
+  for (const BranchRecord& each : last.record().branches()) {
+    if (!each.name().empty()) require_unprotected(each.name());
+  }
+  const auto running = open_branches();
+  for (const auto& each : running) {
+    if (!force && each->primary().stays_connected()) stop_primary(each->id(), false);
+  }
+  for (const auto& each : running) stop_primary(each->id(), true);
+  {
+    const std::lock_guard lock(mutex_);
+    is_shut_down_ = true;
+    catalog_ = Catalog({});
+    open_.update(catalog_);
+  }
+  for (const BranchRecord& each : last.record().branches()) {
+    if (!each.name().empty()) options_.on_deleted({context_.tenant, each.name()});
+  }
+}
+
+std::optional<std::string> Tenant::find_expired() const {
+  const std::lock_guard lock(mutex_);
+  for (const BranchRecord& each : catalog_.record().branches()) {
+    if (each.expires_us() != 0 && time_from_us(each.expires_us()) <= now() &&
+        !each.name().empty() && !each.is_protected() && catalog_.children(each.id()).empty()) {
+      return each.name();
+    }
+  }
+  return std::nullopt;
+}
+
+void Tenant::remove_expired() {
+  while (find_expired()) {
+    // Found again under the lock, since its name may have passed to a new branch.
+    const std::lock_guard change(change_mutex_);
+    if (const auto name = find_expired()) {
+      remove_locked(*name, true);
+      log::info("{}/{} has expired", context_.tenant, *name);
+    }
+  }
+}
+
+void Tenant::tidy() {
+  remove_expired();
+  std::unique_lock lock(mutex_);
+  auto idle = open_.idle();
+  lock.unlock();
+  // So that opening them again has no WAL to go through.
+  for (const auto& each : idle) {
+    if (each->ingester().problem().empty()) each->ingester().flush_now([] { return false; });
+  }
+  idle.clear();
+  lock.lock();
+  if (!is_shut_down_ && !catalog_in_doubt_) open_.sweep(catalog_);
+}
+
+Catalog::Retained Tenant::advance_horizons(const std::map<std::string, Horizon>& horizons) {
+  const std::scoped_lock locks(change_mutex_, mutex_);
+  Catalog next = catalog_;
+  for (const auto& [id, horizon] : horizons) {
+    if (next.with_id(id) == nullptr) continue;
+    BranchRecord& record = next.edit(id);
+    record.set_horizon_lsn(horizon.lsn.value);
+    record.set_horizon_us(to_us(horizon.time));
+    record.set_horizon_xid(horizon.xid);
+  }
+  if (!horizons.empty() || catalog_in_doubt_) commit(std::move(next));
+  return catalog_.retained();
 }
 
 }  // namespace varve::tenant

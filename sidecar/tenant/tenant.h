@@ -1,39 +1,87 @@
 #pragma once
 
-#include "sidecar/tenant/branch.h"
+#include "common/home.h"
+#include "sidecar/tenant/open_branches.h"
 
 namespace varve::tenant {
 
 struct Options {
   uint64_t open_layer_bytes = 32 << 20;
   size_t redo_workers = 2;
+  io::Codec codec = io::Codec::kLz4;
+  // Called when a branch's name is gone, to stop its servers and remove their directories.
+  std::function<void(const BranchRef&)> on_deleted;
 };
 
-// One Postgres cluster with its history. Branches are opened on first use.
+struct NewBranch {
+  std::string name;  // Empty for a temporary branch.
+  std::string from;
+  Point point;
+  Time expires;  // The epoch for never.
+};
+
+// One Postgres cluster with its history: the operations on its branches.
 class Tenant {
  public:
   Tenant(io::Disk& disk, io::Path directory, const io::Path& scratch_directory,
          const Options& options);
 
+  const std::string& name() const { return context_.tenant; }
   const wal::ControlFile& cluster() const { return context_.cluster; }
   const std::string& pg_bindir() const { return record_.pg_bindir(); }
+  Catalog catalog() const;
 
-  std::vector<std::string> branch_names() const;
+  // A branch must not be held for longer than its tenant.
   std::shared_ptr<Branch> branch(const std::string& name);
+  std::shared_ptr<Branch> branch_with_id(const std::string& id);
+  std::vector<std::shared_ptr<Branch>> open_branches() const;
+
+  // These return the id of the branch that they make; restore() that of the saved head.
+  std::string create(const NewBranch& request, const ingest::Cancelled& cancelled);
+  std::string reset(const std::string& name, bool dry_run);
+  std::string restore(const std::string& name, const Point& point, bool dry_run,
+                      const ingest::Cancelled& cancelled);
+  void remove(const std::string& name, bool force);
+  void protect(const std::string& name, bool is_protected);
+  void set_retention(std::chrono::seconds retention);
+  // Readies the tenant for deletion. It is of no more use.
+  void shut_down(bool force);
+
+  // Deletes what has expired, and closes what is idle.
+  void tidy();
+  // Stores the new horizons, by branch id, and returns what must then be kept.
+  Catalog::Retained advance_horizons(const std::map<std::string, Horizon>& horizons);
+  // Held by whoever rewrites or removes this tenant's files.
+  std::mutex& maintenance_mutex() { return maintenance_mutex_; }
 
  private:
-  struct Slot {
-    std::string id;
-    BranchRecord record;
-    std::shared_ptr<Branch> open;
-  };
+  // These need the lock.
+  const BranchRecord& require(const std::string& name) const;
+  BranchRecord sprout(Branch& base, wal::Head fork);
+  void commit(Catalog next);
+
+  void require_unprotected(const std::string& name) const;
+  void stop_primary(const std::string& id, bool force);
+  void remove_locked(const std::string& name, bool force);
+  std::optional<std::string> find_expired() const;
+  void remove_expired();
 
   io::Path directory_;
+  Options options_;
   TenantRecord record_;
   redo::Pool redo_;
   BranchContext context_;
+  std::mutex maintenance_mutex_;
+  // One change of the catalog at a time. It is taken before `mutex_`, and may be held through
+  // waits.
+  std::mutex change_mutex_;
+
   mutable std::mutex mutex_;
-  std::map<std::string, Slot> branches_;
+  Catalog catalog_;
+  OpenBranches open_;
+  bool is_shut_down_ = false;
+  // A write of the catalog failed, and may yet have reached the disk.
+  bool catalog_in_doubt_ = false;
 };
 
 }  // namespace varve::tenant

@@ -23,13 +23,22 @@ enum TransactionOperation : uint8_t {
 };
 enum StorageOperation : uint8_t { kStorageCreate = 0x10, kStorageTruncate = 0x20 };
 enum DatabaseOperation : uint8_t { kDatabaseFileCopy = 0x00, kDatabaseDrop = 0x20 };
-enum XlogOperation : uint8_t { kParameterChange = 0x60 };
+enum XlogOperation : uint8_t { kParameterChange = 0x60, kRestorePoint = 0x70 };
 
 // The optional parts of a transaction's end.
 constexpr uint8_t kHasParts = 0x80;
 constexpr uint32_t kHasDatabase = 1 << 0;
 constexpr uint32_t kHasSubtransactions = 1 << 1;
 constexpr uint32_t kHasDroppedRelations = 1 << 2;
+constexpr uint32_t kHasInvalidations = 1 << 3;
+constexpr uint32_t kHasPreparedXid = 1 << 4;
+constexpr uint32_t kHasDroppedStatistics = 1 << 8;
+
+constexpr uint8_t kDeleteRetracts = 1 << 3;
+constexpr uint8_t kDeleteMovesOut = 1 << 4;
+
+// Postgres counts from 2000.
+int64_t read_time(ByteReader& reader) { return reader.read<int64_t>() + 946'684'800'000'000; }
 
 ByteReader main_data(const DecodedRecord& record) {
   return {record.main_data, "a WAL record's main data"};
@@ -95,21 +104,72 @@ std::optional<Truncation> truncation(const DecodedRecord& record) {
   return Truncation{relation, blocks, (forks & 1) != 0, (forks & 2) != 0};
 }
 
-std::optional<TransactionEnd> transaction_end(const DecodedRecord& record) {
+std::optional<TransactionEnd> transaction_end(const DecodedRecord& record, uint32_t pg_major) {
   const uint8_t operation = record.info & kOperationMask;
   if (record.manager != Manager::kTransaction ||
       (operation != kCommit && operation != kAbort && operation != kCommitPrepared &&
        operation != kAbortPrepared)) {
     return std::nullopt;
   }
-  TransactionEnd end;
+  TransactionEnd end{operation == kCommit || operation == kCommitPrepared, record.xid};
   ByteReader reader = main_data(record);
-  reader.read<int64_t>();  // The time.
+  end.time_us = read_time(reader);
   const uint32_t parts = (record.info & kHasParts) != 0 ? reader.read<uint32_t>() : 0;
-  if ((parts & kHasDatabase) != 0) reader.read<DatabaseId>();
-  if ((parts & kHasSubtransactions) != 0) read_counted<uint32_t>(reader);
+  if ((parts & kHasDatabase) != 0) {
+    end.database = reader.read<uint32_t>();
+    reader.read<uint32_t>();  // Its tablespace.
+  }
+  if ((parts & kHasSubtransactions) != 0) end.subtransactions = read_counted<uint32_t>(reader);
   if ((parts & kHasDroppedRelations) != 0) end.dropped = read_counted<RelationId>(reader);
+  if ((parts & kHasPreparedXid) != 0) {
+    if ((parts & kHasDroppedStatistics) != 0) {
+      reader.take(uint64_t{reader.read<uint32_t>()} * (pg_major >= 18 ? 16 : 12));
+    }
+    if ((parts & kHasInvalidations) != 0) reader.take(uint64_t{reader.read<uint32_t>()} * 16);
+    end.xid = reader.read<uint32_t>();
+  }
   return end;
+}
+
+std::optional<RestorePoint> restore_point(const DecodedRecord& record) {
+  if (!is(record, Manager::kXlog, kRestorePoint)) return std::nullopt;
+  ByteReader reader = main_data(record);
+  const int64_t time_us = read_time(reader);
+  return RestorePoint{time_us, std::string(reader.rest().substr(0, reader.rest().find('\0')))};
+}
+
+std::optional<RowChange> row_change(const DecodedRecord& record) {
+  using Kind = RowChange::Kind;
+  const BlockReference* first = record.find_block(0);
+  const auto flags_offset = heap_flags_offset(record);
+  if (first == nullptr || !flags_offset) return std::nullopt;
+  const auto number_at = [&](size_t offset) {
+    return read_at<uint16_t>(record.main_data, offset, "a heap record");
+  };
+  const auto [file, block] = first->page;
+  const uint8_t operation = record.info & kOperationMask;
+  if (record.manager == Manager::kHeap2) {
+    if (operation != kHeap2MultiInsert) return std::nullopt;
+    return RowChange{Kind::kInsert, file.relation, number_at(2)};
+  }
+  if (operation == kHeapLock) return std::nullopt;
+  if (operation == kHeapInsert) {
+    return RowChange{Kind::kInsert, file.relation, 1, {}, {block, number_at(0)}};
+  }
+  if (operation == kHeapDelete) {
+    const auto flags = read_at<uint8_t>(record.main_data, *flags_offset, "a heap record");
+    const Kind plain = (flags & kDeleteMovesOut) != 0 ? Kind::kMoveOut : Kind::kDelete;
+    return RowChange{(flags & kDeleteRetracts) != 0 ? Kind::kRetract : plain,
+                     file.relation,
+                     1,
+                     {block, number_at(4)}};
+  }
+  const BlockReference* old = record.find_block(1);
+  return RowChange{Kind::kUpdate,
+                   file.relation,
+                   1,
+                   {old != nullptr ? old->page.block : block, number_at(4)},
+                   {block, number_at(12)}};
 }
 
 std::optional<DatabaseCopy> database_copy(const DecodedRecord& record) {

@@ -24,9 +24,43 @@ std::optional<Truncation> truncation(const DecodedRecord& record);
 
 // A commit or an abort, of a prepared transaction too.
 struct TransactionEnd {
+  bool committed = false;
+  uint32_t xid = 0;
+  uint32_t database = 0;  // Only if it changed catalogs.
+  int64_t time_us = 0;    // Since 1970.
+  std::vector<uint32_t> subtransactions;
   std::vector<RelationId> dropped;
 };
-std::optional<TransactionEnd> transaction_end(const DecodedRecord& record);
+std::optional<TransactionEnd> transaction_end(const DecodedRecord& record, uint32_t pg_major);
+
+struct RestorePoint {
+  int64_t time_us = 0;
+  std::string name;
+};
+std::optional<RestorePoint> restore_point(const DecodedRecord& record);
+
+struct RowId {
+  uint32_t block = 0;
+  uint16_t offset = 0;
+  auto operator<=>(const RowId&) const = default;
+};
+
+struct RowChange {
+  enum class Kind {
+    kInsert,
+    kUpdate,
+    kDelete,
+    kMoveOut,  // An update to another partition, where an insert follows.
+    kRetract,  // Takes back the insert of an upsert that met a rival.
+  };
+
+  Kind kind = Kind::kInsert;
+  RelationId relation;
+  uint32_t rows = 1;
+  RowId before;
+  RowId after;  // Not set for an insert of several rows.
+};
+std::optional<RowChange> row_change(const DecodedRecord& record);
 
 struct DatabaseCopy {
   DatabaseId source;

@@ -24,6 +24,7 @@ enum Offset : size_t {
   kControlVersion = 8,
   kState = 16,
   kCheckpoint = 32,
+  kRedo = 40,
   kTimeline = 48,
   kWalLogHints = 176,
   kBlockSize = 216,
@@ -43,6 +44,10 @@ const Major& find_major(uint32_t number) {
 }
 
 }  // namespace
+
+Lsn redo_position(std::string_view control_file) {
+  return read_at<Lsn>(control_file, kRedo, "pg_control");
+}
 
 void check_major(uint32_t pg_major) { find_major(pg_major); }
 
@@ -66,6 +71,7 @@ ControlFile ControlFile::parse(std::string_view bytes, uint32_t pg_major) {
           .pg_major = pg_major,
           .shut_down = u32(kState) == kStateShutDown,
           .checkpoint = Lsn{u64(kCheckpoint)},
+
           .timeline = u32(kTimeline),
           .data_checksums = u32(kChecksumVersion) != 0,
           .wal_log_hints = bytes[kWalLogHints] != 0,

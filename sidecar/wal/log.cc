@@ -87,33 +87,73 @@ void Log::append(const Span& span) {
   file_sizes_.rbegin()->second = writer_->size_bytes();
 }
 
-void Log::read(Lsn from, Lsn to, const std::function<bool(const Span&)>& visitor) const {
+void Log::finish_file() {
+  if (boundary_before(head().end) != head().end) begin_file();
+}
+
+Lsn Log::boundary_before(Lsn lsn) const {
+  const std::lock_guard lock(mutex_);
+  const auto next = file_sizes_.upper_bound(lsn);
+  if (next == file_sizes_.begin()) {
+    throw Error(Code::kOutOfRange, "the WAL at {} is not in \"{}\"", lsn, directory_.native());
+  }
+  return std::prev(next)->first;
+}
+
+bool Log::read(Lsn from, Lsn to, const std::function<bool(const Span&)>& visitor) const {
   while (from < to) {
-    Lsn first;
+    const Lsn first = boundary_before(from);
     Lsn limit = to;
     {
       const std::lock_guard lock(mutex_);
       const auto next = file_sizes_.upper_bound(from);
-      if (next == file_sizes_.begin()) {
-        throw Error(Code::kOutOfRange, "the WAL at {} is not in \"{}\"", from, directory_.native());
-      }
-      first = std::prev(next)->first;
       if (next != file_sizes_.end()) limit = std::min(limit, next->first);
     }
-    LogFileReader reader(disk_, path_of(first));
-    while (from < limit) {
-      auto span = reader.next();
-      if (!span) {
-        io::throw_damaged(
-            reader.file(),
-            fmt::format("the WAL at {} is missing or fails its checksum", reader.head().end));
-      }
-      if (span->end <= from) continue;
-      span->bytes.erase(0, from - span->start);
-      span->start = std::exchange(from, span->end);
-      if (!visitor(*span)) return;
+    for (LogFileReader reader(disk_, path_of(first)); from < limit;) {
+      Span span = reader.require_next();
+      if (span.end <= from) continue;
+      span.end = std::min(span.end, limit);
+      span.bytes.resize(std::min<uint64_t>(span.bytes.size(), span.end - span.start));
+      span.bytes.erase(0, from - span.start);
+      span.start = std::exchange(from, span.end);
+      if (!visitor(span)) return false;
     }
   }
+  return true;
+}
+
+bool Log::seal_one() {
+  std::unique_lock lock(mutex_);
+  const auto file = file_sizes_.lower_bound(sealed_to_);
+  if (file == file_sizes_.end() || std::next(file) == file_sizes_.end()) return false;
+  const Lsn first = file->first;
+  // Whatever happens, this file is not tried again.
+  sealed_to_ = std::next(file)->first;
+  lock.unlock();
+  const uint64_t size = seal_log_file(disk_, path_of(first), sealed_to_);
+  lock.lock();
+  file_sizes_[first] = size;
+  return true;
+}
+
+void Log::remove_unless(const std::function<bool(Lsn, Lsn)>& is_wanted) {
+  // A file's end is known only from the next one's name, so a gap must not follow an unsealed file.
+  while (seal_one()) {
+  }
+  std::vector<Lsn> removed;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto file = file_sizes_.begin(); std::next(file) != file_sizes_.end();) {
+      const auto next = std::next(file);
+      if (next->first <= sealed_to_ && !is_wanted(file->first, next->first)) {
+        removed.push_back(file->first);
+        file_sizes_.erase(file);
+      }
+      file = next;
+    }
+  }
+  disk_.sync_directory(directory_);
+  for (const Lsn first : removed) disk_.remove(path_of(first));
 }
 
 }  // namespace varve::wal

@@ -25,8 +25,19 @@ class Log {
   // Makes sure that a span whose append failed cannot turn up after a restart.
   void fence();
 
-  // Passes the WAL from `from` to `to`, a past head, in order, until `visitor` returns false.
-  void read(Lsn from, Lsn to, const std::function<bool(const Span&)>& visitor) const;
+  // Passes the WAL from `from` to `to`, a record's end, in order, until `visitor` returns false.
+  // Returns false if it did.
+  bool read(Lsn from, Lsn to, const std::function<bool(const Span&)>& visitor) const;
+  // A record's end that is at or before `lsn`, and cheap to read from.
+  Lsn boundary_before(Lsn lsn) const;
+
+  // One thread at a time may call these, beside the one that appends.
+  // Compresses one finished file, and returns false if there was none to do.
+  bool seal_one();
+  // Removes the finished files that `is_wanted` says no to, given their first LSN and their end.
+  void remove_unless(const std::function<bool(Lsn, Lsn)>& is_wanted);
+  // Makes the current file a finished one. For the thread that appends.
+  void finish_file();
 
  private:
   io::Path path_of(Lsn first) const;
@@ -36,6 +47,7 @@ class Log {
   io::Path directory_;
   std::optional<LogFileWriter> writer_;
   bool failed_ = false;
+  Lsn sealed_to_;
 
   mutable std::mutex mutex_;
   std::map<Lsn, uint64_t> file_sizes_;  // By first LSN.

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "sidecar/io/checksum.h"
+#include "sidecar/io/compression.h"
 #include "sidecar/io/read_batch.h"
 
 namespace varve::wal {
@@ -16,6 +17,8 @@ constexpr uint64_t kWindowBytes = 1 << 20;
 // grow it writes zeros ahead for those that follow.
 constexpr uint64_t kSmallFrameBytes = 64 << 10;
 constexpr uint64_t kZerosAheadBytes = 512 << 10;
+
+constexpr uint64_t kSealedFrameBytes = 1 << 20;
 
 struct FrameHeader {
   uint32_t crc;  // Of the rest of the frame, padding included.
@@ -45,13 +48,63 @@ io::AlignedBuffer zero_padded(std::string_view first, std::string_view second, u
   return buffer;
 }
 
+io::AlignedBuffer make_frame(const LogFileHeader& header, const Span& span,
+                             std::string_view payload, uint64_t zeros_after) {
+  const uint64_t size = frame_size(header, payload.size());
+  const FrameHeader frame{0, static_cast<uint32_t>(payload.size()), span.start,
+                          Head{span.end, span.last_record}};
+  auto buffer = zero_padded(bytes_of(frame), payload, size + zeros_after, header.frame_alignment);
+  const uint32_t crc = frame_crc(header, buffer.view().substr(0, size));
+  bytes_of(crc).copy(buffer.data(), sizeof crc);
+  return buffer;
+}
+
+LogFileHeader make_header(const io::Disk& disk, Head head, bool sealed) {
+  LogFileHeader header{kFormat.preamble(), head, static_cast<uint32_t>(disk.alignment()),
+                       std::random_device()(), sealed ? 1U : 0U};
+  header.crc = header_crc(header);
+  return header;
+}
+
+io::AlignedBuffer header_block(const LogFileHeader& header) {
+  return zero_padded(bytes_of(header), {}, sizeof header, header.frame_alignment);
+}
+
 }  // namespace
 
+uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end) {
+  LogFileReader reader(disk, path);
+  if (reader.is_sealed()) return reader.file().size();
+  const LogFileHeader header = make_header(disk, reader.head(), true);
+  const io::Path draft = path.native() + ".sealed.tmp";
+  const auto file = disk.create(draft);
+  uint64_t size = 0;
+  const auto write = [&](const io::AlignedBuffer& buffer) {
+    file->write(size, buffer.view());
+    size += buffer.size();
+  };
+  write(header_block(header));
+  while (reader.head().end < end) {
+    Span joined{reader.head().end, reader.head().end};
+    while (joined.end < end && joined.end - joined.start < kSealedFrameBytes) {
+      const Span span = reader.require_next();
+      joined.bytes.append(span.bytes);
+      joined.end = span.end;
+      joined.last_record = span.last_record;
+      if (span.bytes.size() < span.end - span.start) break;  // Only final zeros can be left out.
+    }
+    std::string packed;
+    io::compress(io::Codec::kZstd, joined.bytes, packed);
+    write(make_frame(header, joined, packed, 0));
+  }
+  file->sync();
+  disk.rename(draft, path);
+  return size;
+}
+
 LogFileWriter::LogFileWriter(io::Disk& disk, const io::Path& path, Head head)
-    : header_{kFormat.preamble(), head, static_cast<uint32_t>(disk.alignment()),
-              std::random_device()()} {
-  header_.crc = header_crc(header_);
-  const auto block = zero_padded(bytes_of(header_), {}, sizeof header_, header_.frame_alignment);
+    : header_(make_header(disk, head, false)) {
+  const auto block = header_block(header_);
   const io::Path draft = path.native() + ".tmp";
   file_ = disk.create(draft);
   file_->write(0, block.view());
@@ -64,13 +117,8 @@ LogFileWriter::LogFileWriter(io::Disk& disk, const io::Path& path, Head head)
 void LogFileWriter::append(const Span& span) {
   const uint64_t size = frame_size(header_, span.bytes.size());
   const bool zero_ahead = size <= kSmallFrameBytes && offset_ + size > written_to_;
-  const FrameHeader frame{0, static_cast<uint32_t>(span.bytes.size()), span.start,
-                          Head{span.end, span.last_record}};
-  const auto buffer = zero_padded(bytes_of(frame), span.bytes,
-                                  size + (zero_ahead ? std::min(offset_, kZerosAheadBytes) : 0),
-                                  header_.frame_alignment);
-  const uint32_t crc = frame_crc(header_, buffer.view().substr(0, size));
-  bytes_of(crc).copy(buffer.data(), sizeof crc);
+  const auto buffer =
+      make_frame(header_, span, span.bytes, zero_ahead ? std::min(offset_, kZerosAheadBytes) : 0);
   file_->write(offset_, buffer.view());
   file_->sync();
   written_to_ = std::max(written_to_, offset_ + buffer.size());
@@ -101,32 +149,41 @@ std::string_view LogFileReader::bytes(uint64_t offset, uint64_t size) {
   return std::string_view(window_).substr(offset - window_offset_, size);
 }
 
-std::optional<Span> LogFileReader::frame_at(uint64_t offset) {
+std::optional<Span> LogFileReader::frame_at(uint64_t offset, uint64_t& size) {
   if (offset + sizeof(FrameHeader) > size_) return std::nullopt;
   const auto frame = read_at<FrameHeader>(bytes(offset, sizeof(FrameHeader)), 0, file_->name());
-  const uint64_t size = frame_size(header_, frame.size);
+  size = frame_size(header_, frame.size);
   const bool plausible = frame.start >= head_.end && frame.start <= frame.head.last_record &&
                          frame.head.last_record < frame.head.end &&
-                         frame.head.end - frame.start >= frame.size &&
+
                          frame.head.end - frame.start <= UINT32_MAX && size <= INT32_MAX;
   if (!plausible || offset + size > size_) return std::nullopt;
   const std::string_view whole = bytes(offset, size);
   if (frame_crc(header_, whole) != frame.crc) return std::nullopt;
-  return Span{frame.start, frame.head.end, frame.head.last_record,
-              std::string(whole.substr(sizeof frame, frame.size))};
+  std::string_view payload = whole.substr(sizeof frame, frame.size);
+  std::string scratch;
+  if (is_sealed()) payload = io::decompress(payload, scratch, file_->name());
+  return Span{frame.start, frame.head.end, frame.head.last_record, std::string(payload)};
 }
 
 std::optional<Span> LogFileReader::next() {
-  auto span = frame_at(offset_);
+  uint64_t size = 0;
+  auto span = frame_at(offset_, size);
   if (!span || span->start != head_.end) return std::nullopt;
-  offset_ += frame_size(header_, span->bytes.size());
+  offset_ += size;
   head_ = {span->end, span->last_record};
   return span;
 }
 
+Span LogFileReader::require_next() {
+  if (auto span = next()) return std::move(*span);
+  io::throw_damaged(*file_,
+                    fmt::format("the WAL at {} is missing or fails its checksum", head_.end));
+}
+
 bool LogFileReader::has_later_frame() {
   for (uint64_t offset = offset_; offset < size_; offset += header_.frame_alignment) {
-    if (frame_at(offset)) return true;
+    if (uint64_t size = 0; frame_at(offset, size)) return true;
   }
   return false;
 }

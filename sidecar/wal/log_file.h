@@ -12,8 +12,8 @@ struct LogFileHeader {
   io::Preamble preamble;
   Head head;  // Of the log, when the file was begun.
   uint32_t frame_alignment;
-  uint32_t salt;  // Seeds the frames' checksums, so that no payload can pass for a frame.
-  uint32_t unused;
+  uint32_t salt;    // Seeds the frames' checksums, so that no payload can pass for a frame.
+  uint32_t sealed;  // Its frames are large and compressed.
   uint32_t crc;
 };
 
@@ -33,6 +33,10 @@ class LogFileWriter {
   uint64_t written_to_ = 0;
 };
 
+// Replaces a file that will not be written again by a compressed one that ends at `end`.
+// Returns its size.
+uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end);
+
 class LogFileReader {
  public:
   LogFileReader(io::Disk& disk, const io::Path& path);
@@ -40,14 +44,17 @@ class LogFileReader {
   // After the frames read so far.
   Head head() const { return head_; }
   const io::File& file() const { return *file_; }
+  bool is_sealed() const { return header_.sealed != 0; }
 
   // Empty where no valid frame follows.
   std::optional<Span> next();
+  Span require_next();
   // Tells damage, which has valid frames after it, from the torn end of an unsynced write.
   bool has_later_frame();
 
  private:
-  std::optional<Span> frame_at(uint64_t offset);
+  // Gives the frame's size in the file too.
+  std::optional<Span> frame_at(uint64_t offset, uint64_t& size);
   std::string_view bytes(uint64_t offset, uint64_t size);
 
   io::Disk& disk_;

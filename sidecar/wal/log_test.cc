@@ -73,6 +73,25 @@ TEST(Log, SpanWhoseSyncFailedNeverReturnsAfterAFence) {
   EXPECT_EQ(read_from(reopened, kStart), wal_between(kStart, kStart + 100));
 }
 
+TEST(Log, SealingShrinksFilesAndRemovalLeavesTheRestReadable) {
+  io::FakeDisk disk;
+  Log log = fresh_log(disk);
+  for (int file = 0; file < 3; ++file) {
+    for (int i = 0; i < 100; ++i) append(log, 100);
+    log.finish_file();
+  }
+  const uint64_t before = log.size_bytes();
+  while (log.seal_one()) {
+  }
+  EXPECT_LT(log.size_bytes(), before / 10);
+  EXPECT_EQ(read_from(Log(disk, "/wal"), kStart + 5), wal_between(kStart + 5, log.head().end));
+
+  log.remove_unless([](Lsn first, Lsn) { return first != kStart + 10'000; });
+  EXPECT_EQ(disk.list("/wal").size(), 3);
+  EXPECT_EQ(read_from(log, kStart + 20'000), wal_between(kStart + 20'000, log.head().end));
+  EXPECT_THAT([&] { read_from(log, kStart); }, FailsWith("is missing"));
+}
+
 TEST(Log, DamageIsNotTakenForTheEnd) {
   io::FakeDisk disk;
   Log log = fresh_log(disk);

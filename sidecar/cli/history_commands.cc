@@ -1,0 +1,125 @@
+// The arguments of the commands for branches, tenants and history.
+#include "sidecar/cli/arguments.h"
+
+namespace varve::cli {
+namespace {
+
+void add_branch_rewinding(CLI::App& branch, Arguments& arguments) {
+  CLI::App* command = branch.add_subcommand(
+      "reset", "Discard a branch's own history, and give it its parent's head");
+  add_ref(command, arguments)->required();
+  command->callback([&] { reset_branch(arguments.branch()); });
+
+  command = branch.add_subcommand("restore",
+                                  "Rewind a branch in place, and keep its old head as a branch");
+  add_ref(command, arguments)->required();
+  command->add_option("--to", arguments.point, kPointHelp)->type_name("POINT")->required();
+  command->add_flag("--yes", arguments.confirmed, "Do not ask");
+  command->callback([&] {
+    restore_branch(arguments.branch(), read_point(arguments.point), arguments.confirmed);
+  });
+}
+
+void add_branch_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App& branch =
+      *app.add_subcommand("branch", "Make and manage branches")->require_subcommand(1);
+
+  CLI::App* command =
+      branch.add_subcommand("create", "Make a writable copy of a branch, as of any moment");
+  add_ref(command, arguments)->required();
+  command
+      ->add_option("--from", arguments.moment,
+                   "REF or REF@POINT; by default the tenant's main branch")
+      ->type_name("REF[@POINT]");
+  const CLI::Option* expires =
+      command->add_option("--expires", arguments.duration, "Delete it after this long, such as 2h")
+          ->check(checked_by([](const std::string& text) { parse_duration(text); }));
+  command->callback([&, expires] {
+    const BranchRef ref = arguments.branch();
+    create_branch(ref, read_moment(arguments.moment.empty() ? ref.tenant : arguments.moment),
+                  *expires ? std::optional(parse_duration(arguments.duration)) : std::nullopt);
+  });
+
+  command = branch.add_subcommand("list", "Show the branches as a tree");
+  add_tenant(command, arguments);
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] { list_branches(arguments.tenant, arguments.json); });
+
+  command = branch.add_subcommand("delete", "Delete a branch, and its directories on this host");
+  add_ref(command, arguments)->required();
+  command->add_flag("--force", arguments.force, "Stop its server rather than refuse");
+  command->callback([&] { delete_branch(arguments.branch(), arguments.force); });
+
+  command = branch.add_subcommand("protect", "Keep a branch from being deleted, reset or restored");
+  add_ref(command, arguments)->required();
+  command->add_flag("--off", arguments.off, "Lift the protection");
+  command->callback([&] { protect_branch(arguments.branch(), !arguments.off); });
+  add_branch_rewinding(branch, arguments);
+}
+
+void add_tenant_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App& tenant = *app.add_subcommand("tenant", "Manage tenants")->require_subcommand(1);
+
+  CLI::App* command = tenant.add_subcommand("list", "Show the tenants");
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] { list_tenants(arguments.json); });
+
+  command = tenant.add_subcommand("set", "Change a tenant's settings");
+  add_tenant(command, arguments)->required();
+  add_pairs(command, "SETTING", arguments.overrides, "Such as retention=7d")
+      ->allow_extra_args()
+      ->required();
+  command->callback([&] { set_tenant(arguments.tenant, arguments.overrides); });
+
+  command = tenant.add_subcommand("delete", "Delete a tenant with all its branches");
+  add_tenant(command, arguments)->required();
+  command->add_flag("--force", arguments.force, "Stop its servers rather than refuse");
+  command->add_flag("--yes", arguments.confirmed, "Do not ask on a terminal");
+  command->callback([&] { delete_tenant(arguments.tenant, arguments.force, arguments.confirmed); });
+}
+
+void add_store_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("layers", "Show a branch's own layers");
+  add_ref(command, arguments)->required();
+  command->add_option("--svg", arguments.file, "Draw them, by page and LSN")->type_name("FILE");
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] { show_layers(arguments.branch(), arguments.file, arguments.json); });
+
+  command = app.add_subcommand("compact", "Flush and compact a branch now");
+  add_ref(command, arguments)->required();
+  command->callback([&] { compact(arguments.branch()); });
+
+  command = app.add_subcommand("gc", "Free all that a tenant's branches and retention do not need");
+  add_tenant(command, arguments)->required();
+  command->callback([&] { collect_garbage(arguments.tenant); });
+}
+
+}  // namespace
+
+void add_history_commands(CLI::App& app, Arguments& arguments) {
+  add_branch_commands(app, arguments);
+
+  CLI::App* command = app.add_subcommand("log", "List commits, with the rows that each changed");
+  add_ref(command, arguments)->required();
+  const CLI::Option* since =
+      command->add_option("--since", arguments.point, kPointHelp)->type_name("POINT");
+  command->add_option("--table", arguments.table, "Only the commits that changed this table");
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&, since] {
+    show_log(arguments.branch(), *since ? std::optional(read_point(arguments.point)) : std::nullopt,
+             arguments.table, arguments.json);
+  });
+
+  command = app.add_subcommand(
+      "undo", "Print SQL that puts back the rows which a transaction deleted or changed");
+  add_ref(command, arguments)->required();
+  command->add_option("--xid", arguments.xid, "The transaction, from \"varve log\"")->required();
+  command->add_option("--table", arguments.table, "The table")->required();
+  command->callback(
+      [&] { undo(arguments.branch(), static_cast<uint32_t>(arguments.xid), arguments.table); });
+
+  add_tenant_commands(app, arguments);
+  add_store_commands(app, arguments);
+}
+
+}  // namespace varve::cli

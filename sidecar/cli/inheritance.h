@@ -1,0 +1,17 @@
+// A new branch must not act as its parent towards the outside.
+#pragma once
+
+#include "sidecar/cli/client.h"
+#include "sidecar/cli/launch.h"
+
+namespace varve::cli {
+
+// For a directory laid from an ancestor's skeleton: removes its replication slots, and turns off
+// archiving and standby settings.
+void disown_files(const fs::path& directory);
+
+// Disables the subscriptions, and detaches them from their publishers' slots, before any worker can
+// run. `command` would start the server.
+void disown_subscriptions(const Client& client, const BranchRef& ref, Words command);
+
+}  // namespace varve::cli

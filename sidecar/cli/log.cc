@@ -1,0 +1,85 @@
+#include <absl/strings/str_join.h>
+
+#include "sidecar/cli/client.h"
+#include "sidecar/cli/commands.h"
+#include "sidecar/cli/json.h"
+#include "sidecar/cli/terminal.h"
+
+namespace varve::cli {
+namespace {
+
+std::string full_name(const v1::TableChange& table) { return table.schema() + '.' + table.name(); }
+
+std::string summary(const v1::TableChange& table) {
+  std::vector<std::string> parts;
+  if (table.truncated()) parts.emplace_back("truncated");
+  if (table.rewritten()) parts.emplace_back("rewritten");
+  if (table.inserted() > 0) parts.push_back(fmt::format("{} inserted", table.inserted()));
+  if (table.updated() > 0) parts.push_back(fmt::format("{} updated", table.updated()));
+  if (table.deleted() > 0) parts.push_back(fmt::format("{} deleted", table.deleted()));
+  if (table.dropped()) parts.emplace_back("dropped");
+  return fmt::format("{}: {}", full_name(table),
+                     parts.empty() ? "no rows" : absl::StrJoin(parts, ", "));
+}
+
+void print_row(std::string_view time, std::string_view lsn, std::string_view xid,
+               std::string_view database, std::string_view changes) {
+  fmt::print("{:29}  {:12}  {:>10}  {:12}  {}\n", time, lsn, xid, printable(database),
+             printable(changes));
+}
+
+void print_commit(const v1::Commit& commit) {
+  std::string changes = absl::StrJoin(
+      commit.tables(), "; ", [](std::string* out, const auto& table) { *out += summary(table); });
+  if (changes.empty()) changes = "-";
+  if (commit.partial()) changes += " (may have begun before the history)";
+  print_row(format_time(time_from_us(commit.time_us())), lsn_text(commit.lsn()),
+            std::to_string(commit.xid()), commit.database().empty() ? "-" : commit.database(),
+            changes);
+}
+
+Json to_json(const v1::Commit& commit) {
+  Json tables = Json::array();
+  for (const auto& table : commit.tables()) {
+    tables.push_back({{"schema", table.schema()},
+                      {"table", table.name()},
+                      {"inserted", table.inserted()},
+                      {"updated", table.updated()},
+                      {"deleted", table.deleted()},
+                      {"truncated", table.truncated()},
+                      {"rewritten", table.rewritten()},
+                      {"dropped", table.dropped()}});
+  }
+  return {{"time", time_json(commit.time_us())},
+          {"lsn", lsn_text(commit.lsn())},
+          {"xid", commit.xid()},
+          {"database", or_null(commit.database())},
+          {"partial", commit.partial()},
+          {"tables", tables}};
+}
+
+}  // namespace
+
+void show_log(const BranchRef& ref, const std::optional<Point>& since, const std::string& table,
+              bool json) {
+  const auto is_wanted = [&](const v1::TableChange& each) {
+    return each.name() == table || full_name(each) == table;
+  };
+  // Printed as it comes, since there may be millions; but nothing before the call is known to work.
+  bool any = false;
+  const auto begin = [&] {
+    if (json) return fmt::print("[");
+    print_row("TIME", "LSN", "XID", "DATABASE", "CHANGES");
+  };
+  Client().list_commits(ref, since, 0, [&](const v1::Commit& commit) {
+    if (!table.empty() && std::ranges::none_of(commit.tables(), is_wanted)) return;
+    const bool is_first = !std::exchange(any, true);
+    if (is_first) begin();
+    if (!json) return print_commit(commit);
+    fmt::print("{}\n  {}", is_first ? "" : ",", dump(to_json(commit), -1));
+  });
+  if (!any) begin();
+  if (json) fmt::print("\n]\n");
+}
+
+}  // namespace varve::cli

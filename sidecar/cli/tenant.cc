@@ -1,0 +1,117 @@
+#include <unistd.h>
+
+#include <thread>
+
+#include "proto/convert.h"
+#include "sidecar/cli/client.h"
+#include "sidecar/cli/commands.h"
+#include "sidecar/cli/connection.h"
+#include "sidecar/cli/json.h"
+#include "sidecar/cli/terminal.h"
+
+namespace varve::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kSkeletonPatience = 10s;
+
+std::vector<BranchRef> running_branches(const Client& client, const std::string& tenant) {
+  v1::ListBranchesRequest request;
+  request.set_tenant(tenant);
+  std::vector<BranchRef> running;
+  client.read(&Client::Stub::ListBranches, request, [&](const v1::BranchInfo& branch) {
+    if (const BranchRef ref{tenant, branch.name()}; find_server(ref)) running.push_back(ref);
+  });
+  return running;
+}
+
+// WAL is kept from the newest skeleton's checkpoint on, so a new one lets more of it go.
+void refresh_skeleton(const Client& client, const BranchRef& ref) {
+  const uint64_t head = client.describe(ref).head_lsn();
+  Connection(require_server(ref)).query("CHECKPOINT");
+  const auto deadline = std::chrono::steady_clock::now() + kSkeletonPatience;
+  while (client.describe(ref).skeleton_lsn() < head &&
+         std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(20ms);
+  }
+}
+
+}  // namespace
+
+void list_tenants(bool json) {
+  const auto response = Client().call(&Client::Stub::ListTenants, v1::ListTenantsRequest());
+  Json list = Json::array();
+  std::vector<std::vector<std::string>> rows{{"TENANT", "PG", "BRANCHES", "RETENTION"}};
+  for (const auto& tenant : response.tenants()) {
+    const std::string retention = format_duration(std::chrono::seconds(tenant.retention_seconds()));
+    list.push_back({{"tenant", tenant.name()},
+                    {"pg_major", tenant.pg_major()},
+                    {"branches", tenant.branches()},
+                    {"retention", retention},
+                    {"retention_seconds", tenant.retention_seconds()},
+                    {"problem", or_null(tenant.problem())}});
+    rows.push_back({tenant.name(), std::to_string(tenant.pg_major()),
+                    std::to_string(tenant.branches()), retention, tenant.problem()});
+  }
+  if (json) return fmt::print("{}\n", dump(list));
+  print_table(rows);
+}
+
+void set_tenant(const std::string& tenant, const std::vector<std::string>& settings) {
+  v1::SetTenantRequest request;
+  request.set_tenant(tenant);
+  for (const std::string& setting : settings) {
+    const size_t equals = setting.find('=');
+    if (setting.substr(0, equals) != "retention") {
+      throw Error(Code::kInvalid, "a tenant has no setting \"{}\"", setting.substr(0, equals))
+          .with_hint("Its one setting is retention.");
+    }
+    request.set_retention_seconds(
+        std::chrono::ceil<std::chrono::seconds>(parse_duration(setting.substr(equals + 1)))
+            .count());
+  }
+  Client().call(&Client::Stub::SetTenant, request);
+}
+
+void delete_tenant(const std::string& tenant, bool force, bool confirmed) {
+  const Client client;
+  if (const auto running = force ? std::vector<BranchRef>() : running_branches(client, tenant);
+      !running.empty()) {
+    throw Error(Code::kRefused, "{} has a running compute", running[0].text())
+        .with_hint("Stop it first, or use --force.");
+  }
+  if (!confirmed && ::isatty(STDIN_FILENO) != 0) {
+    fmt::print(stderr, "This deletes every branch of {}, with all their history.\n", tenant);
+    confirm();
+  }
+  v1::DeleteTenantRequest request;
+  request.set_tenant(tenant);
+  request.set_force(force);
+  client.call(&Client::Stub::DeleteTenant, request);
+}
+
+void compact(const BranchRef& ref) {
+  v1::CompactRequest request;
+  proto::set_branch(*request.mutable_branch(), ref);
+  const Progress progress("Compacting");
+  Client().call(&Client::Stub::Compact, request);
+}
+
+void collect_garbage(const std::string& tenant) {
+  const Client client;
+  const Progress progress("Collecting");
+  for (const BranchRef& ref : running_branches(client, tenant)) {
+    try {
+      refresh_skeleton(client, ref);
+    } catch (const Error& error) {
+      fmt::print(stderr, "Could not checkpoint {}, so more of its WAL stays: {}\n", ref.text(),
+                 error.what());
+    }
+  }
+  v1::CollectGarbageRequest request;
+  request.set_tenant(tenant);
+  client.call(&Client::Stub::CollectGarbage, request);
+}
+
+}  // namespace varve::cli

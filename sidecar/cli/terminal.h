@@ -1,0 +1,36 @@
+// Talking to people.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "common/point.h"
+
+namespace varve::cli {
+
+// "12 MB", in Postgres's units.
+std::string pretty_size(uint64_t bytes);
+
+// To the second.
+std::string short_time(Time time);
+// With control characters made harmless, for names that come from a database.
+std::string printable(std::string_view text);
+
+// Asks on the terminal whether to go on, and throws unless the answer is yes.
+void confirm();
+
+// Shows on a terminal that long work is going on, for as long as it lives.
+class Progress {
+ public:
+  explicit Progress(const char* activity);
+
+ private:
+  std::jthread ticker_;
+};
+
+// Prints aligned columns. The first row is the heading.
+void print_table(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace varve::cli

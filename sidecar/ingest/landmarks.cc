@@ -1,0 +1,74 @@
+#include "sidecar/ingest/landmarks.h"
+
+#include <algorithm>
+
+#include "sidecar/ingest/schema.h"
+
+namespace varve::ingest {
+namespace {
+
+// Followed by the name.
+struct Stored {
+  Lsn lsn;
+  int64_t time_us;
+  uint32_t newest_xid;
+  uint32_t name_size;
+};
+
+}  // namespace
+
+std::string Landmark::encode() const {
+  const Stored stored{lsn, to_us(time), newest_xid, static_cast<uint32_t>(name.size())};
+  return std::string(bytes_of(stored)) + name;
+}
+
+void Landmarks::load(store::Lookup lookup) {
+  lookup.plan(store::Stretch{kLandmarksKey, {Lsn{}, Lsn::max()}});
+  lookup.read();
+  for (const store::Version& version : lookup.versions(0)) {
+    for (ByteReader reader(version.value, "a list of landmarks"); !reader.done();) {
+      const auto stored = reader.read<Stored>();
+      add({stored.lsn, time_from_us(stored.time_us), stored.newest_xid,
+           std::string(reader.take(stored.name_size))});
+    }
+  }
+}
+
+void Landmarks::add(const Landmark& landmark) {
+  const std::lock_guard lock(mutex_);
+  (landmark.name.empty() ? clock_ : restore_points_).push_back(landmark);
+}
+
+std::optional<Landmark> Landmarks::restore_point(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::find_if(restore_points_.rbegin(), restore_points_.rend(),
+                                  [&](const Landmark& each) { return each.name == name; });
+  return found == restore_points_.rend() ? std::nullopt : std::optional(*found);
+}
+
+Landmarks::Bracket Landmarks::bracket(std::vector<Landmark>::const_iterator after) const {
+  Bracket both;
+  if (after != clock_.begin()) both.before = after[-1];
+  if (after != clock_.end()) both.after = *after;
+  return both;
+}
+
+Landmarks::Bracket Landmarks::around(Time time) const {
+  const std::lock_guard lock(mutex_);
+  return bracket(std::ranges::upper_bound(clock_, time, {}, &Landmark::time));
+}
+
+Landmarks::Bracket Landmarks::around(Lsn lsn) const {
+  const std::lock_guard lock(mutex_);
+  return bracket(std::ranges::lower_bound(clock_, lsn, {}, &Landmark::lsn));
+}
+
+Lsn Landmarks::before_transaction(uint32_t xid) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::find_if(clock_.rbegin(), clock_.rend(), [&](const Landmark& each) {
+    return xid_precedes(each.newest_xid, xid);
+  });
+  return found == clock_.rend() ? Lsn{} : found->lsn;
+}
+
+}  // namespace varve::ingest

@@ -1,0 +1,59 @@
+// A sparse index of the WAL, in memory, so that finding a time or a transaction reads little of it.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "common/point.h"
+#include "sidecar/store/lookup.h"
+
+namespace varve::ingest {
+
+// Transaction ids wrap around. 0 stands for none yet, and precedes all.
+constexpr bool xid_precedes(uint32_t a, uint32_t b) {
+  return a == 0 || static_cast<int32_t>(a - b) < 0;
+}
+
+// A restore point, or, with no name, a reading of the clock: the place just before a commit.
+struct Landmark {
+  Lsn lsn;
+  Time time;                // For the clock, of the newest commit up to and including that one.
+  uint32_t newest_xid = 0;  // In the WAL before `lsn`.
+  std::string name;
+
+  std::string encode() const;
+};
+
+// Thread-safe.
+class Landmarks {
+ public:
+  // Every commit lies within this much WAL of the reading before it.
+  static constexpr uint64_t kClockIntervalBytes = 1 << 20;
+
+  // The readings on either side of something, where there are any.
+  struct Bracket {
+    std::optional<Landmark> before;
+    std::optional<Landmark> after;
+  };
+
+  void load(store::Lookup lookup);
+  void add(const Landmark& landmark);
+
+  std::optional<Landmark> restore_point(const std::string& name) const;
+  // `after` is the first reading later than `time`.
+  Bracket around(Time time) const;
+  // `after` is the first reading at or after `lsn`.
+  Bracket around(Lsn lsn) const;
+  // A place before the transaction's first record.
+  Lsn before_transaction(uint32_t xid) const;
+
+ private:
+  Bracket bracket(std::vector<Landmark>::const_iterator after) const;
+
+  mutable std::mutex mutex_;
+  std::vector<Landmark> clock_;
+  std::vector<Landmark> restore_points_;
+};
+
+}  // namespace varve::ingest

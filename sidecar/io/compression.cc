@@ -1,0 +1,72 @@
+#include "sidecar/io/compression.h"
+
+#include <lz4.h>
+#include <zstd.h>
+
+#include <memory>
+
+#include "common/bytes.h"
+
+namespace varve::io {
+namespace {
+
+constexpr size_t kWorthCompressingBytes = 128;
+constexpr int kZstdLevel = 1;
+
+// Returns the size, or 0 if it does not fit.
+size_t compress_into(Codec codec, std::string_view bytes, char* into, size_t room) {
+  if (codec == Codec::kLz4) {
+    return LZ4_compress_default(bytes.data(), into, static_cast<int>(bytes.size()),
+                                static_cast<int>(room));
+  }
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                                  ZSTD_freeCCtx);
+  const size_t size =
+      ZSTD_compressCCtx(context.get(), into, room, bytes.data(), bytes.size(), kZstdLevel);
+  return ZSTD_isError(size) != 0 ? 0 : size;
+}
+
+bool decompress_into(Codec codec, std::string_view bytes, std::string& into) {
+  if (codec == Codec::kLz4) {
+    return LZ4_decompress_safe(bytes.data(), into.data(), static_cast<int>(bytes.size()),
+                               static_cast<int>(into.size())) == std::ssize(into);
+  }
+  thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(),
+                                                                                  ZSTD_freeDCtx);
+  return codec == Codec::kZstd && ZSTD_decompressDCtx(context.get(), into.data(), into.size(),
+                                                      bytes.data(), bytes.size()) == into.size();
+}
+
+}  // namespace
+
+void compress(Codec codec, std::string_view bytes, std::string& out) {
+  const size_t start = out.size();
+  if (codec != Codec::kNone && bytes.size() >= kWorthCompressingBytes) {
+    append(out, codec);
+    append_varint(out, bytes.size());
+    const size_t body = out.size();
+    const size_t room = bytes.size() - bytes.size() / 16;
+    out.resize(body + room);
+    if (const size_t size = compress_into(codec, bytes, out.data() + body, room); size > 0) {
+      out.resize(body + size);
+      return;
+    }
+    out.resize(start);
+  }
+  append(out, Codec::kNone);
+  out.append(bytes);
+}
+
+std::string_view decompress(std::string_view packed, std::string& scratch, std::string_view what) {
+  ByteReader reader(packed, what);
+  const auto codec = reader.read<Codec>();
+  if (codec == Codec::kNone) return reader.rest();
+  const uint64_t size = reader.read_varint();
+  if (size <= INT32_MAX) scratch.resize(size);
+  if (size > INT32_MAX || !decompress_into(codec, reader.rest(), scratch)) {
+    throw Error(Code::kDamaged, "\"{}\" is damaged: it does not decompress", what);
+  }
+  return scratch;
+}
+
+}  // namespace varve::io

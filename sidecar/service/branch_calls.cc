@@ -1,0 +1,110 @@
+// The calls that make, rewind and delete branches.
+#include "proto/convert.h"
+#include "sidecar/service/call.h"
+#include "sidecar/service/service.h"
+
+namespace varve::service {
+namespace {
+
+v1::BranchInfo describe(const std::string& tenant, const tenant::Catalog& catalog,
+                        const std::string& id) {
+  v1::BranchInfo info;
+  const tenant::BranchRecord* branch = catalog.with_id(id);
+  if (branch == nullptr) throw Error(Code::kNotFound, "the branch has been deleted");
+  info.set_tenant(tenant);
+  info.set_name(branch->name());
+  info.set_created_us(branch->created_us());
+  info.set_expires_us(branch->expires_us());
+  info.set_is_protected(branch->is_protected());
+  if (const tenant::BranchRecord* parent = catalog.with_id(branch->parent_id())) {
+    info.set_parent(parent->name());
+    // A saved head is the base of the branch that was restored from it.
+    info.set_fork_lsn(parent->base_id() == id ? parent->start_lsn() : branch->start_lsn());
+  }
+  return info;
+}
+
+v1::BranchInfo describe(const tenant::Tenant& tenant, const std::string& id) {
+  return describe(tenant.name(), tenant.catalog(), id);
+}
+
+tenant::NewBranch new_branch(const v1::CreateBranchRequest& request, const std::string& name) {
+  return {name, branch_name(request.from()), proto::get_point(request.point()),
+          time_from_us(request.expires_us())};
+}
+
+}  // namespace
+
+grpc::Status Service::CreateBranch(Context* context, const v1::CreateBranchRequest* request,
+                                   v1::BranchInfo* response) {
+  return answer([&] {
+    check_name("branch", request->name());
+    const Target from(registry_, request->from());
+    *response = describe(from.tenant(), from.tenant().create(new_branch(*request, request->name()),
+                                                             cancelled(context)));
+  });
+}
+
+grpc::Status Service::HoldTemporaryBranch(Context* context,
+                                          Stream<v1::BranchInfo, v1::CreateBranchRequest>* stream) {
+  return answer([&] {
+    v1::CreateBranchRequest request;
+    if (!stream->Read(&request)) return;
+    const auto tenant = registry_.find(request.from().tenant());
+    const auto info =
+        describe(*tenant, tenant->create(new_branch(request, ""), cancelled(context)));
+    stream->Write(info);
+    while (stream->Read(&request)) {
+    }
+    tenant->remove(info.name(), true);
+  });
+}
+
+grpc::Status Service::ListBranches(Context*, const v1::ListBranchesRequest* request,
+                                   grpc::ServerWriter<v1::BranchInfo>* writer) {
+  return answer([&] {
+    for (const std::string& name :
+         request->tenant().empty() ? registry_.names() : std::vector{request->tenant()}) {
+      const tenant::Catalog catalog = registry_.find(name)->catalog();
+      for (const auto& branch : catalog.record().branches()) {
+        if (!branch.name().empty() && !branch.temporary())
+          send(writer, describe(name, catalog, branch.id()));
+      }
+    }
+  });
+}
+
+grpc::Status Service::DeleteBranch(Context*, const v1::DeleteBranchRequest* request, v1::Done*) {
+  return answer([&] {
+    registry_.find(request->branch().tenant())
+        ->remove(branch_name(request->branch()), request->force());
+  });
+}
+
+grpc::Status Service::ProtectBranch(Context*, const v1::ProtectBranchRequest* request, v1::Done*) {
+  return answer([&] {
+    registry_.find(request->branch().tenant())
+        ->protect(branch_name(request->branch()), request->is_protected());
+  });
+}
+
+grpc::Status Service::ResetBranch(Context*, const v1::ResetBranchRequest* request,
+                                  v1::BranchInfo* response) {
+  return answer([&] {
+    const auto tenant = registry_.find(request->branch().tenant());
+    *response =
+        describe(*tenant, tenant->reset(branch_name(request->branch()), request->dry_run()));
+  });
+}
+
+grpc::Status Service::RestoreBranch(Context* context, const v1::RestoreBranchRequest* request,
+                                    v1::BranchInfo* response) {
+  return answer([&] {
+    const auto tenant = registry_.find(request->branch().tenant());
+    *response = describe(
+        *tenant, tenant->restore(branch_name(request->branch()), proto::get_point(request->point()),
+                                 request->dry_run(), cancelled(context)));
+  });
+}
+
+}  // namespace varve::service

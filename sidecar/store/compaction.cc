@@ -1,0 +1,127 @@
+#include "sidecar/store/compaction.h"
+
+#include <deque>
+
+#include "sidecar/store/key_merge.h"
+
+namespace varve::store {
+namespace {
+
+// More at once when compaction is behind, which costs less for each.
+constexpr size_t kMaxMergeWidth = 8;
+constexpr uint64_t kReadBytes = 2 << 20;
+constexpr size_t kKeysPerBatch = 1024;
+
+// A key gets an image when a read of it would visit this many layers, or fetch this much.
+constexpr size_t kImageAtLayers = 3;
+constexpr uint64_t kImageAtBytes = 32 << 10;
+// The costliest keys come first, up to one for this many bytes merged. That bounds the write
+// amplification of a workload that touches many pages lightly.
+constexpr uint64_t kMergedBytesPerImage = 1024;
+constexpr size_t kImagesAtLeast = 1024;
+
+// They must be consecutive: a delta layer has every version of its keys in its range.
+Layers pick_inputs(const Store& store) {
+  Layers flushed = store.layers();
+  std::erase_if(flushed,
+                [](const auto& layer) { return layer->bounds().kind != LayerKind::kFlushed; });
+  std::ranges::sort(flushed, {}, [](const auto& layer) { return layer->bounds().lsns.first; });
+  size_t count = std::min<size_t>(flushed.size(), 1);
+  uint64_t bytes = 0;
+  for (; count < std::min(flushed.size(), kMaxMergeWidth); ++count) {
+    bytes += flushed[count - 1]->size_bytes();
+    if (flushed[count]->bounds().lsns.first != flushed[count - 1]->bounds().lsns.last + 1 ||
+        bytes + flushed[count]->size_bytes() > LayerIndex::kMaxOffset / 2) {
+      break;
+    }
+  }
+  flushed.resize(count);
+  return flushed;
+}
+
+// Copies the next few keys. Returns false when there are no more.
+bool merge_batch(io::Disk& disk, const Layers& inputs, KeyMerge& merge, NewLayers& output) {
+  struct Piece {
+    Key key;
+    size_t layer;
+  };
+  std::vector<Piece> pieces;
+  io::ReadBatch batch;
+  for (uint64_t bytes = 0; bytes < kReadBytes && merge.next();) {
+    for (const auto& [layer, extent] : merge.places()) {
+      batch.add(inputs[layer]->file(), extent.offset, extent.size);
+      pieces.push_back({merge.key(), layer});
+      bytes += extent.size;
+    }
+  }
+  batch.run(disk);
+
+  std::vector<Version> versions;
+  std::deque<std::string> scratch;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const auto& [key, layer] = pieces[i];
+    std::ranges::move(inputs[layer]->decode(key, batch.bytes(i), scratch.emplace_back()),
+                      std::back_inserter(versions));
+    if (i + 1 < pieces.size() && pieces[i + 1].key == key) continue;
+    output.add(key, versions);
+    versions.clear();
+    scratch.clear();
+  }
+  return !pieces.empty();
+}
+
+std::vector<Key> costliest_keys(const Store& store, const Layers& merged, size_t most) {
+  struct Candidate {
+    Cost cost;
+    Key key;
+  };
+  std::vector<Candidate> candidates;
+  const Lsn lsn = merged.back()->bounds().lsns.last;
+  KeyMerge merge(merged);
+  for (bool more = true; more;) {
+    Lookup lookup = store.lookup();
+    for (size_t planned = 0; planned < kKeysPerBatch && (more = merge.next()); ++planned) {
+      const Cost cost = lookup.cost(lookup.plan(Stretch{merge.key(), {Lsn{}, lsn}}));
+      if (cost.layers >= kImageAtLayers || cost.bytes >= kImageAtBytes) {
+        candidates.push_back({cost, merge.key()});
+      }
+    }
+  }
+  std::ranges::sort(candidates, std::greater(), [](const Candidate& candidate) {
+    return candidate.cost.layers * kImageAtBytes / kImageAtLayers + candidate.cost.bytes;
+  });
+  std::vector<Key> keys(std::min(most, candidates.size()));
+  for (size_t i = 0; i < keys.size(); ++i) keys[i] = candidates[i].key;
+  std::ranges::sort(keys);
+  return keys;
+}
+
+}  // namespace
+
+void check_stop(const std::stop_token& stop) {
+  if (stop.stop_requested()) throw Error(Code::kUnavailable, "the sidecar is stopping");
+}
+
+bool compact_once(Store& store, const Imager& imager, const std::stop_token& stop) {
+  const Layers inputs = pick_inputs(store);
+  if (inputs.empty()) return false;
+  const LsnRange lsns{inputs.front()->bounds().lsns.first, inputs.back()->bounds().lsns.last};
+
+  NewLayers deltas = store.new_layers(LayerKind::kDelta, lsns);
+  for (KeyMerge merge(inputs); merge_batch(store.disk(), inputs, merge, deltas);) check_stop(stop);
+  store.replace(inputs, {&deltas});
+
+  uint64_t merged_bytes = 0;
+  for (const auto& layer : inputs) merged_bytes += layer->size_bytes();
+  const std::vector<Key> keys =
+      costliest_keys(store, inputs, kImagesAtLeast + merged_bytes / kMergedBytesPerImage);
+  NewLayers images = store.new_layers(LayerKind::kImage, {lsns.last, lsns.last});
+  for (size_t first = 0; first < keys.size(); first += kKeysPerBatch) {
+    check_stop(stop);
+    imager(std::span(keys).subspan(first, std::min(kKeysPerBatch, keys.size() - first)), images);
+  }
+  if (!keys.empty()) store.replace({}, {&images});
+  return true;
+}
+
+}  // namespace varve::store

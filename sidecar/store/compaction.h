@@ -1,0 +1,20 @@
+// Keeps reads short: merges flushed layers into compressed, key-partitioned ones, and writes images
+// where chains are long. It changes no answer.
+#pragma once
+
+#include <stop_token>
+
+#include "sidecar/store/store.h"
+
+namespace varve::store {
+
+// Background compaction waits for this many flushed layers.
+inline constexpr size_t kMergeWidth = 4;
+
+// Merges the oldest flushed layers, and returns false if there were none.
+bool compact_once(Store& store, const Imager& imager, const std::stop_token& stop);
+
+// Throws if background work has been told to stop.
+void check_stop(const std::stop_token& stop);
+
+}  // namespace varve::store

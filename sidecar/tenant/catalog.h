@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "common/point.h"
+#include "sidecar/store/key.h"
+#include "sidecar/tenant/metadata.pb.h"
+
+namespace varve::tenant {
+
+// A tenant's branches and how they are related. A plain value: the tenant changes a copy, stores
+// it, and only then uses it.
+class Catalog {
+ public:
+  using Retained = std::map<std::string, std::vector<store::LsnRange>>;
+
+  explicit Catalog(CatalogRecord record) : record_(std::move(record)) {}
+  static Catalog of_root(const std::string& id, Lsn start);
+
+  const CatalogRecord& record() const { return record_; }
+  std::chrono::seconds retention() const {
+    return std::chrono::seconds(record_.retention_seconds());
+  }
+  void set_retention(std::chrono::seconds retention) {
+    record_.set_retention_seconds(retention.count());
+  }
+
+  // Null if there is none.
+  const BranchRecord* named(const std::string& name) const;
+  const BranchRecord* with_id(const std::string& id) const;
+  BranchRecord& edit(const std::string& id);
+  // The names of the branches that users see as its children.
+  std::vector<std::string> children(const std::string& id) const;
+
+  // A record for a branch that goes on from `base` at `fork`. It is not yet in the catalog.
+  static BranchRecord sprout(const BranchRecord& base, Lsn fork);
+  void add(BranchRecord branch) { *record_.add_branches() = std::move(branch); }
+  // `heir` takes the old branch's name and its place among parents and children.
+  void succeed(const std::string& old_id, BranchRecord heir);
+  // Takes its name away, and forgets the branches that no named one's history runs through.
+  void remove(const std::string& id);
+
+  // For each branch, the LSNs that it or its descendants can read: sorted and disjoint.
+  Retained retained() const;
+
+ private:
+  CatalogRecord record_;
+};
+
+}  // namespace varve::tenant

@@ -1,0 +1,126 @@
+#include "sidecar/tenant/history.h"
+
+namespace varve::tenant {
+
+History::History(Branch& branch, ingest::Cancelled cancelled)
+    : branch_(branch),
+      cancelled_(std::move(cancelled)),
+      horizon_(branch.horizon()),
+      head_(branch.log().head()) {}
+
+void History::scan(Lsn from, const Visitor& visitor) const {
+  const auto visit_span = [&](const wal::Span& span) {
+    wal::RecordCursor cursor(branch_.cluster().wal, span.start, span.bytes, span.start);
+    Lsn before = span.start;
+    while (const auto record = cursor.next()) {
+      if (!visitor(std::exchange(before, record->end), *record,
+                   wal::DecodedRecord::decode(record->bytes)))
+        return false;
+    }
+    ensure(before == span.end, "the log holds whole records");
+    return true;
+  };
+  Lsn checked = from;
+  try {
+    branch_.read_wal(from, head_.end, [&](const wal::Span& span) {
+      if (span.end - checked > (16 << 20)) {
+        checked = span.end;
+        if (cancelled_()) throw Error(Code::kCancelled, "the caller has gone");
+      }
+      return visit_span(span);
+    });
+  } catch (const Error&) {
+    // If GC has been here meanwhile, that is the reason.
+    if (from >= horizon_.lsn && from < branch_.horizon().lsn)
+      throw branch_.outside_window(fmt::format("LSN {}", from), true);
+    throw;
+  }
+}
+
+Lsn History::at_time(Time time) const {
+  branch_.ingester().wait_for(head_.end, cancelled_);
+  const auto [before, after] = branch_.landmarks().around(time);
+  Lsn found = after ? std::min(after->lsn, head_.end) : head_.end;
+  if (before) {
+    const Lsn give_up = std::min(found, before->lsn + ingest::Landmarks::kClockIntervalBytes);
+    scan(std::max(before->lsn, horizon_.lsn), [&](Lsn boundary, const auto&, const auto& decoded) {
+      const auto end = transaction_end(decoded);
+      if (end && end->committed && time_from_us(end->time_us) > time)
+        found = std::min(found, boundary);
+      return boundary < std::min(found, give_up);
+    });
+  }
+  return std::max(found, horizon_.lsn);
+}
+
+Lsn History::start_of(uint32_t xid) const {
+  branch_.ingester().wait_for(head_.end, cancelled_);
+  return std::max(branch_.landmarks().before_transaction(xid), horizon_.lsn);
+}
+
+bool History::may_precede_horizon(uint32_t xid) const {
+  return !ingest::xid_precedes(horizon_.xid, xid);
+}
+
+History::FoundCommit History::find_commit(uint32_t xid) const {
+  std::optional<FoundCommit> found;
+  scan(start_of(xid), [&](Lsn before, const auto&, const auto& decoded) {
+    auto end = transaction_end(decoded);
+    if (!end || (end->xid != xid && std::ranges::count(end->subtransactions, xid) == 0))
+      return true;
+    found = {before, std::move(*end)};
+    return false;
+  });
+  if (!found) {
+    throw Error(
+        Code::kOutOfRange,
+        "transaction {} has no commit in the history of {}, whose window runs from {} ({}) to {}",
+        xid, branch_.name(), horizon_.lsn, format_time(horizon_.time), head_.end)
+        .with_hint("\"varve log\" lists the commits.");
+  }
+  if (!found->end.committed) throw Error(Code::kInvalid, "transaction {} was rolled back", xid);
+  return *found;
+}
+
+Lsn History::locate(const Point& point) const {
+  if (const auto* lsn = std::get_if<Lsn>(&point)) {
+    if (*lsn >= horizon_.lsn && *lsn <= head_.end) return *lsn;
+    // When the head ends a page, Postgres gives the position after the next one's header.
+    if (*lsn > head_.end && head_.end.offset_in(kWalPageSize) == 0 && *lsn - head_.end <= 40)
+      return head_.end;
+    throw branch_.outside_window(fmt::format("LSN {}", *lsn), *lsn < horizon_.lsn);
+  }
+  if (const auto* time = std::get_if<Time>(&point)) {
+    if (*time >= horizon_.time && *time <= now()) return at_time(*time);
+    throw branch_.outside_window(format_time(*time), *time < horizon_.time);
+  }
+  if (const auto* named = std::get_if<RestorePointName>(&point)) {
+    branch_.ingester().wait_for(head_.end, cancelled_);
+    const auto found = branch_.landmarks().restore_point(named->name);
+    if (!found) {
+      throw Error(Code::kNotFound, "{} has no restore point \"{}\"", branch_.name(), named->name)
+          .with_hint(
+              "A point is an LSN, a time such as \"2026-03-04 15:30:00+01\" or \"10 minutes ago\", "
+              "a restore point's name, or xid:N.");
+    }
+    if (found->lsn >= horizon_.lsn) return found->lsn;
+    throw branch_.outside_window(fmt::format("restore point \"{}\"", named->name), true);
+  }
+  if (const auto* before = std::get_if<BeforeXid>(&point)) return find_commit(before->xid).before;
+  return head_.end;
+}
+
+wal::Head History::resolve(const Point& point) const {
+  const Lsn lsn = locate(point);
+  wal::Head found = head_;
+  if (lsn >= head_.end) return found;
+  scan(std::max(branch_.boundary_before(lsn), horizon_.lsn),
+       [&](Lsn before, const wal::Record& record, const auto&) {
+         if (record.end <= lsn) return true;
+         found = {before, read_at<wal::RecordHeader>(record.bytes, 0, "a WAL record").previous};
+         return false;
+       });
+  return found;
+}
+
+}  // namespace varve::tenant

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "sidecar/tenant/branch.h"
+#include "sidecar/wal/contents.h"
+
+namespace varve::tenant {
+
+// Searches a branch's WAL, as it stands when this is made.
+class History {
+ public:
+  // Gets the end of the record before, too. Returns false to stop.
+  using Visitor = std::function<bool(Lsn before, const wal::Record&, const wal::DecodedRecord&)>;
+
+  struct FoundCommit {
+    Lsn before;
+    wal::TransactionEnd end;
+  };
+
+  History(Branch& branch, ingest::Cancelled cancelled);
+
+  // The end of a whole record. Throws, naming the window, if the point is outside it.
+  wal::Head resolve(const Point& point) const;
+  // Just before the first commit after `time`, and not before the horizon.
+  Lsn at_time(Time time) const;
+  FoundCommit find_commit(uint32_t xid) const;
+
+  // From a record's end to the head.
+  void scan(Lsn from, const Visitor& visitor) const;
+  // From where a scan sees all that is kept of the transaction.
+  Lsn start_of(uint32_t xid) const;
+  bool may_precede_horizon(uint32_t xid) const;
+
+  Branch& branch() const { return branch_; }
+  const ingest::Cancelled& cancelled() const { return cancelled_; }
+  Lsn horizon() const { return horizon_.lsn; }
+  std::optional<wal::TransactionEnd> transaction_end(const wal::DecodedRecord& record) const {
+    return wal::transaction_end(record, branch_.cluster().pg_major);
+  }
+
+ private:
+  Lsn locate(const Point& point) const;
+
+  Branch& branch_;
+  ingest::Cancelled cancelled_;
+  Horizon horizon_;
+  wal::Head head_;
+};
+
+}  // namespace varve::tenant

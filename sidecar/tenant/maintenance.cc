@@ -1,0 +1,146 @@
+#include "sidecar/tenant/maintenance.h"
+
+#include "sidecar/store/compaction.h"
+#include "sidecar/tenant/history.h"
+
+namespace varve::tenant {
+namespace {
+
+using Ranges = std::vector<store::LsnRange>;
+
+bool compact_once(Branch& branch, const std::stop_token& stop) {
+  return store::compact_once(branch.store(),
+                             std::bind_front(&PageReader::try_images, &branch.reader()), stop);
+}
+
+Horizon horizon_at(Branch& branch, Time cutoff, const ingest::Cancelled& cancelled) {
+  const Horizon old = branch.horizon();
+  const History history(branch, cancelled);
+  Horizon next{history.at_time(cutoff), cutoff, old.xid};
+
+  // The newest xid is known at the old horizon and at each reading of the clock.
+  Lsn from = old.lsn;
+  if (const auto reading = branch.landmarks().around(next.lsn + 1).before;
+      reading && reading->lsn > from) {
+    from = reading->lsn;
+    next.xid = reading->newest_xid;
+  }
+  history.scan(from, [&](Lsn, const wal::Record& record, const wal::DecodedRecord& decoded) {
+    if (record.end > next.lsn) return false;
+    if (decoded.xid != 0 && ingest::xid_precedes(next.xid, decoded.xid)) next.xid = decoded.xid;
+    return true;
+  });
+  return next;
+}
+
+// A server can start anywhere in a range, so it needs WAL from its first skeleton's redo point, and
+// Postgres reads a segment from the beginning.
+Ranges wanted_wal(Branch& branch, const Ranges& retained) {
+  Ranges wanted{{branch.store().flushed_lsn(), Lsn::max()}};
+  for (const auto& [first, last] : retained) {
+    const auto skeleton = branch.skeletons().find(first);
+    wanted.push_back({skeleton ? Lsn{skeleton->redo_lsn()} : Lsn{}, last});
+  }
+  if (const auto newest = branch.skeletons().find(Lsn::max());
+      newest && newest->wanted_lsn() != 0 && retained.back().last == Lsn::max()) {
+    wanted.push_back({Lsn{newest->wanted_lsn()}, Lsn::max()});
+  }
+  for (auto& range : wanted)
+    range.first = range.first.round_down(branch.cluster().wal.segment_size);
+  return wanted;
+}
+
+void collect_branch(Branch& branch, const Ranges& retained, bool thorough,
+                    const std::stop_token& stop) {
+  // Only what is in layers can be collected, and only then can its WAL go.
+  if (retained.back().last != Lsn::max() || retained.back().first > branch.store().flushed_lsn()) {
+    branch.ingester().flush_now([&] { return stop.stop_requested(); });
+  }
+  const PageReader& reader = branch.reader();
+  const auto describe = [&](store::LsnRange gap) {
+    return reader.describe_gap({std::max(gap.first, branch.start() + 1), gap.last});
+  };
+  store::collect(
+      branch.store(),
+      {retained, thorough, describe, std::bind_front(&PageReader::write_images, &reader)}, stop);
+
+  if (thorough) branch.primary().finish_log_file();
+  const Ranges wanted = wanted_wal(branch, retained);
+  branch.skeletons().collect(retained);
+  branch.log().remove_unless([&](Lsn first, Lsn end) {
+    return std::ranges::any_of(
+        wanted, [&](auto range) { return first <= range.last && end > range.first; });
+  });
+}
+
+// One branch's trouble must not keep the rest from their turn. It is thrown at the end.
+class Failures {
+ public:
+  void guard(const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      if (error.code() == Code::kUnavailable) throw;
+      if (!failure_ && error.code() != Code::kNotFound) failure_ = std::current_exception();
+    }
+  }
+  void finish() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+bool compact_some(Tenant& tenant, const std::stop_token& stop) {
+  const std::lock_guard lock(tenant.maintenance_mutex());
+  bool worked = false;
+  Failures failures;
+  for (const auto& open : tenant.open_branches()) {
+    const bool is_due = open->store().backlog() >= store::kMergeWidth;
+    failures.guard([&] { worked |= is_due ? compact_once(*open, stop) : open->log().seal_one(); });
+  }
+  failures.finish();
+  return worked;
+}
+
+void compact_fully(Tenant& tenant, Branch& branch, const ingest::Cancelled& cancelled) {
+  const std::lock_guard lock(tenant.maintenance_mutex());
+  branch.ingester().flush_now(cancelled);
+  branch.primary().finish_log_file();
+  // Counted first, since a busy writer adds more.
+  for (size_t left = branch.store().backlog(); left > 0 && !cancelled() && compact_once(branch, {});
+       --left) {
+  }
+  while (!cancelled() && branch.log().seal_one()) {
+  }
+}
+
+void collect_garbage(Tenant& tenant, bool thorough, const std::stop_token& stop) {
+  const std::lock_guard lock(tenant.maintenance_mutex());
+  const ingest::Cancelled cancelled = [&] { return stop.stop_requested(); };
+  const Catalog catalog = tenant.catalog();
+  Failures failures;
+
+  std::map<std::string, Horizon> horizons;
+  for (const BranchRecord& record : catalog.record().branches()) {
+    if (record.name().empty() || to_us(now() - catalog.retention()) <= record.horizon_us())
+      continue;
+    failures.guard([&] {
+      const auto branch = tenant.branch_with_id(record.id());
+      // Flushed first, so that with no retention the last layer ends at or before the horizon.
+      if (thorough) branch->ingester().flush_now(cancelled);
+      horizons[record.id()] = horizon_at(*branch, now() - catalog.retention(), cancelled);
+    });
+  }
+  for (const auto& entry : tenant.advance_horizons(horizons)) {
+    store::check_stop(stop);
+    failures.guard(
+        [&] { collect_branch(*tenant.branch_with_id(entry.first), entry.second, thorough, stop); });
+  }
+  failures.finish();
+}
+
+}  // namespace varve::tenant
