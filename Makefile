@@ -36,8 +36,11 @@ check: all
 
 bench: all
 	@tools/install-packages test
+	@tools/install-packages bench
 	ninja -C $(sidecar) benchmarks
-	@$(staged) /usr/bin/python3 bench/run.py $(ONLY)
+	ninja -C $(extension) benchmarks
+	@tools/in-memory-cgroup $(staged) /usr/bin/python3 bench/run.py $(ONLY) >build/bench.json
+	@cat build/bench.json
 
 lint: all
 	@tools/install-packages lint

@@ -45,7 +45,7 @@ void layer_map(benchmark::State& state) {
   const LayerMap map(layers);
   measure(state, layers.back().lsns.last, [&](const Key& key, Lsn lsn) {
     int found = 0;
-    map.visit(key, lsn, [&](size_t) { return ++found < kVisited; });
+    LayerMap::Walk(map, key, lsn).visit([&](size_t) { return ++found < kVisited; });
     return found;
   });
 }

@@ -4,7 +4,7 @@
 #include "extension/client/session.h"
 #include "extension/pg/buffers.h"
 #include "extension/pg/guard.h"
-#include "extension/smgr/reader.h"
+#include "extension/smgr/counters.h"
 #include "extension/wal/hook.h"
 
 extern "C" {
@@ -82,12 +82,16 @@ Datum status(FunctionCallInfo call) {
 
 Datum stats(FunctionCallInfo call) {
   require_compute();
-  const smgr::ReadCounts reads = smgr::read_counts();
+  using Counts = smgr::ReadCounters::Counts;
+  const auto total = [](auto counter) { return smgr::read_counters.total(counter); };
   const cache::Census census = page_cache().census();
   return make_row(
-      call, std::array<Value, 5>{to_bigint(reads.pages_fetched), to_bigint(reads.cache_hits),
-                                 to_bigint(census.cached), to_bigint(census.held),
-                                 Float8GetDatum(static_cast<double>(reads.waited_us) / 1000)});
+      call,
+      std::array<Value, 7>{
+          to_bigint(total(&Counts::pages_fetched)), to_bigint(total(&Counts::cache_hits)),
+          to_bigint(census.cached), to_bigint(census.held),
+          Float8GetDatum(static_cast<double>(total(&Counts::waited_us)) / 1000),
+          to_bigint(total(&Counts::readahead_used)), to_bigint(total(&Counts::readahead_wasted))});
 }
 
 void evict(bool wait) {

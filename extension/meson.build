@@ -27,13 +27,13 @@ module = {
 shared_module('varve',
   'commands.cc', 'functions.cc', 'module.cc', 'workers.cc',
   'cache/hold.cc', 'cache/page_cache.cc', 'cache/page_state.cc', 'cache/slot_table.cc',
-  'client/session.cc', 'client/sidecar.cc', 'client/stream.cc',
+  'client/session.cc',
   'pg/buffers.cc', 'pg/shared_memory.cc',
-  'smgr/databases.cc', 'smgr/locality.cc', 'smgr/reader.cc', 'smgr/remote_storage.cc',
-  'smgr/stubs.cc',
+  'smgr/databases.cc', 'smgr/fetches.cc', 'smgr/locality.cc', 'smgr/reader.cc',
+  'smgr/remote_storage.cc', 'smgr/scan_detector.cc', 'smgr/stubs.cc',
   'start/local_wal.cc', 'start/skeleton_uploader.cc', 'start/skipped_redo.cc', 'start/start.cc',
   'wal/hook.cc',
-  dependencies: [common, messages, postgres, dependency('libnghttp2')],
+  dependencies: [client, postgres],
   kwargs: module)
 
 shared_module('varve_redo', 'redo/replayer.cc', 'redo/sandbox.cc', 'redo/worker.cc',
@@ -41,5 +41,10 @@ shared_module('varve_redo', 'redo/replayer.cc', 'redo/sandbox.cc', 'redo/worker.
   kwargs: module)
 
 alias_target('unit_tests', executable('extension_tests',
-  'cache/slot_table.cc', 'cache/slot_table_test.cc',
-  dependencies: [common, testing], build_by_default: false))
+  'cache/slot_table.cc', 'cache/slot_table_test.cc', 'client/fetcher_test.cc',
+  'smgr/scan_detector.cc', 'smgr/scan_detector_test.cc',
+  dependencies: [client, testing], build_by_default: false))
+
+alias_target('benchmarks', executable('page_bench', '../bench/page_bench.cc',
+  dependencies: [client, dependency('CLI11'), dependency('nlohmann_json')],
+  build_by_default: false))

@@ -1,10 +1,12 @@
 // varve.so's entry point: its settings, and the hooks that tie its parts into Postgres.
 #include "common/claim_file.h"
 #include "extension/cache/hold.h"
+#include "extension/cache/page_cache.h"
 #include "extension/client/session.h"
 #include "extension/commands.h"
 #include "extension/pg/guard.h"
 #include "extension/smgr/databases.h"
+#include "extension/smgr/reader.h"
 #include "extension/start/skeleton_uploader.h"
 #include "extension/start/start.h"
 #include "extension/wal/hook.h"
@@ -15,7 +17,7 @@ namespace {
 
 char* sidecar_setting = nullptr;
 char* branch_setting = nullptr;
-int cache_pages = (1 << 30) / BLCKSZ;
+
 shmem_startup_hook_type next_shmem_startup = nullptr;
 
 void define_settings() {
@@ -25,9 +27,18 @@ void define_settings() {
   DefineCustomStringVariable("varve.branch", "The branch that this server runs on.", nullptr,
                              &branch_setting, "", PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
   DefineCustomIntVariable("varve.cache_size", "The size of the local page cache.",
-                          "Pages held for running transactions may overflow it.", &cache_pages,
-                          cache_pages, (1 << 20) / BLCKSZ, INT_MAX / 2, PGC_POSTMASTER,
-                          GUC_UNIT_BLOCKS, nullptr, nullptr, nullptr);
+                          "Pages held for running transactions may overflow it.",
+                          &cache::size_pages, cache::size_pages, (1 << 20) / BLCKSZ,
+                          cache::PageCache::kMaxCapacityPages, PGC_SIGHUP, GUC_UNIT_BLOCKS, nullptr,
+                          nullptr, nullptr);
+  DefineCustomIntVariable("varve.readahead", "How far a scan fetches ahead of itself.",
+                          "0 turns that off.", &smgr::readahead_pages, smgr::readahead_pages, 0,
+                          smgr::kMaxReadaheadPages, PGC_USERSET, GUC_UNIT_BLOCKS, nullptr, nullptr,
+                          nullptr);
+  DefineCustomBoolVariable("varve.shared_memory",
+                           "Fetches pages through shared memory where it can.",
+                           "Otherwise they come over gRPC.", &client::use_shared_memory,
+                           client::use_shared_memory, PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
   DefineCustomIntVariable("varve.timeout", "How long a read waits for the sidecar.",
                           "0 means for ever. A commit always waits.", &client::timeout_ms,
                           client::timeout_ms, 0, INT_MAX, PGC_USERSET, GUC_UNIT_MS, nullptr,
@@ -49,7 +60,7 @@ void register_library_guard() {
 
 void on_shmem_startup() {
   if (next_shmem_startup != nullptr) next_shmem_startup();
-  pg::guard([] { start::begin_epoch(cache_pages); });
+  pg::guard([] { start::begin_epoch(); });
 }
 
 void on_transaction_event(XactEvent event, void*) {

@@ -32,6 +32,7 @@ constexpr int kSettleDutyCycle = 10;
 class Releaser {
  public:
   void step() {
+    page_cache().resize(cache::size_pages);
     {
       // Keeps a stream open, which is how the sidecar knows that the primary is alive.
       Wait wait(Wait::Kind::kBackground);

@@ -158,6 +158,10 @@ class Sidecar:
             )
             return list(call(iter(requests), timeout=120))
 
+    def flush(self, tenant, branch=""):
+        request = pb.CompactRequest(branch=pb.Branch(tenant=tenant, branch=branch), flush_only=True)
+        self.rpc("Compact", [request], pb.Done)
+
     def relations(self, branch, lsn=0):
         request = pb.ListRelationsRequest(branch=branch, lsn=lsn)
         responses = self.rpc("ListRelations", [request], pb.ListRelationsResponse)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Sidecar, run, wait_until
+from harness import Sidecar, run, parse_lsn, wait_until
 
 NOISE = "SELECT g AS id, sha512(g::text::bytea) AS noise FROM generate_series(1, 300000) g"
 NOISE_BYTES = 300000 * 64
@@ -76,6 +76,16 @@ def test_transaction_just_inside_the_window_can_be_undone(compute):
     sidecar.varve("gc", "t")
     assert "before the history" in sidecar.refused("psql", f"t@{edge}")
     assert "1 deleted" in sidecar.varve("undo", "t", "--xid", xid, "--table", "t").stderr
+
+
+def test_transaction_that_crashed_does_not_hold_the_window(forgetful):
+    forgetful.sql("CREATE TABLE t (id int)")
+    with forgetful.session() as session:
+        session.sql("BEGIN; INSERT INTO t SELECT generate_series(1, 1000); SELECT varve.evict()")
+        written = parse_lsn(session.value("SELECT pg_current_wal_flush_lsn()::text"))
+        forgetful.rebuild()
+    collected_bytes(forgetful.sidecar)
+    assert parse_lsn(forgetful.sidecar.status("t")["start_lsn"]) >= written
 
 
 def test_copied_database_outlives_its_collected_source(forgetful):

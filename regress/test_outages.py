@@ -30,10 +30,10 @@ class Outage:
         self.wait_event()
         self.connection()
 
-    def wait_event(self):
+    def wait_event(self, session=None):
         return self.watcher.value(
             f"""SELECT wait_event FROM pg_stat_activity
-            WHERE pid = {self.session.connection.info.backend_pid} AND state = 'active'
+            WHERE pid = {(session or self.session).connection.info.backend_pid} AND state = 'active'
             UNION ALL SELECT NULL"""
         )
 
@@ -117,8 +117,12 @@ def test_commit_is_not_acknowledged_without_the_sidecar(outage):
 
 
 def test_waiting_backends_exit_when_the_postmaster_dies(outage):
+    second = outage.compute.session()
+    second.sql(f"BEGIN; {COMMIT}")
     outage.sidecar.kill()
     outage.begin(COMMIT, "VarveAppendWal")
+    outage.pool.submit(second.sql, "COMMIT")
+    wait_until(lambda: outage.wait_event(second) == "WALWrite", "one waits for another's lock")
     backends = children(outage.compute.pid())
     kill(outage.compute.pid())
     wait_until(lambda: not any(map(is_alive, backends)), "they are gone")

@@ -123,19 +123,14 @@ def flip_bits(path, offsets):
     path.write_bytes(contents)
 
 
-def test_damaged_layer_is_an_error_that_names_it():
-    with Sidecar("store.open_layer_size=1MB") as sidecar:
-        sidecar.init("t")
-        compute = sidecar.compute("t").start()
-        compute.sql(
-            "CREATE EXTENSION varve",
-            "CREATE TABLE t AS SELECT g, repeat('x', 999) FROM generate_series(1, 9000) g",
-            "SELECT varve.evict()",
-        )
-        layer = sidecar.files("layers/*.delta")[3]
-        flip_bits(layer, [layer.stat().st_size // 2])
-        with pytest.raises(psycopg2.errors.DataCorrupted, match=layer.name):
-            compute.sql("SELECT count(*) FROM t")
+def test_damaged_layer_is_an_error_that_names_it(compute):
+    compute.sql("CREATE TABLE t AS SELECT g, repeat('x', 999) FROM generate_series(1, 9000) g")
+    compute.sidecar.flush("t")
+    compute.sql("SELECT varve.evict()")
+    (layer,) = compute.sidecar.files("layers/*.delta")
+    flip_bits(layer, [layer.stat().st_size // 2])
+    with pytest.raises(psycopg2.errors.DataCorrupted, match=layer.name):
+        compute.sql("SELECT count(*) FROM t")
 
 
 def test_damaged_skeleton_is_mended_by_the_next_server(compute):

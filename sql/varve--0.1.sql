@@ -9,7 +9,8 @@ COMMENT ON VIEW status IS 'This server''s branch, and how far the sidecar has go
 
 CREATE FUNCTION get_stats(
     OUT pages_fetched bigint, OUT cache_hits bigint, OUT pages_cached bigint,
-    OUT pages_held bigint, OUT wait_time_ms double precision)
+    OUT pages_held bigint, OUT wait_time_ms double precision,
+    OUT readahead_used bigint, OUT readahead_wasted bigint)
   AS 'MODULE_PATHNAME', 'varve_stats' LANGUAGE c PARALLEL SAFE;
 CREATE VIEW stats AS SELECT * FROM get_stats();
 COMMENT ON VIEW stats IS 'Counters since the server started';

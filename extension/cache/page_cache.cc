@@ -5,12 +5,15 @@
 #include <deque>
 
 namespace varve::cache {
+
+int size_pages = (1 << 30) / kPageSize;
+
 namespace {
 
 using State = Slot::State;
 
-// 512 GB over all partitions.
-constexpr uint32_t kMaxOverflowSlots = 1 << 20;
+// Of one partition: the largest cache, and as much again to overflow into.
+constexpr size_t kMaxSlots = 2 << 20;
 // Shrinking stops all writers, so do a little at a time.
 constexpr uint64_t kShrinkStepBytes = 16 << 20;
 
@@ -48,59 +51,103 @@ void PageCache::Partition::copy(uint32_t from, uint32_t to) const {
 }
 
 SlotTable PageCache::table(size_t number) {
-  const size_t first = number * max_slots_;
+  const size_t first = number * kMaxSlots;
   return {control_->headers[number],
-          {reinterpret_cast<Slot*>(slots_.data()) + first, max_slots_},
-          {reinterpret_cast<uint32_t*>(buckets_.data()) + first, max_slots_},
-          capacity_};
+          {reinterpret_cast<Slot*>(slots_.data()) + first, kMaxSlots},
+          {reinterpret_cast<uint32_t*>(buckets_.data()) + first, kMaxSlots}};
 }
 
 void PageCache::reset(const fs::path& file, uint64_t capacity_pages, Lsn horizon) {
-  capacity_ = std::max<uint64_t>(capacity_pages / kPartitions, 1);
-  max_slots_ = capacity_ + kMaxOverflowSlots;
+  static_assert(kPartitions * kMaxSlots == 2 * size_t{kMaxCapacityPages});
   control_.reset();
   control_->horizon = horizon;
   pg::name_locks(control_->locks, "VarveCache");
-  slots_.reset(kPartitions * max_slots_ * sizeof(Slot));
-  buckets_.reset(kPartitions * max_slots_ * sizeof(uint32_t));
+  slots_.reset(kPartitions * kMaxSlots * sizeof(Slot));
+  buckets_.reset(kPartitions * kMaxSlots * sizeof(uint32_t));
+  control_->capacity = std::max<uint64_t>(capacity_pages / kPartitions, 1);
+  for (size_t number = 0; number < kPartitions; ++number) table(number).resize(control_->capacity);
   fs::remove(file);
   file_ = std::make_unique<PlainFile>(file, O_RDWR | O_CREAT | O_EXCL);
 }
 
-bool PageCache::read(const PageKey& key, char* page, Ticket& ticket) {
-  for (const LWLockMode mode : {LW_SHARED, LW_EXCLUSIVE}) {
-    Partition partition(*this, key, mode);
-    Slot* slot = partition.find(key);
-    if (slot != nullptr && slot->has_page()) {
-      partition.load(*slot, page);
-      std::atomic_ref(slot->referenced).store(true, std::memory_order_relaxed);
-      return true;
-    }
-    if (mode == LW_SHARED) continue;
-    // Another's reservation is taken over: its answer may never be read.
-    if (slot == nullptr) slot = partition.insert(key, control_->released, false);
-    ticket = ++control_->last_ticket;
-    if (slot != nullptr) slot->stamp = ticket;
+void PageCache::resize(uint64_t capacity_pages) {
+  const uint32_t capacity = std::max<uint64_t>(capacity_pages / kPartitions, 1);
+  if (control_->capacity == capacity) return;
+  for (size_t number = 0; number < kPartitions; ++number) {
+    Partition(*this, number, LW_EXCLUSIVE).resize(capacity);
   }
-  return false;
+  control_->capacity = capacity;
+  trim();
 }
 
-void PageCache::fill(const PageKey& key, const char* page, Ticket ticket) {
-  Partition partition(*this, key, LW_EXCLUSIVE);
+std::atomic<PageCache::Ticket>& PageCache::last_change(const PageKey& key) const {
+  return control_->page_changes[hash_of(key) % control_->page_changes.size()];
+}
+
+std::atomic<PageCache::Ticket>& PageCache::last_change(const RelationId& relation) const {
+  return control_->relation_changes[relation.number % control_->relation_changes.size()];
+}
+
+void PageCache::void_tickets() {
+  for (auto& last : control_->relation_changes) note_change(last);
+}
+
+bool PageCache::is_unchanged(const PageKey& key, Ticket ticket) const {
+  return last_change(key) <= ticket && last_change(key.file.relation) <= ticket;
+}
+
+bool PageCache::read(const PageKey& key, char* page, Ticket& ticket) {
+  const Partition partition(*this, key, LW_SHARED);
   Slot* slot = partition.find(key);
-  if (slot == nullptr || slot->state != State::kReserved || slot->stamp != ticket) return;
+  if (slot == nullptr) {
+    ticket = control_->clock;
+    return false;
+  }
+  partition.load(*slot, page);
+  std::atomic_ref(slot->referenced).store(true, std::memory_order_relaxed);
+  return true;
+}
+
+std::optional<PageCache::Ticket> PageCache::ticket_if_missing(const PageKey& key) {
+  const Partition partition(*this, key, LW_SHARED);
+  if (partition.find(key) != nullptr) return std::nullopt;
+  return control_->clock.load();
+}
+
+void PageCache::fill(const PageKey& key, const char* page, Ticket ticket, Admission admission) {
+  Partition partition(*this, key, LW_EXCLUSIVE);
+  if (!is_unchanged(key, ticket) || partition.find(key) != nullptr) return;
+  Slot* slot = partition.insert(key, control_->released, admission, false);
+  if (slot == nullptr) return;
   try {
     partition.store(*slot, page);
-    partition.mark_clean(*slot);
   } catch (const Error&) {
     partition.erase(*slot);  // A full disk need not stop reads.
   }
 }
 
-void PageCache::write(const PageKey& key, const char* page, bool pin) {
+// The change is noted first, so that a fill is either refused or swept away.
+void PageCache::forget(const RelationId& relation) {
+  note_change(last_change(relation));
+  erase_if([&](const Slot& slot) { return slot.key.file.relation == relation; });
+}
+
+void PageCache::forget(const ForkId& file, uint32_t first_block) {
+  note_change(last_change(file.relation));
+  erase_if(
+      [&](const Slot& slot) { return slot.key.file == file && slot.key.block >= first_block; });
+}
+
+void PageCache::forget(DatabaseId database) {
+  void_tickets();
+  erase_if([&](const Slot& slot) { return slot.key.file.relation.database == database; });
+}
+
+void PageCache::write(const PageKey& key, const char* page, bool pin, Admission admission) {
   Partition partition(*this, key, LW_EXCLUSIVE);
+  note_change(last_change(key));
   Slot* slot = partition.find(key);
-  if (slot == nullptr) slot = partition.insert(key, control_->released, true);
+  if (slot == nullptr) slot = partition.insert(key, control_->released, admission, true);
   if (slot == nullptr) {
     throw Error(Code::kExhausted, "too many pages are held for running transactions")
         .with_hint("End the oldest transaction, or write less in one.");
@@ -147,6 +194,7 @@ void PageCache::release_each(uint64_t generation, const Filter& candidate,
 }
 
 void PageCache::drop_released() {
+  void_tickets();
   erase_if([this](const Slot& slot) { return slot.is_evictable(control_->released); });
 }
 
@@ -163,7 +211,7 @@ void PageCache::trim() {
 }
 
 bool PageCache::shrink_file_a_step() {
-  uint64_t rows = capacity_;
+  uint64_t rows = control_->capacity;
   if (file_->size() <= rows * kPartitions * kPageSize) return false;
   std::deque<Partition> all;
   for (size_t number = 0; number < kPartitions; ++number) {

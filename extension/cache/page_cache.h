@@ -10,6 +10,9 @@
 
 namespace varve::cache {
 
+// varve.cache_size.
+extern int size_pages;
+
 struct Census {
   uint64_t cached = 0;
   uint64_t held = 0;
@@ -17,24 +20,33 @@ struct Census {
 
 class PageCache {
  public:
-  // Lets a fetch put its page in the cache, unless a write or a truncation has come between.
+  // Taken at a miss. It tells whether a write or a truncation has come between that and the answer.
   using Ticket = uint64_t;
   using Filter = std::function<bool(const PageKey&)>;
 
+  static constexpr int kMaxCapacityPages = 64 << 20;
+
   // In the postmaster, at each initialisation of shared memory.
   void reset(const fs::path& file, uint64_t capacity_pages, Lsn horizon);
+  // One process at a time.
+  void resize(uint64_t capacity_pages);
+  uint64_t capacity_pages() const { return control_->capacity * kPartitions; }
 
-  // Returns false on a miss, having reserved a slot if there was one to be had.
+  // Returns false on a miss.
   bool read(const PageKey& key, char* page, Ticket& ticket);
-  void fill(const PageKey& key, const char* page, Ticket ticket);
+  std::optional<Ticket> ticket_if_missing(const PageKey& key);
+  // May say no for a page that has not changed.
+  bool is_unchanged(const PageKey& key, Ticket ticket) const;
+  void fill(const PageKey& key, const char* page, Ticket ticket, Admission admission);
   // A null page is zeros. Never waits for the sidecar.
-  void write(const PageKey& key, const char* page, bool pin);
+  void write(const PageKey& key, const char* page, bool pin,
+             Admission admission = Admission::kEvict);
 
-  // For pages that no longer exist. Allocates nothing.
-  template <typename Predicate>
-  void forget(Predicate matches) {
-    erase_if([&](const Slot& slot) { return matches(slot.key); });
-  }
+  // For pages that no longer exist. These allocate nothing.
+  void forget(const RelationId& relation);
+  void forget(const ForkId& file, uint32_t first_block);
+  void forget(DatabaseId database);
+  // Also makes every ticket void.
   void drop_released();
   // Gives back the overflow's disk space and memory, as far as it can.
   void trim();
@@ -66,7 +78,12 @@ class PageCache {
     std::atomic<uint64_t> released = 0;
     std::atomic<Lsn> horizon;
     std::atomic<uint64_t> last_written = 0;
-    std::atomic<Ticket> last_ticket = 0;
+    std::atomic<uint32_t> capacity = 0;  // Of one partition.
+
+    // When each page or relation last changed, by its hash. A page's is under its partition's lock.
+    std::atomic<Ticket> clock = 0;
+    std::array<std::atomic<Ticket>, kPartitions * 1024> page_changes{};
+    std::array<std::atomic<Ticket>, 1024> relation_changes{};
   };
 
   // A partition, locked.
@@ -97,6 +114,10 @@ class PageCache {
       }
     }
   }
+  std::atomic<Ticket>& last_change(const PageKey& key) const;
+  std::atomic<Ticket>& last_change(const RelationId& relation) const;
+  void note_change(std::atomic<Ticket>& last) { pg::raise_to(last, ++control_->clock); }
+  void void_tickets();
   void for_each_page(const std::function<void(const Slot&)>& visit);
   SlotTable table(size_t number);
   bool shrink_file_a_step();
@@ -104,8 +125,7 @@ class PageCache {
   pg::Shared<Control> control_;
   pg::SharedRegion slots_;
   pg::SharedRegion buckets_;
-  uint32_t capacity_ = 0;  // Of one partition, like the next.
-  uint32_t max_slots_ = 0;
+
   std::unique_ptr<PlainFile> file_;
 };
 

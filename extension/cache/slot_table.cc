@@ -1,5 +1,6 @@
 #include "extension/cache/slot_table.h"
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include <algorithm>
@@ -42,7 +43,17 @@ void SlotTable::unlink(Slot& slot) {
 
 // Free overflow slots are left for compact().
 void SlotTable::recycle(Slot& slot) {
-  if (index_of(slot) < capacity_) slot.next = std::exchange(header_.free_list, index_of(slot) + 1);
+  if (index_of(slot) < header_.capacity)
+    slot.next = std::exchange(header_.free_list, index_of(slot) + 1);
+}
+
+void SlotTable::resize(uint32_t capacity) {
+  header_.capacity = capacity;
+  header_.free_list = header_.clock_hand = 0;
+  header_.exhausted_at = 0;
+  for (Slot& slot : used()) {
+    if (slot.state == State::kFree) recycle(slot);
+  }
 }
 
 void SlotTable::erase(Slot& slot) {
@@ -67,18 +78,19 @@ Slot* SlotTable::append() {
   return &slots_[header_.used++];
 }
 
-Slot* SlotTable::take_within_capacity(uint64_t released) {
+Slot* SlotTable::take_within_capacity(uint64_t released, Admission admission) {
   if (header_.free_list != 0) {
     Slot& slot = slots_[header_.free_list - 1];
     header_.free_list = slot.next;
     return &slot;
   }
-  if (header_.used < capacity_) return append();
+  if (header_.used < header_.capacity) return append();
+  if (admission == Admission::kSpare) return nullptr;
   // While all is held, a sweep for each write would make a large transaction quadratic.
   if (header_.exhausted_at == released + 1) return nullptr;
-  for (uint64_t steps = 2 * uint64_t{capacity_}; steps > 0; --steps) {
+  for (uint64_t steps = 2 * uint64_t{header_.capacity}; steps > 0; --steps) {
     Slot& slot = slots_[header_.clock_hand];
-    header_.clock_hand = (header_.clock_hand + 1) % capacity_;
+    header_.clock_hand = (header_.clock_hand + 1) % header_.capacity;
     if (!slot.is_evictable(released) || std::exchange(slot.referenced, false)) continue;
     unlink(slot);
     return &slot;
@@ -87,24 +99,26 @@ Slot* SlotTable::take_within_capacity(uint64_t released) {
   return nullptr;
 }
 
-Slot* SlotTable::insert(const PageKey& key, uint64_t released, bool may_overflow) {
-  Slot* slot = take_within_capacity(released);
+Slot* SlotTable::insert(const PageKey& key, uint64_t released, Admission admission,
+                        bool may_overflow) {
+  Slot* slot = take_within_capacity(released, admission);
   if (slot == nullptr && may_overflow) slot = append();
   if (slot == nullptr) return nullptr;
-  *slot = {.key = key, .state = State::kReserved};
+  *slot = {.key = key, .state = State::kClean, .passing = admission == Admission::kSpare};
   link(*slot);
   return slot;
 }
 
 void SlotTable::compact(uint64_t released, const std::function<void(uint32_t, uint32_t)>& copy) {
   if (!overflows()) return;
-  for (Slot& slot : used().subspan(capacity_)) {
+  for (Slot& slot : used().subspan(header_.capacity)) {
     if (slot.state != State::kFree && slot.is_evictable(released)) erase(slot);
   }
-  for (uint32_t gap = capacity_; overflows(); --header_.used) {
+  for (uint32_t gap = header_.capacity; overflows(); --header_.used) {
     Slot& top = used().back();
     if (top.state == State::kFree) continue;
-    Slot* place = take_within_capacity(released);
+    Slot* place =
+        take_within_capacity(released, top.passing ? Admission::kSpare : Admission::kEvict);
     for (; place == nullptr && gap < index_of(top); ++gap) {
       if (slots_[gap].state == State::kFree) place = &slots_[gap];
     }

@@ -11,10 +11,10 @@ namespace varve::cache {
 struct Slot {
   enum class State : uint8_t {
     kFree,
-    kReserved,  // Being fetched. `stamp` is the fetch's ticket.
-    kClean,     // The sidecar can rebuild it.
-    kHeld,      // Written in generation `stamp`, and as good as clean once that is released.
-    kPinned,    // Stays for the server's life.
+
+    kClean,   // The sidecar can rebuild it.
+    kHeld,    // Written in generation `stamp`, and as good as clean once that is released.
+    kPinned,  // Stays for the server's life.
   };
 
   PageKey key;
@@ -23,12 +23,16 @@ struct Slot {
   State state;
   bool zeros;  // The page is all zeros, and the file does not hold it.
   bool referenced;
+  bool passing;  // It came with kSpare, and may not take another page's place.
 
-  bool has_page() const { return state > State::kReserved; }
+  bool has_page() const { return state != State::kFree; }
   bool is_evictable(uint64_t released) const {
     return state != State::kPinned && (state != State::kHeld || stamp <= released);
   }
 };
+
+// Whether a new page may push another out, or can only have a slot that is to spare.
+enum class Admission { kEvict, kSpare };
 
 uint64_t hash_of(const PageKey& key);
 
@@ -36,8 +40,9 @@ uint64_t hash_of(const PageKey& key);
 // `capacity` are the cache proper. The rest are overflow, for pages that may not be evicted yet.
 class SlotTable {
  public:
-  // All zeros is an empty table.
+  // All zeros is an empty table, which needs a resize().
   struct Header {
+    uint32_t capacity;
     uint32_t used;  // Slots from here on have never been touched, or have been given back.
     uint32_t free_list;
     uint32_t bucket_count;
@@ -46,12 +51,15 @@ class SlotTable {
   };
 
   // `buckets` is as long as `slots`, and both are zeros at first.
-  SlotTable(Header& header, std::span<Slot> slots, std::span<uint32_t> buckets, uint32_t capacity)
-      : header_(header), slots_(slots), buckets_(buckets), capacity_(capacity) {}
+  SlotTable(Header& header, std::span<Slot> slots, std::span<uint32_t> buckets)
+      : header_(header), slots_(slots), buckets_(buckets) {}
+
+  // What no longer fits becomes overflow.
+  void resize(uint32_t capacity);
 
   Slot* find(const PageKey& key) const;
-  // Returns a kReserved slot for a key that has none, or null if there is no room.
-  Slot* insert(const PageKey& key, uint64_t released, bool may_overflow);
+  // Returns a kClean slot for a key that has none, or null if there is no room.
+  Slot* insert(const PageKey& key, uint64_t released, Admission admission, bool may_overflow);
   void erase(Slot& slot);
   void mark_clean(Slot& slot);
 
@@ -61,7 +69,7 @@ class SlotTable {
   uint32_t index_of(const Slot& slot) const { return &slot - slots_.data(); }
   std::span<Slot> used() const { return slots_.first(header_.used); }
   std::span<Slot> unused() const { return slots_.subspan(header_.used); }
-  bool overflows() const { return header_.used > capacity_; }
+  bool overflows() const { return header_.used > header_.capacity; }
 
  private:
   uint32_t& bucket_of(const PageKey& key) const;
@@ -69,12 +77,11 @@ class SlotTable {
   void unlink(Slot& slot);
   void recycle(Slot& slot);
   Slot* append();
-  Slot* take_within_capacity(uint64_t released);
+  Slot* take_within_capacity(uint64_t released, Admission admission);
 
   Header& header_;
   std::span<Slot> slots_;
   std::span<uint32_t> buckets_;
-  uint32_t capacity_;
 };
 
 }  // namespace varve::cache

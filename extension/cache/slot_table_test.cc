@@ -15,12 +15,14 @@ class SlotTableTest : public testing::Test {
   static constexpr uint32_t kCapacity = 8;
   static constexpr uint32_t kSlots = 200;
 
+  SlotTableTest() { table.resize(kCapacity); }
+
   static PageKey key(uint32_t block) { return {{}, block}; }
 
   // The "file" holds each slot's block number.
-  bool write(uint32_t block, uint64_t generation) {
+  bool write(uint32_t block, uint64_t generation, Admission admission = Admission::kEvict) {
     Slot* slot = table.find(key(block));
-    if (slot == nullptr) slot = table.insert(key(block), released, true);
+    if (slot == nullptr) slot = table.insert(key(block), released, admission, true);
     if (slot == nullptr) return false;
     slot->state = State::kHeld;
     slot->stamp = generation;
@@ -36,16 +38,16 @@ class SlotTableTest : public testing::Test {
   std::array<Slot, kSlots> slots{};
   std::array<uint32_t, kSlots> buckets{};
   std::array<uint32_t, kSlots> file{};
-  SlotTable table{header, slots, buckets, kCapacity};
+  SlotTable table{header, slots, buckets};
   uint64_t released = 0;
 };
 
 TEST_F(SlotTableTest, OnlyWritesOverflowAndOnlyUpToTheLimit) {
   for (uint32_t block = 0; block < kSlots; ++block) ASSERT_TRUE(write(block, 1));
   EXPECT_FALSE(write(kSlots, 1));
-  EXPECT_EQ(table.insert(key(kSlots), released, false), nullptr);
+  EXPECT_EQ(table.insert(key(kSlots), released, Admission::kEvict, false), nullptr);
   released = 1;
-  EXPECT_NE(table.insert(key(kSlots), released, false), nullptr);
+  EXPECT_NE(table.insert(key(kSlots), released, Admission::kEvict, false), nullptr);
   compact();
   EXPECT_FALSE(table.overflows());
 }
@@ -59,6 +61,18 @@ TEST_F(SlotTableTest, ReferencedPageOutlastsAScan) {
     hot->referenced = true;
     write(block, 1);
   }
+}
+
+TEST_F(SlotTableTest, PassingPagesPushNothingOut) {
+  released = 1;
+  for (uint32_t block = 0; block < kCapacity; ++block) write(block, 1);
+  EXPECT_EQ(table.insert(key(50), released, Admission::kSpare, false), nullptr);
+  for (uint32_t block = 100; block < 150; ++block) write(block, 2, Admission::kSpare);
+  compact();
+  released = 2;
+  compact();
+  EXPECT_FALSE(table.overflows());
+  for (uint32_t block = 0; block < kCapacity; ++block) EXPECT_NE(table.find(key(block)), nullptr);
 }
 
 TEST_F(SlotTableTest, NeverLosesAHeldPage) {
@@ -75,12 +89,14 @@ TEST_F(SlotTableTest, NeverLosesAHeldPage) {
       held.erase(block);
     } else if (action < 94) {
       ++generation;
+    } else if (action < 95) {
+      table.resize(1 + random() % 100);
     } else if (action < 97) {
       released += random() % (generation - released);
       std::erase_if(held, [&](const auto& each) { return each.second <= released; });
     } else {
       compact();
-      ASSERT_LE(table.used().size(), std::max<size_t>(held.size(), kCapacity));
+      ASSERT_LE(table.used().size(), std::max<size_t>(held.size(), header.capacity));
     }
     for (const auto& [each, stamp] : held) {
       const Slot* slot = table.find(key(each));

@@ -10,3 +10,9 @@ messages = declare_dependency(
   dependencies: protobuf_lite,
   link_with: static_library('messages', lite_contract[1], cpp_args: '-w',
                             dependencies: protobuf_lite, gnu_symbol_visibility: 'hidden'))
+
+# All of it that is plain C++.
+client_deps = [common, messages, dependency('libnghttp2')]
+client = declare_dependency(dependencies: client_deps, link_with: static_library('client',
+  'channel_link.cc', 'fetcher.cc', 'patience.cc', 'sidecar.cc', 'stream.cc', 'stream_link.cc',
+  dependencies: client_deps, gnu_symbol_visibility: 'hidden'))

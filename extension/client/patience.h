@@ -14,6 +14,9 @@ class Patience {
   // Throws to give up.
   virtual void still_waiting(std::string_view failure) = 0;
 
+  // Polls the socket for one interval. Returns the events that came, or calls still_waiting().
+  int wait_for(int socket, int events);
+
  protected:
   ~Patience() = default;
 };

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "common/posix.h"
 #include "extension/pg/guard.h"
 
 extern "C" {
@@ -14,6 +15,7 @@ extern "C" {
 namespace varve::client {
 
 int timeout_ms = 60'000;
+bool use_shared_memory = true;
 
 namespace {
 
@@ -40,6 +42,20 @@ void take_cancel() {
     ProcessInterrupts();
     InterruptHoldoffCount = holdoff;
   });
+}
+
+// As the postmaster would, were it alive. The others may be waiting for a lock that we hold, and a
+// new server cannot start until all are gone.
+[[noreturn]] void crash_without_postmaster() {
+  for (const PGPROC& other : std::span(ProcGlobal->allProcs, ProcGlobal->allProcCount)) {
+    // The number may have passed to a stranger, if its process was killed.
+    std::error_code gone;
+    if (other.pid != 0 && other.pid != MyProcPid &&
+        fs::equivalent(fmt::format("/proc/{}/cwd", other.pid), ".", gone)) {
+      ::kill(other.pid, SIGQUIT);
+    }
+  }
+  ::_exit(2);
 }
 
 // The start blocks these signals.
@@ -81,8 +97,7 @@ std::chrono::microseconds Wait::elapsed() const {
 }
 
 void Wait::give_up_if_asked() const {
-  // Nobody is left to signal us, and a new postmaster cannot start until we are gone.
-  if (IsUnderPostmaster && !PostmasterIsAliveInternal()) ::_exit(2);
+  if (IsUnderPostmaster && !PostmasterIsAliveInternal()) crash_without_postmaster();
   if (kind_ == Kind::kRead) take_cancel();
   const bool starting = kind_ == Kind::kFirstStart || kind_ == Kind::kRestart;
   if ((starting && stop_signal_is_pending()) ||
@@ -114,7 +129,8 @@ void Wait::still_waiting(std::string_view failure) {
 
 void stop_superseded_server(const Error& error) {
   pg::log(fmt::format("stopping the server: {}", error.what()), error.hint());
-  if (IsUnderPostmaster && PostmasterIsAliveInternal()) ::kill(PostmasterPid, SIGQUIT);
+  if (IsUnderPostmaster && !PostmasterIsAliveInternal()) crash_without_postmaster();
+  if (IsUnderPostmaster) ::kill(PostmasterPid, SIGQUIT);
   ::_exit(2);
 }
 

@@ -8,6 +8,8 @@ namespace varve::client {
 
 // varve.timeout. 0 is no limit.
 extern int timeout_ms;
+// varve.shared_memory.
+extern bool use_shared_memory;
 
 // Called in the postmaster, whose children inherit the result.
 void configure(std::string_view address, const BranchRef& ref);

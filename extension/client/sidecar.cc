@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "extension/client/stream.h"
-#include "extension/client/varve.pb.h"
+#include "extension/client/channel_link.h"
+#include "extension/client/stream_link.h"
 #include "proto/convert.h"
 
 namespace varve::client {
@@ -98,6 +98,15 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
   return {Lsn{response.lsn()}, Lsn{response.head_lsn()}};
 }
 
+std::unique_ptr<Link> Sidecar::open_link(bool shared_memory, Patience& patience) const {
+  v1::Branch branch;
+  proto::set_branch(branch, ref_, epoch_, branch_id_);
+  if (auto channel = shared_memory ? ChannelLink::open(socket_, branch, patience) : nullptr) {
+    return channel;
+  }
+  return std::make_unique<StreamLink>(socket_, branch);
+}
+
 std::vector<ForkSize> Sidecar::list_relations(Lsn lsn, Patience& patience) {
   v1::ListRelationsRequest request;
   proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
@@ -123,14 +132,16 @@ Lsn Sidecar::append_wal(const WalSource& source, Patience& patience) {
       stream = open("AppendWal");
       proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
     }
-    while (!request.flush()) {
+    for (bool is_last = false; !is_last;) {
       // A segment is a whole number of chunks.
       const Lsn end = std::min(source.to, (lsn + 1).round_up(proto::kChunkBytes));
       request.set_sequence(source.next_sequence());
       request.set_lsn(lsn.value);
       request.mutable_data()->resize(end - lsn);
       source.read(lsn, *request.mutable_data());
-      request.set_flush(end == source.to);
+      is_last = end == source.to;
+      request.set_flush(is_last && source.flush);
+      request.set_acknowledge(is_last);
       stream->send(request, patience);
       lsn = end;
     }

@@ -14,6 +14,7 @@
 
 namespace varve::client {
 
+class Link;
 class Stream;
 
 struct EpochStart {
@@ -48,6 +49,7 @@ struct WalSource {
   // Fills the buffer, which lies within one segment. May be asked for WAL before `from`.
   std::function<void(Lsn, std::span<char>)> read;
   std::function<uint64_t()> next_sequence;
+  bool flush = true;
 };
 
 // A primary's calls to its sidecar. Each outlasts the sidecar's absence, for as long as its
@@ -65,9 +67,11 @@ class Sidecar {
   EpochStart begin_epoch(const ClaimFile& claim, const std::string& server_id, Patience& patience);
 
   Progress get_pages(const PageRequest& request, Patience& patience);
+  // A channel if that is wanted and can be had, and else a stream. Tried only once.
+  std::unique_ptr<Link> open_link(bool shared_memory, Patience& patience) const;
   std::vector<ForkSize> list_relations(Lsn lsn, Patience& patience);
 
-  // Returns the durable head, once every whole record is within it.
+  // Returns the durable head: with `flush`, once every whole record is within it.
   Lsn append_wal(const WalSource& source, Patience& patience);
   void read_wal(Lsn from, const std::function<void(Lsn, std::string_view)>& sink,
                 Patience& patience);

@@ -214,18 +214,9 @@ void Stream::read_some() {
 }
 
 void Stream::wait(Patience& patience) {
-  // Signals must not restart the interval, or a steady stream of them would hide a stall.
-  const auto deadline = std::chrono::steady_clock::now() + Patience::kInterval;
-  pollfd watched{socket_.get(),
-                 static_cast<short>(frames_out_.empty() ? POLLIN : POLLIN | POLLOUT)};
-  for (auto left = Patience::kInterval; left.count() > 0;) {
-    if (::poll(&watched, 1, static_cast<int>(left.count())) > 0) {
-      if (watched.revents != POLLOUT) read_some();
-      return;
-    }
-    left = std::chrono::duration_cast<decltype(left)>(deadline - std::chrono::steady_clock::now());
-  }
-  patience.still_waiting("");
+  const int events =
+      patience.wait_for(socket_.get(), frames_out_.empty() ? POLLIN : POLLIN | POLLOUT);
+  if ((events & ~POLLOUT) != 0) read_some();
 }
 
 bool Stream::take_message(Message& message) {

@@ -69,6 +69,10 @@ inline const Locator& locator_of(const BackendLocator& both) { return both.node;
 inline Locator& locator_of(DecodedBkpBlock& block) { return block.rnode; }
 #endif
 
+inline constexpr bool kHasIoMethod = PG_VERSION_NUM >= 180000;
+// In a parallel bitmap scan, one process announces a page and another reads it.
+inline constexpr bool kSharesPrefetches = PG_VERSION_NUM < 180000;
+
 inline RelationId relation_id(const Locator& locator) { return std::bit_cast<RelationId>(locator); }
 inline Locator to_locator(const RelationId& relation) { return std::bit_cast<Locator>(relation); }
 inline bool is_temporary(const BackendLocator& both) { return both.backend != -1; }

@@ -31,6 +31,7 @@ class Shared {
     new (region_.data()) T();
   }
   T* operator->() const { return std::launder(reinterpret_cast<T*>(region_.data())); }
+  T& operator*() const { return *operator->(); }
 
  private:
   SharedRegion region_;

@@ -56,6 +56,10 @@ void on_writeback(SMgrRelation relation, ForkNumber fork, BlockNumber first, Blo
   if (is_plain_file(relation, fork)) mdwriteback(relation, fork, first, count);
 }
 
+bool did_prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber first, BlockNumber count) {
+  return is_probe() || guard([&] { return manager->prefetch(relation, fork, first, count); });
+}
+
 bool did_read(SMgrRelation relation, ForkNumber fork, BlockNumber first, void* pages,
               size_t count) {
   return is_probe() || guard([&] {
@@ -105,7 +109,7 @@ void on_zeroextend(SMgrRelation relation, ForkNumber fork, BlockNumber first, in
 }
 
 bool on_prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber first, int count) {
-  return !is_plain_file(relation, fork) || mdprefetch(relation, fork, first, count);
+  return did_prefetch(relation, fork, first, count) || mdprefetch(relation, fork, first, count);
 }
 
 void on_readv(SMgrRelation relation, ForkNumber fork, BlockNumber first, void** pages,
@@ -176,7 +180,7 @@ void on_extend(SMgrRelation relation, ForkNumber fork, BlockNumber block, char* 
 }
 
 bool on_prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber block) {
-  return !is_plain_file(relation, fork) || mdprefetch(relation, fork, block);
+  return did_prefetch(relation, fork, block, 1) || mdprefetch(relation, fork, block);
 }
 
 void on_read(SMgrRelation relation, ForkNumber fork, BlockNumber block, char* page) {

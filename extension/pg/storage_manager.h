@@ -16,7 +16,9 @@ class StorageManager {
   // A null `page` means zeros, and only then may `count` be more than 1.
   virtual bool extend(SMgrRelation relation, ForkNumber fork, BlockNumber first, BlockNumber count,
                       const char* page) = 0;
-  // Whether prefetch and writeback requests mean anything to md.c.
+  virtual bool prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber first,
+                        BlockNumber count) = 0;
+  // Whether writeback requests mean anything to md.c.
   virtual bool is_plain_file(SMgrRelation relation, ForkNumber fork) = 0;
 
   // These do md.c's work unless overridden.

@@ -26,6 +26,7 @@ class Replayer final : public pg::StorageManager {
   bool extend(SMgrRelation, ForkNumber, BlockNumber, BlockNumber, const char*) override {
     return true;
   }
+  bool prefetch(SMgrRelation, ForkNumber, BlockNumber, BlockNumber) override { return true; }
   bool is_plain_file(SMgrRelation, ForkNumber) override { return false; }
   void create(SMgrRelation, ForkNumber, bool) override {}
   void unlink(const pg::BackendLocator&, ForkNumber, bool) override {}

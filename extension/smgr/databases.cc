@@ -59,7 +59,7 @@ DIR* on_opendir(const char* path) {
 int on_rmdir(const char* path) {
   const int result = next_rmdir(path);
   if (const auto database = parse_database_path(path); database && result == 0) {
-    page_cache().forget([&](const PageKey& key) { return key.file.relation.database == database; });
+    page_cache().forget(*database);
     locality_changed();
   }
   return result;

@@ -32,21 +32,21 @@ void reset_locality() {
 void locality_changed() { ++locality->version; }
 
 LocalityLock::LocalityLock(const RelationId& relation, LWLockMode mode)
-    : LockGuard(locality->locks[relation.number % kLocks], mode), relation_(relation) {}
+    : LockGuard(locality->locks[relation.number % kLocks], mode) {}
 
-bool LocalityLock::is_unlogged() const {
+bool is_unlogged(const RelationId& relation) {
   static auto* const remembered = new Remembered();  // Never destroyed: used by exit callbacks.
   auto& unlogged = remembered->unlogged;
   const uint64_t version = locality->version;
   if (std::exchange(remembered->version, version) != version || unlogged.size() > kMaxRemembered) {
     unlogged.clear();
   }
-  if (const auto known = unlogged.find(relation_); known != unlogged.end()) return known->second;
+  if (const auto known = unlogged.find(relation); known != unlogged.end()) return known->second;
 
-  const std::string init_fork = fork_path({relation_, Fork::kInit});
+  const std::string init_fork = fork_path({relation, Fork::kInit});
   const bool exists = ::access(init_fork.c_str(), F_OK) == 0;
   if (!exists && errno != ENOENT) throw Error::system("could not look for \"{}\"", init_fork);
-  return unlogged[relation_] = exists;
+  return unlogged[relation] = exists;
 }
 
 }  // namespace varve::smgr

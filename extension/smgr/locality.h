@@ -15,14 +15,13 @@ void reset_locality();
 // Call after an init fork has appeared or gone.
 void locality_changed();
 
+// Without a LocalityLock, a relation that another process is building may become so at once.
+bool is_unlogged(const RelationId& relation);
+
 // While it lives, the relation does not become local, unless by the holder of an exclusive one.
 class LocalityLock : pg::LockGuard {
  public:
   LocalityLock(const RelationId& relation, LWLockMode mode);
-  bool is_unlogged() const;
-
- private:
-  RelationId relation_;
 };
 
 }  // namespace varve::smgr

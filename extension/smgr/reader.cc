@@ -1,53 +1,135 @@
 #include "extension/smgr/reader.h"
 
-#include "extension/cache/page_cache.h"
 #include "extension/client/session.h"
+#include "extension/smgr/counters.h"
+#include "extension/smgr/fetches.h"
+#include "extension/smgr/scan_detector.h"
+
+extern "C" {
+#include <access/parallel.h>
+}
 
 namespace varve::smgr {
+
+int readahead_pages = 128;
+
 namespace {
 
-struct Counters {
-  std::atomic<uint64_t> pages_fetched = 0;
-  std::atomic<uint64_t> cache_hits = 0;
-  std::atomic<uint64_t> waited_us = 0;
+using cache::Admission;
+using cache::page_cache;
+
+// The scans of one transaction may push out this small a part of the cache. So a table that is
+// scanned again and again does come to be cached, and a large one leaves the hot set alone.
+constexpr uint64_t kScanShareOfCache = 16;
+
+struct Miss {
+  PageKey key;
+  char* page;
+  Fetches::Ticket ticket;
 };
-pg::Shared<Counters> counters;
+
+class Reader {
+ public:
+  void read(PageKey first, std::span<char* const> pages, uint32_t blocks) {
+    look_in_cache(first, pages);
+    bool surprised = false;
+    for (const Miss& miss : misses_) surprised |= !fetches_.need(miss.key, miss.ticket);
+    const auto [is_scan, wanted, unwanted] =
+        detector_.note({first, static_cast<uint32_t>(pages.size()), !misses_.empty(), surprised,
+                        IsInParallelMode()},
+                       readahead_pages);
+    for (int64_t i = 0; i < unwanted.count; ++i) fetches_.drop({first.file, unwanted[i]});
+    if (misses_.empty() && wanted.count == 0) return;
+
+    {
+      client::Wait wait(client::Wait::Kind::kRead);
+
+      for (int64_t i = 0; i < wanted.count && wanted[i] < blocks; ++i) {
+        fetches_.expect({first.file, wanted[i]});
+      }
+      fetches_.send(wait);
+      receive(wait);
+      read_counters->waited_us += wait.elapsed().count();
+      read_counters->pages_fetched += misses_.size();
+    }
+    for (const auto& [key, page, ticket] : misses_) {
+      PageSetChecksumInplace(page, key.block);
+      page_cache().fill(key, page, ticket, is_scan ? admit_scanned(key.file) : Admission::kEvict);
+    }
+  }
+
+  void prefetch(PageKey first, uint32_t count) {
+    if (pg::kSharesPrefetches && IsInParallelMode()) return;
+    client::Wait wait(client::Wait::Kind::kRead);
+    for (uint32_t i = 0; i < count; ++i) fetches_.expect({first.file, first.block + i});
+    fetches_.send(wait);
+  }
+
+  bool is_in_large_scan(const ForkId& file) const {
+    return transaction_ == GetCurrentTransactionStartTimestamp() && large_scans_.contains(file);
+  }
+
+ private:
+  void look_in_cache(PageKey key, std::span<char* const> pages) {
+    misses_.clear();
+    for (char* page : pages) {
+      if (Fetches::Ticket ticket = 0; page_cache().read(key, page, ticket)) {
+        fetches_.drop(key);
+      } else {
+        misses_.push_back({key, page, ticket});
+      }
+      ++key.block;
+    }
+    if (misses_.size() < pages.size()) read_counters->cache_hits += pages.size() - misses_.size();
+  }
+
+  void receive(client::Patience& patience) {
+    std::vector<PageKey> keys;
+    std::vector<char*> pages;
+    for (const Miss& miss : misses_) {
+      if (fetches_.take(miss.key, miss.page, patience)) continue;
+      keys.push_back(miss.key);
+      pages.push_back(miss.page);
+    }
+    if (!keys.empty()) client::sidecar().get_pages({keys, pages, page_cache().horizon()}, patience);
+  }
+
+  Admission admit_scanned(const ForkId& file) {
+    if (const TimestampTz now = GetCurrentTransactionStartTimestamp();
+        std::exchange(transaction_, now) != now) {
+      scanned_pages_ = 0;
+      large_scans_.clear();
+    }
+    if (!IsParallelWorker() &&
+        ++scanned_pages_ <= page_cache().capacity_pages() / kScanShareOfCache) {
+      return Admission::kEvict;
+    }
+    large_scans_.insert(file);
+    return Admission::kSpare;
+  }
+
+  ScanDetector detector_{Fetches::kMaxAhead};
+  Fetches fetches_;
+  std::vector<Miss> misses_;
+
+  TimestampTz transaction_ = 0;
+  uint64_t scanned_pages_ = 0;
+  std::set<ForkId> large_scans_;
+};
+
+Reader& reader() {
+  static auto* const instance = new Reader();  // Never destroyed: used by exit callbacks.
+  return *instance;
+}
 
 }  // namespace
 
-void reset_read_counts() { counters.reset(); }
-
-ReadCounts read_counts() {
-  return {counters->pages_fetched, counters->cache_hits, counters->waited_us};
+void read_pages(PageKey first, std::span<char* const> pages, uint32_t blocks) {
+  reader().read(first, pages, blocks);
 }
 
-void read_pages(PageKey first, std::span<char* const> pages) {
-  cache::PageCache& cache = cache::page_cache();
-  std::vector<PageKey> keys;
-  std::vector<char*> missing;
-  std::vector<cache::PageCache::Ticket> tickets;
-  for (PageKey key = first; char* page : pages) {
-    if (cache::PageCache::Ticket ticket = 0; !cache.read(key, page, ticket)) {
-      keys.push_back(key);
-      missing.push_back(page);
-      tickets.push_back(ticket);
-    }
-    ++key.block;
-  }
-  counters->cache_hits += pages.size() - keys.size();
-  if (keys.empty()) return;
+void prefetch_pages(PageKey first, uint32_t count) { reader().prefetch(first, count); }
 
-  {
-    // The horizon is read after the misses, so it covers whatever was evicted before them.
-    client::Wait wait(client::Wait::Kind::kRead);
-    client::sidecar().get_pages({keys, missing, cache.horizon()}, wait);
-    counters->waited_us += wait.elapsed().count();
-    counters->pages_fetched += keys.size();
-  }
-  for (size_t i = 0; i < keys.size(); ++i) {
-    PageSetChecksumInplace(missing[i], keys[i].block);
-    cache.fill(keys[i], missing[i], tickets[i]);
-  }
-}
+bool is_in_large_scan(const ForkId& file) { return reader().is_in_large_scan(file); }
 
 }  // namespace varve::smgr

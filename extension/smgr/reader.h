@@ -1,4 +1,4 @@
-// The compute's read path: the cache, and then the sidecar.
+// The compute's read path: the cache, then what was fetched ahead, and then the sidecar.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +8,17 @@
 
 namespace varve::smgr {
 
-struct ReadCounts {
-  uint64_t pages_fetched = 0;
-  uint64_t cache_hits = 0;
-  uint64_t waited_us = 0;
-};
+// varve.readahead.
+extern int readahead_pages;
+inline constexpr int kMaxReadaheadPages = 512;
 
-// In the postmaster, at each initialisation of shared memory.
-void reset_read_counts();
-ReadCounts read_counts();
+// Fills `pages` with consecutive blocks, and fetches ahead if they are part of a scan. The file is
+// known to have at least `blocks`.
+void read_pages(PageKey first, std::span<char* const> pages, uint32_t blocks);
+// Postgres says that it will read these soon.
+void prefetch_pages(PageKey first, uint32_t count);
 
-// Fills `pages` with consecutive blocks. Those that the cache lacks come in one request.
-void read_pages(PageKey first, std::span<char* const> pages);
+// Whether this process is in a scan of the file that has had its share of the cache.
+bool is_in_large_scan(const ForkId& file);
 
 }  // namespace varve::smgr

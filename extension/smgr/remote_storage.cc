@@ -7,6 +7,7 @@
 #include "extension/cache/page_cache.h"
 #include "extension/cache/page_state.h"
 #include "extension/pg/storage_manager.h"
+#include "extension/smgr/counters.h"
 #include "extension/smgr/locality.h"
 #include "extension/smgr/reader.h"
 #include "extension/smgr/stubs.h"
@@ -26,19 +27,22 @@ bool if_remote(SMgrRelation relation, ForkNumber fork, Work work) {
   if (is_always_local(relation, fork)) return false;
   const ForkId file = pg::fork_id(relation, fork);
   const LocalityLock lock(file.relation, LW_SHARED);
-  if (lock.is_unlogged()) return false;
+  if (is_unlogged(file.relation)) return false;
   work(file);
   return true;
 }
 
 void hold(const PageKey& key, const char* page) {
-  page_cache().write(key, page, page != nullptr && cache::is_sequence_page(page));
+  // A scan writes too, when it sets hint bits or vacuums.
+  page_cache().write(
+      key, page, page != nullptr && cache::is_sequence_page(page),
+      is_in_large_scan(key.file) ? cache::Admission::kSpare : cache::Admission::kEvict);
 }
 
 class RemoteStorage final : public pg::StorageManager {
  public:
   bool is_plain_file(SMgrRelation relation, ForkNumber fork) override {
-    return !if_remote(relation, fork, [](const ForkId&) {});
+    return is_always_local(relation, fork) || is_unlogged(pg::fork_id(relation, fork).relation);
   }
 
   bool read(SMgrRelation relation, ForkNumber fork, BlockNumber first,
@@ -46,8 +50,15 @@ class RemoteStorage final : public pg::StorageManager {
     // Not under the locality lock: nobody may have to wait for our fetch.
     if (is_plain_file(relation, fork)) return false;
     const PageKey key{pg::fork_id(relation, fork), first};
-    require_within(relation, {key.file, static_cast<uint32_t>(first + pages.size() - 1)});
-    read_pages(key, pages);
+    const PageKey last{key.file, static_cast<uint32_t>(first + pages.size() - 1)};
+    read_pages(key, pages, size_including(relation, last));
+    return true;
+  }
+
+  bool prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber first,
+                BlockNumber count) override {
+    if (is_plain_file(relation, fork)) return false;
+    prefetch_pages({pg::fork_id(relation, fork), first}, count);
     return true;
   }
 
@@ -78,10 +89,10 @@ class RemoteStorage final : public pg::StorageManager {
     if (fork != INIT_FORKNUM) return StorageManager::create(relation, fork, in_redo);
     const RelationId id = pg::fork_id(relation, fork).relation;
     const LocalityLock lock(id, LW_EXCLUSIVE);
-    if (!in_redo && !lock.is_unlogged()) copy_to_files(relation);
+    if (!in_redo && !is_unlogged(id)) copy_to_files(relation);
     StorageManager::create(relation, fork, in_redo);
     locality_changed();
-    if (!in_redo) page_cache().forget([&](const PageKey& key) { return key.file.relation == id; });
+    if (!in_redo) page_cache().forget(id);
   }
 
   void unlink(const pg::BackendLocator& locator, ForkNumber fork, bool in_redo) override {
@@ -89,7 +100,7 @@ class RemoteStorage final : public pg::StorageManager {
     const RelationId id = pg::relation_id(pg::locator_of(locator));
     // Postgres unlinks all of a relation's forks together.
     if (fork == MAIN_FORKNUM || fork == InvalidForkNumber) {
-      page_cache().forget([&](const PageKey& key) { return key.file.relation == id; });
+      page_cache().forget(id);
     }
     const bool loses_init_fork = (fork == INIT_FORKNUM || fork == InvalidForkNumber) &&
                                  ::access(fork_path({id, Fork::kInit}).c_str(), F_OK) == 0;
@@ -101,19 +112,16 @@ class RemoteStorage final : public pg::StorageManager {
                 BlockNumber blocks) override {
     StorageManager::truncate(relation, fork, old_blocks, blocks);
     if (is_always_local(relation, fork)) return;
-    const ForkId file = pg::fork_id(relation, fork);
-    page_cache().forget(
-        [&](const PageKey& key) { return key.file == file && key.block >= blocks; });
+    page_cache().forget(pg::fork_id(relation, fork), blocks);
   }
 
  private:
   // As in md.c, a read past the end is an error. The sidecar would answer it with zeros.
-  void require_within(SMgrRelation relation, const PageKey& last) {
+  BlockNumber size_including(SMgrRelation relation, const PageKey& last) {
     const auto fork = static_cast<ForkNumber>(last.file.fork);
     const BlockNumber known = relation->smgr_cached_nblocks[fork];
-    if ((known != InvalidBlockNumber && last.block < known) || last.block < size(relation, fork)) {
-      return;
-    }
+    if (known != InvalidBlockNumber && last.block < known) return known;
+    if (const BlockNumber blocks = size(relation, fork); last.block < blocks) return blocks;
     throw Error(Code::kDamaged, "could not read {}: it is past the end", describe(last));
   }
 
@@ -147,7 +155,7 @@ class RemoteStorage final : public pg::StorageManager {
 void install_remote_storage() {
   static RemoteStorage storage;
   reset_locality();
-  reset_read_counts();
+  read_counters.reset();
   cache::reset_hold_state();
   pg::install(storage);
 }

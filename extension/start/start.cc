@@ -117,6 +117,10 @@ void check_configuration(const BranchRef& ref) {
   // No page is ever torn. A plain standby needs them all the same, so this is only a default.
   set_default("full_page_writes", "off");
   set_default("recovery_init_sync_method", "syncfs");
+  set_default("wal_init_zero", "off");  // It only makes syncs cheaper, and pg_wal gets none.
+  // Only then does Postgres announce its random reads ahead of time, and fetches are asynchronous
+  // anyway.
+  if (pg::kHasIoMethod) set_default("io_method", "sync");
   // Recovery must have room for the transactions that the last server prepared.
   ControlFileData control{};
   read_file(kControlFile).value_or("").copy(reinterpret_cast<char*>(&control), sizeof control);
@@ -124,7 +128,7 @@ void check_configuration(const BranchRef& ref) {
   pg::call([] { SetConfigOption("recovery_prefetch", "off", PGC_POSTMASTER, PGC_S_OVERRIDE); });
 }
 
-void begin_epoch(uint64_t cache_pages) {
+void begin_epoch() {
   smgr::install_remote_storage();
   client::register_wait_events();
   skip_page_redo(after_redo);
@@ -139,7 +143,7 @@ void begin_epoch(uint64_t cache_pages) {
 
   reconcile_wal(control, start.head, wait);
   wal::reset_hook(start.head, control.checkPointCopy.ThisTimeLineID);
-  cache::page_cache().reset(kCacheFile, cache_pages, start.head);
+  cache::page_cache().reset(kCacheFile, cache::size_pages, start.head);
 
   const bool has_redo = Lsn{control.checkPointCopy.redo} != start.last_record;
   if (has_redo || fs::exists(kUnrecoveredMark)) control.state = DB_IN_PRODUCTION;  // As if crashed.

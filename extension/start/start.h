@@ -13,6 +13,6 @@ void check_configuration(const BranchRef& ref);
 
 // At every initialisation of shared memory: a crash restart does not load the library again, and a
 // clean start runs no redo.
-void begin_epoch(uint64_t cache_pages);
+void begin_epoch();
 
 }  // namespace varve::start

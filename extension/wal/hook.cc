@@ -14,6 +14,9 @@
 namespace varve::wal {
 namespace {
 
+// So that the sidecar writes a bulk load while Postgres goes on, and the sync finds little to do.
+constexpr uint64_t kSendAheadBytes = 1 << 20;
+
 struct Position {
   // Under WALWriteLock, since one process may write and another sync. All are page boundaries.
   Lsn unsent_from;
@@ -44,19 +47,28 @@ void read_local_wal(Lsn lsn, std::span<char> into) {
   open->file->read(lsn - start, into);
 }
 
-void send_and_wait() {
-  if (position->unsent_from == position->written_to) return;
+void send_written(bool flush) {
   try {
     client::Wait wait(client::Wait::Kind::kCommit);
     position->durable_head =
         client::sidecar().append_wal({position->unsent_from, position->written_to, read_local_wal,
-                                      [] { return ++position->sequence; }},
+                                      [] { return ++position->sequence; }, flush},
                                      wait);
   } catch (const Error& error) {
     if (error.code() == Code::kSuperseded) client::stop_superseded_server(error);
     throw;
   }
-  position->acknowledged_to = position->unsent_from = position->written_to;
+  // The flush that must follow has to carry something.
+  position->unsent_from = flush ? position->written_to : position->written_to - kWalPageSize;
+  if (flush) position->acknowledged_to = position->written_to;
+}
+
+void send_and_wait() {
+  if (position->unsent_from != position->written_to) send_written(true);
+}
+
+void send_ahead() {
+  if (position->written_to - position->unsent_from >= kSendAheadBytes) send_written(false);
 }
 
 // A write goes on from the last, or repeats its last page. The pages after a WAL switch have no
@@ -88,7 +100,8 @@ ssize_t on_pwrite(int fd, const void* data, size_t size, off_t offset) {
     if (put <= 0 && errno != EINTR) return -1;
     done += std::max<ssize_t>(put, 0);
   }
-  if (!enableFsync) pg::guard(send_and_wait);  // No sync will follow.
+  // Without fsync, no sync will follow.
+  pg::guard(enableFsync ? send_ahead : send_and_wait);
   return static_cast<ssize_t>(size);
 }
 

@@ -1,5 +1,3 @@
-
-
 #include "proto/convert.h"
 #include "sidecar/cli/client.h"
 #include "sidecar/cli/commands.h"
@@ -37,6 +35,13 @@ Json to_json(const v1::BranchStatus& branch) {
           {"problem", or_null(branch.problem())}};
 }
 
+Json to_json(const v1::IoCounters& io) {
+  return {{"submissions", io.submissions()}, {"reads", io.reads()},
+          {"read_bytes", io.read_bytes()},   {"merges", io.merges()},
+          {"writes", io.writes()},           {"syncs", io.syncs()},
+          {"would_block", io.would_block()}};
+}
+
 void print_json(const v1::GetStatusResponse& status) {
   Json branches = Json::array();
   for (const auto& branch : status.branches()) branches.push_back(to_json(branch));
@@ -47,14 +52,16 @@ void print_json(const v1::GetStatusResponse& status) {
       {"io_uring", status.io_uring()},
       {"direct_io", status.direct_io()},
       {"io_fallbacks", std::vector(status.io_fallbacks().begin(), status.io_fallbacks().end())},
+      {"loops", status.loops()},
+      {"io", to_json(status.io())},
       {"branches", branches}};
   fmt::print("{}\n", dump(all));
 }
 
 void print_text(const v1::GetStatusResponse& status) {
   fmt::print("varve {}, pid {}, in {}\n", status.version(), status.pid(), status.directory());
-  fmt::print("I/O: {}, {}\n", status.io_uring() ? "io_uring" : "pread",
-             status.direct_io() ? "O_DIRECT" : "buffered");
+  fmt::print("I/O: {}, {}, {} event loops\n", status.io_uring() ? "io_uring" : "pread",
+             status.direct_io() ? "O_DIRECT" : "buffered", status.loops());
   for (const auto& fallback : status.io_fallbacks()) fmt::print("  {}\n", fallback);
   if (status.branches().empty()) {
     fmt::print("\nNo tenants yet. Make one with: varve init NAME\n");
@@ -67,7 +74,6 @@ void print_text(const v1::GetStatusResponse& status) {
     rows.push_back({BranchRef{branch.tenant(), branch.branch()}.text(),
                     std::to_string(branch.pg_major()),
                     branch.primary_connected() ? fmt::format("epoch {}", branch.epoch()) : "none",
-
                     pretty_size(branch.head_lsn() - branch.ingested_lsn()),
                     pretty_size(branch.logical_bytes()), pretty_size(own_bytes(branch)),
                     short_time(time_from_us(branch.start_time_us())),

@@ -2,7 +2,9 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "sidecar/io/background.h"
 #include "sidecar/io/logging.h"
+#include "sidecar/io/threads.h"
 
 namespace varve::ingest {
 namespace {
@@ -29,12 +31,12 @@ Ingester::Ingester(const wal::Log& log, store::Store& store, Router& router, Opt
       store_(store),
       router_(router),
       options_(std::move(options)),
-      flushed_(store.flushed_lsn()),
-      ingested_(flushed_) {
+      frozen_(store.flushed_lsn()),
+      ingested_(frozen_) {
   const Lsn logged = log_.head().end;
-  if (logged < flushed_) {
+  if (logged < frozen_) {
     throw Error(Code::kDamaged, "the WAL log of {} ends at {}, before its layers do at {}",
-                options_.name, logged, flushed_);
+                options_.name, logged, frozen_);
   }
   thread_ = std::thread([this, logged] { run(logged); });
 }
@@ -45,12 +47,15 @@ Ingester::~Ingester() {
     stopping_ = true;
   }
   work_.notify_one();
+  progress_.notify_all();
   thread_.join();
+  if (flushing_.valid()) flushing_.wait();
 }
 
 void Ingester::run(Lsn logged) {
+  io::name_thread("varve ingest");
   try {
-    log_.read(flushed_, logged, [this](const wal::Span& span) { return ingest(span); });
+    log_.read(frozen_, logged, [this](const wal::Span& span) { return ingest(span); });
     while (!stopping_) {
       for (auto spans = take_queue(); !spans.empty() && ingest(spans.front()); spans.pop_front()) {
         const std::lock_guard lock(mutex_);
@@ -58,9 +63,9 @@ void Ingester::run(Lsn logged) {
         progress_.notify_all();
       }
       std::unique_lock lock(mutex_);
-      if (std::exchange(flush_wanted_, false) && ingested() > flushed_ && !stopping_) {
+      if (std::exchange(flush_wanted_, false) && ingested() > frozen_ && !stopping_) {
         lock.unlock();
-        flush(ingested());
+        begin_flush(ingested());
       }
     }
   } catch (const std::exception& error) {
@@ -88,9 +93,9 @@ bool Ingester::ingest(const wal::Span& span) {
     router_.route(*record);
     reached = record->end;
     if (store_.open_bytes() >= options_.open_layer_bytes ||
-        reached - flushed_ >= kMaxReplayPerOpenByte * options_.open_layer_bytes) {
+        reached - frozen_ >= kMaxReplayPerOpenByte * options_.open_layer_bytes) {
       publish(reached);
-      if (!flush(reached)) return false;
+      if (!begin_flush(reached)) return false;
     }
   }
   ensure(reached == span.end, "the log holds whole records");
@@ -104,24 +109,40 @@ void Ingester::publish(Lsn lsn) {
   progress_.notify_all();
 }
 
+bool Ingester::begin_flush(Lsn lsn) {
+  if (flushing_.valid() && !flushing_.get()) return false;
+  router_.save_state();
+  store_.freeze(lsn);
+  frozen_ = lsn;
+  try {
+    flushing_ = std::async(std::launch::async, [this] {
+      io::name_thread("varve flush");
+      return flush();
+    });
+  } catch (const std::system_error&) {
+    return flush();  // There is no thread to be had.
+  }
+  return true;
+}
+
 // A full disk may pass, so this keeps trying, while the queue fills and the writer waits.
-bool Ingester::flush(Lsn lsn) {
+bool Ingester::flush() {
+  const io::Background background;
   for (;;) {
     try {
-      router_.save_state();
-      store_.flush(lsn, options_.imager);
-      flushed_ = lsn;
+      store_.flush(options_.imager);
       const std::lock_guard lock(mutex_);
-      problem_.clear();
+      if (!failed_) problem_.clear();
       stalled_ = false;
       progress_.notify_all();
       return true;
     } catch (const std::exception& error) {
       std::unique_lock lock(mutex_);
       const bool is_news = !stalled_.exchange(true);
-      problem_ = fmt::format("cannot flush {}: {}", options_.name, error.what());
-      if (is_news) log::error("{}; will keep trying", problem_);
-      if (work_.wait_for(lock, kFlushRetryInterval, [this] { return stopping_.load(); })) {
+      const std::string problem = fmt::format("cannot flush {}: {}", options_.name, error.what());
+      if (!failed_) problem_ = problem;
+      if (is_news) log::error("{}; will keep trying", problem);
+      if (progress_.wait_for(lock, kFlushRetryInterval, [this] { return stopping_.load(); })) {
         return false;
       }
     }

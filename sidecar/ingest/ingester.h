@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <future>
 #include <thread>
 
 #include "sidecar/ingest/router.h"
@@ -13,14 +14,15 @@ namespace varve::ingest {
 // Asked now and then during a wait.
 using Cancelled = std::function<bool()>;
 
-// A thread that carries one branch's WAL from its log into its store, and flushes the store.
+// A thread that carries one branch's WAL from its log into its store. Another flushes the store
+// meanwhile.
 class Ingester {
  public:
   struct Options {
     std::string name;  // For the log.
     wal::WalFormat format;
     uint64_t open_layer_bytes = 0;
-    store::Imager imager;  // Called during a flush, on this thread.
+    store::Imager imager;  // Called during a flush.
   };
 
   // Begins with what the log has beyond the store.
@@ -48,7 +50,8 @@ class Ingester {
   std::deque<wal::Span> take_queue();
   // Each returns false if the thread is to stop.
   bool ingest(const wal::Span& span);
-  bool flush(Lsn lsn);
+  bool begin_flush(Lsn lsn);
+  bool flush();
   void publish(Lsn lsn);
   void wait_until(const std::function<bool()>& done, const Cancelled& cancelled);
 
@@ -56,7 +59,8 @@ class Ingester {
   store::Store& store_;
   Router& router_;
   Options options_;
-  Lsn flushed_;
+  Lsn frozen_;
+  std::future<bool> flushing_;
   std::atomic<Lsn> ingested_;
 
   mutable std::mutex mutex_;

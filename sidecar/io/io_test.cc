@@ -1,12 +1,16 @@
 #include <fcntl.h>
 #include <seccomp.h>
 
+#include <future>
+
 #include "common/testing.h"
+#include "sidecar/io/background.h"
 #include "sidecar/io/checksum.h"
 #include "sidecar/io/container.h"
+#include "sidecar/io/counters.h"
 #include "sidecar/io/fake_disk.h"
 #include "sidecar/io/local_disk.h"
-#include "sidecar/io/read_batch.h"
+#include "sidecar/io/loop_reads.h"
 
 namespace varve::io {
 namespace {
@@ -65,6 +69,65 @@ TEST(LocalDisk, FallsBackWhenTheKernelRefuses) {
   };
   EXPECT_EXIT(run_without_either(), testing::ExitedWithCode(0),
               "kernel refuses io_uring.*filesystem refuses O_DIRECT");
+}
+
+TEST(Background, MovesSmallPiecesWhileOthersRead) {
+  const ScratchDirectory scratch;
+  LocalDisk disk(scratch.path(), {});
+  const AlignedBuffer buffer(1 << 20, disk.alignment());
+  const auto count_writes = [&] {
+    const uint64_t before = counters.writes;
+    disk.create(scratch.path() / "file")->write(0, buffer.view());
+    return counters.writes - before;
+  };
+  const std::jthread reader([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) Background::note_read();
+  });
+  {
+    const Background background;
+    uint64_t most = 0;
+    for (int tries = 0; tries < 1000 && most < 16; ++tries) most = std::max(most, count_writes());
+    EXPECT_EQ(most, buffer.size() / Background::kPieceBytes);
+    EXPECT_TRUE(round_trips(disk, scratch.path() / "file"));
+  }
+  EXPECT_EQ(count_writes(), 1);
+}
+
+Task read_on(Loop& loop, ReadBatch& batch, size_t alignment, std::promise<std::string> result) {
+  Reading reading(loop, batch, alignment);
+  const bool is_read = co_await reading;
+  result.set_value(is_read ? std::string(batch.bytes(0)) : "failed");
+}
+
+std::string read_by_loop(Loop& loop, Disk& disk, const File& file, uint64_t offset, uint64_t size) {
+  ReadBatch batch;
+  batch.add(file, offset, size);
+  std::promise<std::string> result;
+  auto bytes = result.get_future();
+  loop.post([&] { read_on(loop, batch, disk.alignment(), std::move(result)); });
+  return bytes.get();
+}
+
+TEST(Loop, ReadsFilesThatShareADescriptorNumberInTurn) {
+  const ScratchDirectory scratch;
+  LocalDisk disk(scratch.path(), {});
+  if (!disk.uses_uring()) GTEST_SKIP() << disk.fallbacks()[0];
+  for (const bool poll : {false, true}) {
+    Loop loop(poll);
+    for (const std::string name : {"one", "two"}) {
+      const std::string body = name + pattern(2 << 20);
+      ContainerWriter writer(disk, scratch.path() / name, kFormat);
+      writer.append(body);
+      writer.finish("");
+      const auto file = disk.open(scratch.path() / name);
+      // The second is too large for the registered buffers.
+      for (const size_t size : {100, 2 << 20}) {
+        EXPECT_TRUE(read_by_loop(loop, disk, *file, sizeof(Preamble), size) ==
+                    body.substr(0, size));
+      }
+      EXPECT_EQ(read_by_loop(loop, disk, *file, file->size() - 1, 2), "failed");
+    }
+  }
 }
 
 TEST(ReadBatch, MergesNeighboursAndWaitsOnce) {

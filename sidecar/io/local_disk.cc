@@ -7,12 +7,10 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "common/posix.h"
+#include "sidecar/io/local_file.h"
 
 namespace varve::io {
 namespace {
-
-constexpr size_t kMaxTransferBytes = 1 << 30;
 
 // Returns the alignment that O_DIRECT needs in this directory, or throws if it does not work.
 size_t probe_direct_io(const Path& directory, size_t assumed) {
@@ -33,49 +31,12 @@ size_t probe_direct_io(const Path& directory, size_t assumed) {
   return std::max(status.stx_dio_offset_align, status.stx_dio_mem_align);
 }
 
-bool should_retry(int result) { return result == -EINTR || result == -EAGAIN; }
-
 }  // namespace
-
-class LocalDisk::LocalFile final : public File {
- public:
-  LocalFile(LocalDisk& disk, const Path& path, int flags)
-      : File(path), disk_(disk), file_(path, flags | (disk.direct_ ? O_DIRECT : 0)) {}
-
-  int fd() const { return file_.fd(); }
-  uint64_t size() const override { return file_.size(); }
-
-  void write(uint64_t offset, std::string_view bytes) override {
-    while (!bytes.empty()) {
-      Operation write{Operation::Kind::kWrite, fd(), offset, const_cast<char*>(bytes.data()),
-                      static_cast<uint32_t>(std::min(bytes.size(), kMaxTransferBytes))};
-      disk_.run({&write, 1});
-      if (should_retry(write.result)) continue;
-      if (write.result <= 0) fail(write.result == 0 ? ENOSPC : -write.result, "write");
-      offset += write.result;
-      bytes.remove_prefix(write.result);
-    }
-  }
-
-  void sync() override {
-    Operation sync{Operation::Kind::kSync, fd()};
-    disk_.run({&sync, 1});
-    if (sync.result < 0) fail(-sync.result, "sync");
-  }
-
-  [[noreturn]] void fail(int number, std::string_view verb) const {
-    throw Error::from_errno(number, fmt::format("could not {} \"{}\"", verb, name()));
-  }
-
- private:
-  LocalDisk& disk_;
-  PlainFile file_;
-};
 
 LocalDisk::LocalDisk(const Path& directory, DiskOptions options) {
   try {
     if (!options.uring) throw Error(Code::kRefused, "io.uring is off");
-    rings_.emplace();
+    rings_ = std::make_unique<RingPool>();
   } catch (const Error& error) {
     fallbacks_.push_back(fmt::format("using pread and pwrite, not io_uring: {}", error.what()));
   }
@@ -88,21 +49,17 @@ LocalDisk::LocalDisk(const Path& directory, DiskOptions options) {
   }
 }
 
-void LocalDisk::run(std::span<Operation> operations) {
-  if (rings_) {
-    rings_->run(operations);
-  } else {
-    run_with_system_calls(operations);
-  }
+std::unique_ptr<File> LocalDisk::open_with(const Path& path, int flags) {
+  return std::make_unique<LocalFile>(path, flags | (direct_ ? O_DIRECT : 0), rings_.get());
 }
 
 std::unique_ptr<File> LocalDisk::open(const Path& path) {
   if (!fs::exists(path)) throw Error(Code::kDamaged, "\"{}\" is missing", path.native());
-  return std::make_unique<LocalFile>(*this, path, O_RDONLY);
+  return open_with(path, O_RDONLY);
 }
 
 std::unique_ptr<File> LocalDisk::create(const Path& path) {
-  return std::make_unique<LocalFile>(*this, path, O_RDWR | O_CREAT | O_TRUNC);
+  return open_with(path, O_RDWR | O_CREAT | O_TRUNC);
 }
 
 void LocalDisk::read(std::span<Read> reads) {
@@ -115,18 +72,16 @@ void LocalDisk::read(std::span<Read> reads) {
   while (!unfinished.empty()) {
     operations.clear();
     for (const Read* read : unfinished) {
-      const auto rest = read->into.subspan(read->done);
-      operations.push_back({Operation::Kind::kRead, file_of(read)->fd(), read->offset + read->done,
-                            rest.data(),
-                            static_cast<uint32_t>(std::min(rest.size(), kMaxTransferBytes))});
+      operations.push_back(file_of(read)->operation(
+          Operation::Kind::kRead, read->offset + read->done, read->into.subspan(read->done)));
     }
-    run(operations);
+    run_operations(rings_.get(), operations);
 
     size_t kept = 0;
     for (size_t i = 0; i < operations.size(); ++i) {
       Read* read = unfinished[i];
       const int result = operations[i].result;
-      if (result < 0 && !should_retry(result)) file_of(read)->fail(-result, "read");
+      if (result < 0 && !operations[i].should_retry()) file_of(read)->fail(-result, "read");
       read->done += std::max(result, 0);
       const bool at_end = result == 0 || read->done % alignment_ != 0;
       if (!at_end && read->done < read->into.size()) unfinished[kept++] = read;

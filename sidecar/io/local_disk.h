@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "sidecar/io/disk.h"
 #include "sidecar/io/ring.h"
 
@@ -18,7 +16,7 @@ class LocalDisk final : public Disk {
   // Tries both out in `directory`.
   LocalDisk(const Path& directory, DiskOptions options);
 
-  bool uses_uring() const { return rings_.has_value(); }
+  bool uses_uring() const { return rings_ != nullptr; }
   bool uses_direct_io() const { return direct_; }
   // Says, for each of the two that is not in use, why not.
   const std::vector<std::string>& fallbacks() const { return fallbacks_; }
@@ -34,11 +32,9 @@ class LocalDisk final : public Disk {
   void remove(const Path& path) override;
 
  private:
-  class LocalFile;
+  std::unique_ptr<File> open_with(const Path& path, int flags);
 
-  void run(std::span<Operation> operations);
-
-  std::optional<RingPool> rings_;
+  std::unique_ptr<RingPool> rings_;
   bool direct_ = false;
   size_t alignment_ = 4096;
   std::vector<std::string> fallbacks_;

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <tuple>
 
+#include "sidecar/io/background.h"
+#include "sidecar/io/counters.h"
+
 namespace varve::io {
 namespace {
 
@@ -17,8 +20,7 @@ size_t ReadBatch::add(const File& file, uint64_t offset, uint64_t size) {
   return ranges_.size() - 1;
 }
 
-void ReadBatch::run(Disk& disk) {
-  if (ranges_.empty()) return;
+size_t ReadBatch::merge(size_t alignment) {
   std::vector<Range*> sorted;
   sorted.reserve(ranges_.size());
   for (Range& range : ranges_) sorted.push_back(&range);
@@ -26,38 +28,52 @@ void ReadBatch::run(Disk& disk) {
     return std::tie(a->file, a->offset) < std::tie(b->file, b->offset);
   });
 
-  const size_t alignment = disk.alignment();
-  std::vector<uint64_t> ends;
   for (Range* range : sorted) {
     const uint64_t begin = range->offset / alignment * alignment;
     const uint64_t end = round_up(range->offset + range->size, alignment);
     if (!reads_.empty() && reads_.back().file == range->file &&
-        begin <= ends.back() + kMaxGapBytes &&
-        (end <= ends.back() || end - reads_.back().offset <= kMaxMergedBytes)) {
-      ends.back() = std::max(ends.back(), end);
+        begin <= ends_.back() + kMaxGapBytes &&
+        (end <= ends_.back() || end - reads_.back().offset <= kMaxMergedBytes)) {
+      ends_.back() = std::max(ends_.back(), end);
     } else {
       reads_.push_back({range->file, begin});
-      ends.push_back(end);
+      ends_.push_back(end);
     }
     range->read = reads_.size() - 1;
   }
 
   size_t total = 0;
-  for (size_t i = 0; i < reads_.size(); ++i) total += ends[i] - reads_[i].offset;
-  buffer_ = AlignedBuffer(total, alignment);
-  std::span<char> rest = buffer_.span();
-  for (size_t i = 0; i < reads_.size(); ++i) {
-    reads_[i].into = rest.first(ends[i] - reads_[i].offset);
-    rest = rest.subspan(reads_[i].into.size());
-  }
-  disk.read(reads_);
+  for (size_t i = 0; i < reads_.size(); ++i) total += ends_[i] - reads_[i].offset;
+  Background::note_read();
+  counters.reads += reads_.size();
+  counters.read_bytes += total;
+  counters.merges += ranges_.size() - reads_.size();
+  return total;
+}
 
+std::span<Read> ReadBatch::place(std::span<char> buffer) {
+  for (size_t i = 0; i < reads_.size(); ++i) {
+    reads_[i].into = buffer.first(ends_[i] - reads_[i].offset);
+    buffer = buffer.subspan(reads_[i].into.size());
+  }
+  return reads_;
+}
+
+const ReadBatch::Range* ReadBatch::first_missing() const {
   for (const Range& range : ranges_) {
     const Read& read = reads_[range.read];
-    if (range.offset + range.size > read.offset + read.done) {
-      throw Error(Code::kDamaged, "\"{}\" is damaged: it ends before byte {}", range.file->name(),
-                  range.offset + range.size);
-    }
+    if (range.offset + range.size > read.offset + read.done) return &range;
+  }
+  return nullptr;
+}
+
+void ReadBatch::run(Disk& disk) {
+  if (ranges_.empty()) return;
+  buffer_ = AlignedBuffer(merge(disk.alignment()), disk.alignment());
+  disk.read(place(buffer_.span()));
+  if (const Range* range = first_missing()) {
+    throw Error(Code::kDamaged, "\"{}\" is damaged: it ends before byte {}", range->file->name(),
+                range->offset + range->size);
   }
 }
 

@@ -16,6 +16,11 @@ class ReadBatch {
   void run(Disk& disk);
   std::string_view bytes(size_t index) const;
 
+  // The steps of run(), for a caller that reads by itself. The first gives the size of the buffer.
+  size_t merge(size_t alignment);
+  std::span<Read> place(std::span<char> buffer);
+  bool is_complete() const { return first_missing() == nullptr; }
+
  private:
   struct Range {
     const File* file;
@@ -24,8 +29,11 @@ class ReadBatch {
     size_t read = 0;  // Which of the merged reads holds it.
   };
 
+  const Range* first_missing() const;
+
   std::vector<Range> ranges_;
   std::vector<Read> reads_;
+  std::vector<uint64_t> ends_;  // Of each read.
   AlignedBuffer buffer_;
 };
 

@@ -7,37 +7,24 @@
 #include <cstdlib>
 
 #include "common/error.h"
+#include "sidecar/io/background.h"
+#include "sidecar/io/counters.h"
 
 namespace varve::io {
 namespace {
 
-constexpr size_t kRingEntries = 256;
+constexpr size_t kRingEntries = 64;
 constexpr size_t kMaxRings = 32;
 
-void prepare(io_uring_sqe* entry, Operation& operation) {
-  switch (operation.kind) {
-    case Operation::Kind::kRead:
-      io_uring_prep_read(entry, operation.fd, operation.data, operation.size, operation.offset);
-      break;
-    case Operation::Kind::kWrite:
-      io_uring_prep_write(entry, operation.fd, operation.data, operation.size, operation.offset);
-      break;
-    case Operation::Kind::kSync:
-      io_uring_prep_fsync(entry, operation.fd, IORING_FSYNC_DATASYNC);
-      break;
-  }
-  io_uring_sqe_set_data(entry, &operation);
-}
-
 void submit_and_wait(io_uring* ring, std::span<Operation> operations) {
-  for (Operation& operation : operations) prepare(io_uring_get_sqe(ring), operation);
+  for (Operation& operation : operations) {
+    io_uring_sqe* entry = io_uring_get_sqe(ring);
+    operation.prepare(entry);
+    io_uring_sqe_set_data(entry, &operation);
+  }
+  if (operations[0].kind == Operation::Kind::kRead) ++counters.submissions;
   for (size_t pending = operations.size(); pending > 0;) {
-    const int result = io_uring_submit_and_wait(ring, pending);
-    if (result < 0 && result != -EINTR && result != -EAGAIN && result != -EBUSY) {
-      // The kernel may yet write into the caller's buffers, so unwinding is not safe.
-      fmt::print(stderr, "varve: {}\n", Error::from_errno(-result, "io_uring failed").what());
-      std::abort();
-    }
+    check_entered(io_uring_submit_and_wait(ring, pending));
     for (io_uring_cqe* done = nullptr; io_uring_peek_cqe(ring, &done) == 0; --pending) {
       static_cast<Operation*>(io_uring_cqe_get_data(done))->result = done->res;
       io_uring_cqe_seen(ring, done);
@@ -45,25 +32,48 @@ void submit_and_wait(io_uring* ring, std::span<Operation> operations) {
   }
 }
 
-ssize_t system_call(const Operation& operation) {
-  const auto offset = static_cast<off_t>(operation.offset);
-  switch (operation.kind) {
-    case Operation::Kind::kRead:
-      return ::pread(operation.fd, operation.data, operation.size, offset);
-    case Operation::Kind::kWrite:
-      return ::pwrite(operation.fd, operation.data, operation.size, offset);
-    case Operation::Kind::kSync:
-      break;
+size_t count_in_a_piece(std::span<const Operation> operations) {
+  constexpr size_t kLeastCostBytes = 16 << 10;  // A request takes time, however small.
+  size_t count = 0;
+  for (size_t bytes = 0; count < operations.size() && bytes < Background::kPieceBytes; ++count) {
+    bytes += std::max(operations[count].bytes.size(), kLeastCostBytes);
   }
-  return ::fdatasync(operation.fd);
+  return count;
+}
+
+void run_system_call(Operation& operation) {
+  const auto offset = static_cast<off_t>(operation.offset);
+  const auto bytes = operation.bytes;
+  const bool is_read = operation.kind == Operation::Kind::kRead;
+  if (is_read) ++counters.submissions;
+  const ssize_t result = is_read ? ::pread(operation.fd, bytes.data(), bytes.size(), offset)
+                                 : ::pwrite(operation.fd, bytes.data(), bytes.size(), offset);
+  operation.result = result < 0 ? -errno : static_cast<int>(result);
 }
 
 }  // namespace
 
-void run_with_system_calls(std::span<Operation> operations) {
+void Operation::prepare(io_uring_sqe* entry) const {
+  io_uring_prep_rw(kind == Kind::kRead ? IORING_OP_READ : IORING_OP_WRITE, entry, fd, bytes.data(),
+                   bytes.size(), offset);
+  if (direct) entry->rw_flags = RWF_NOWAIT;
+}
+
+void check_entered(int result) {
+  if (result >= 0 || result == -EINTR || result == -EAGAIN || result == -EBUSY) return;
+  // The kernel may yet write into the callers' buffers, so unwinding is not safe.
+  fmt::print(stderr, "varve: {}\n", Error::from_errno(-result, "io_uring failed").what());
+  std::abort();
+}
+
+void run_operations(RingPool* rings, std::span<Operation> operations) {
+  if (rings != nullptr) rings->run(operations);
   for (Operation& operation : operations) {
-    const ssize_t result = system_call(operation);
-    operation.result = result < 0 ? -errno : static_cast<int>(result);
+    if (rings != nullptr) {
+      if (operation.result != -EAGAIN && operation.result != -EOPNOTSUPP) continue;
+      ++counters.would_block;
+    }
+    run_system_call(operation);
   }
 }
 
@@ -107,7 +117,8 @@ RingPool::Ring RingPool::borrow() {
 void RingPool::run(std::span<Operation> operations) {
   Ring ring = borrow();
   while (!operations.empty()) {
-    const size_t count = std::min(operations.size(), kRingEntries);
+    const size_t count = Background::gives_way() ? count_in_a_piece(operations)
+                                                 : std::min(operations.size(), kRingEntries);
     submit_and_wait(ring.get(), operations.first(count));
     operations = operations.subspan(count);
   }

@@ -1,6 +1,7 @@
 // Carries out batches of file operations: on io_uring, or one by one where that is refused.
 #pragma once
 
+#include <cerrno>
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
@@ -9,21 +10,27 @@
 #include <vector>
 
 struct io_uring;
+struct io_uring_sqe;
 
 namespace varve::io {
 
 struct Operation {
-  enum class Kind { kRead, kWrite, kSync };
+  enum class Kind { kRead, kWrite };
 
   Kind kind = Kind::kRead;
   int fd = -1;
+  bool direct = false;
   uint64_t offset = 0;
-  char* data = nullptr;
-  uint32_t size = 0;
+  std::span<char> bytes;
   int result = 0;  // Bytes moved, or a negated errno.
+
+  // A direct transfer that would block then fails, and does not go to a kernel worker.
+  void prepare(io_uring_sqe* entry) const;
+  bool should_retry() const { return result == -EINTR || result == -EAGAIN; }
 };
 
-void run_with_system_calls(std::span<Operation> operations);
+// Ends the process if entering a ring has failed for good.
+void check_entered(int result);
 
 // Lends each batch a ring of its own.
 class RingPool {
@@ -47,5 +54,8 @@ class RingPool {
   size_t made_ = 1;
   std::vector<Ring> idle_;
 };
+
+// With plain system calls if there are no rings, and for whatever a ring refuses.
+void run_operations(RingPool* rings, std::span<Operation> operations);
 
 }  // namespace varve::io

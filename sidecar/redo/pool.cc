@@ -2,45 +2,41 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "common/bytes.h"
-#include "common/redo_protocol.h"
+#include "common/error.h"
 #include "sidecar/io/logging.h"
 
 namespace varve::redo {
 namespace {
 
-constexpr size_t kRequestBytes = 1 << 20;
 constexpr int kAttempts = 3;
-
-void encode(const Job& job, std::string& out) {
-  append(out, redo_protocol::Job{job.key.file.relation.number, job.key.file.fork, job.key.block,
-                                 job.has_base ? 1U : 0U, job.records.size()});
-  if (job.has_base) out.append(job.page, kPageSize);
-  for (const Record& record : job.records) {
-    append(out, redo_protocol::Record{record.end.value, static_cast<uint32_t>(record.bytes.size()),
-                                      record.hints_logged ? 1U : 0U});
-    out.append(record.bytes);
-    out.resize(round_up(out.size(), redo_protocol::kRecordAlignment));
-  }
-}
 
 }  // namespace
 
 void Pool::run(std::span<const Job> jobs) {
-  std::string request;
-  std::vector<char*> pages;
+  Request request;
   for (const Job& job : jobs) {
-    encode(job, request);
-    pages.push_back(job.page);
-    if (request.size() >= kRequestBytes || &job == &jobs.back()) {
-      run_request(request, pages);
+    request.add(job);
+    if (request.is_full() || &job == &jobs.back()) {
+      run_request(request);
       request.clear();
-      pages.clear();
     }
   }
 }
 
-void Pool::run_request(std::string_view jobs, std::span<char* const> pages) {
+std::unique_ptr<Worker> Pool::lend() {
+  const std::lock_guard lock(mutex_);
+  if (idle_.empty()) return nullptr;
+  std::unique_ptr<Worker> worker = std::move(idle_.back());
+  idle_.pop_back();
+  return worker;
+}
+
+void Pool::take_back(std::unique_ptr<Worker> worker) {
+  const std::lock_guard lock(mutex_);
+  if (idle_.size() < free_places_) idle_.push_back(std::move(worker));
+}
+
+void Pool::run_request(const Request& request) {
   std::unique_ptr<Worker> worker;
   {
     std::unique_lock lock(mutex_);
@@ -61,7 +57,7 @@ void Pool::run_request(std::string_view jobs, std::span<char* const> pages) {
   for (int attempt = 1;; ++attempt) {
     try {
       if (!worker) worker = std::make_unique<Worker>(recipe_);
-      worker->run(jobs, pages);
+      worker->run(request);
       return;
     } catch (const Error& error) {
       worker.reset();

@@ -5,24 +5,9 @@
 #include <mutex>
 #include <vector>
 
-#include "common/lsn.h"
-#include "common/page.h"
 #include "sidecar/redo/worker.h"
 
 namespace varve::redo {
-
-struct Record {
-  Lsn end;
-  bool hints_logged = false;
-  std::string_view bytes;
-};
-
-struct Job {
-  PageKey key;
-  char* page = nullptr;  // Holds the base, if there is one, and gets the result.
-  bool has_base = false;
-  std::vector<Record> records;
-};
 
 // One tenant's workers. They start on demand, and one that dies is replaced.
 class Pool {
@@ -32,8 +17,12 @@ class Pool {
 
   void run(std::span<const Job> jobs);
 
+  // Parts with an idle worker, if there is one. Never waits.
+  std::unique_ptr<Worker> lend();
+  void take_back(std::unique_ptr<Worker> worker);
+
  private:
-  void run_request(std::string_view jobs, std::span<char* const> pages);
+  void run_request(const Request& request);
 
   WorkerRecipe recipe_;
   std::mutex mutex_;

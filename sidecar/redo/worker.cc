@@ -16,7 +16,6 @@
 namespace varve::redo {
 namespace {
 
-constexpr timeval kPatience{.tv_sec = 60};
 constexpr uint32_t kMaxErrorBytes = 4096;
 constexpr const char* kLogFile = "startup.log";
 
@@ -82,8 +81,9 @@ void Worker::spawn(const WorkerRecipe& recipe, const fs::path& directory) {
   }
   socket_ = UniqueFd(ends[0]);
   const UniqueFd theirs(ends[1]);
+  const timeval limit{.tv_sec = kPatience.count()};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    ::setsockopt(socket_.get(), SOL_SOCKET, option, &kPatience, sizeof kPatience);
+    ::setsockopt(socket_.get(), SOL_SOCKET, option, &limit, sizeof limit);
   }
   const PlainFile log(directory / kLogFile, O_WRONLY | O_CREAT);
   pid_ = io::spawn(command_line(recipe, directory), {.input = theirs.get(),
@@ -127,12 +127,10 @@ void Worker::receive_reply() {
   throw Error(Code::kDamaged, "{}", text);
 }
 
-void Worker::run(std::string_view jobs, std::span<char* const> pages) {
-  // One write, so that the worker wakes once.
-  std::string request(bytes_of(redo_protocol::Request{jobs.size()}));
-  send(request.append(jobs));
+void Worker::run(const Request& request) {
+  send(request.bytes());
   receive_reply();
-  for (char* page : pages) receive({page, kPageSize});
+  for (char* page : request.pages()) receive({page, kPageSize});
 }
 
 }  // namespace varve::redo

@@ -2,10 +2,12 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <span>
 #include <string>
 
 #include "common/posix.h"
+#include "sidecar/redo/job.h"
 
 namespace varve::redo {
 
@@ -20,14 +22,18 @@ struct WorkerRecipe {
 // A stock postgres process that extension/redo has taken over and sandboxed.
 class Worker {
  public:
+  static constexpr std::chrono::seconds kPatience{60};
+
   explicit Worker(const WorkerRecipe& recipe);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker() { stop(); }
 
-  // Sends encoded jobs, and reads a page for each. Throws kUnavailable if the worker has died, and
+  // Throws kUnavailable if the worker has died, and
   // kDamaged if redo itself failed. After either it is of no more use.
-  void run(std::string_view jobs, std::span<char* const> pages);
+  void run(const Request& request);
+  // For a caller that speaks the protocol itself.
+  int socket() const { return socket_.get(); }
 
  private:
   void spawn(const WorkerRecipe& recipe, const fs::path& directory);

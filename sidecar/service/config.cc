@@ -49,6 +49,8 @@ const std::map<std::string, Setter>& setters() {
   static const std::map<std::string, Setter> all{
       {"gc.interval", [](auto& config, auto& text) { config.gc_interval = parse_duration(text); }},
       {"io.direct", [](auto& config, auto& text) { config.io_direct = parse_switch(text); }},
+      {"io.loops", [](auto& config, auto& text) { config.io_loops = parse_count(text, 256); }},
+      {"io.sqpoll", [](auto& config, auto& text) { config.io_sqpoll = parse_switch(text); }},
       {"io.uring", [](auto& config, auto& text) { config.io_uring = parse_switch(text); }},
       {"redo.workers",
        [](auto& config, auto& text) { config.redo_workers = parse_count(text, 64); }},

@@ -1,10 +1,12 @@
 // The sidecar's settings: varve.toml, then -o key=value. docs/reference.md lists them.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "sidecar/io/compression.h"
@@ -14,6 +16,8 @@ namespace varve::service {
 struct Config {
   bool io_uring = true;
   bool io_direct = true;
+  bool io_sqpoll = false;
+  uint64_t io_loops = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
   uint64_t open_layer_bytes = 32 << 20;
   uint64_t redo_workers = 2;
   io::Codec codec = io::Codec::kLz4;

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "proto/convert.h"
+#include "sidecar/io/counters.h"
 #include "sidecar/service/call.h"
 #include "sidecar/service/service.h"
 #include "sidecar/tenant/importer.h"
@@ -57,6 +58,16 @@ void describe_tenant(tenant::Registry& registry, const std::string& name,
       status.set_problem(error.what());
     }
   }
+}
+
+void describe_io(v1::IoCounters& out) {
+  out.set_submissions(io::counters.submissions);
+  out.set_reads(io::counters.reads);
+  out.set_read_bytes(io::counters.read_bytes);
+  out.set_merges(io::counters.merges);
+  out.set_writes(io::counters.writes);
+  out.set_syncs(io::counters.syncs);
+  out.set_would_block(io::counters.would_block);
 }
 
 tenant::TenantRecord tenant_record(const v1::ImportTenantRequest::Header& header) {
@@ -130,6 +141,8 @@ grpc::Status Service::GetStatus(Context*, const v1::GetStatusRequest* request,
     response->set_directory(home_);
     response->set_io_uring(disk_.uses_uring());
     response->set_direct_io(disk_.uses_direct_io());
+    response->set_loops(loops_.size());
+    describe_io(*response->mutable_io());
     for (const auto& fallback : disk_.fallbacks()) response->add_io_fallbacks(fallback);
     if (!request->has_branch()) {
       for (const std::string& name : registry_.names()) describe_tenant(registry_, name, *response);

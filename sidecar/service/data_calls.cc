@@ -120,7 +120,7 @@ grpc::Status Service::AppendWal(Context* context,
       complete &= branch->primary().append(
           {branch.epoch(), request.sequence(), Lsn{request.lsn()}, request.data(), request.flush()},
           cancelled(context));
-      if (!request.flush()) continue;
+      if (!request.flush() && !request.acknowledge()) continue;
       v1::AppendWalResponse response;
       response.set_head_lsn(branch->head().value);
       response.set_resend(!std::exchange(complete, true));

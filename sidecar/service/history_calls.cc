@@ -122,6 +122,7 @@ grpc::Status Service::ListLayers(Context*, const v1::ListLayersRequest* request,
 grpc::Status Service::Compact(Context* context, const v1::CompactRequest* request, v1::Done*) {
   return answer([&] {
     const Target branch(registry_, request->branch());
+    if (request->flush_only()) return branch->ingester().flush_now(cancelled(context));
     tenant::compact_fully(branch.tenant(), *branch, cancelled(context));
   });
 }

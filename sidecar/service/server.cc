@@ -54,6 +54,9 @@ void prepare_process() {
   std::signal(SIGHUP, SIG_IGN);
   // By default each busy thread gets an arena, and each arena keeps what it once needed.
   ::mallopt(M_ARENA_MAX, 2);
+  // Buffers for I/O come and go all the time, and fresh memory costs more than copying into it.
+  ::mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 32 << 20);
   // Every layer is an open file.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -62,6 +65,7 @@ void prepare_process() {
 }
 
 std::unique_ptr<grpc::Server> listen(const fs::path& socket, Service& service) {
+  grpc_init();  // Never undone: shutting gRPC down waits for clients that are not reading.
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ResourceQuota quota;
@@ -120,7 +124,8 @@ void serve(const fs::path& home, const Config& config,
   tenant::Registry registry(
       disk, home, {config.open_layer_bytes, config.redo_workers, config.codec, on_deleted});
   const tenant::Janitor janitor(registry, config.gc_interval);
-  Service service(registry, disk, home);
+  Loops loops(disk.uses_uring() ? config.io_loops : 0, config.io_sqpoll);
+  Service service(registry, disk, loops, home);
   const auto server = listen(socket, service);
   log::info("varve {} is ready on {}", VARVE_VERSION, socket.native());
 

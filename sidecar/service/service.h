@@ -5,6 +5,7 @@
 
 #include "proto/varve.grpc.pb.h"
 #include "sidecar/io/local_disk.h"
+#include "sidecar/service/loops.h"
 #include "sidecar/tenant/registry.h"
 
 namespace varve::service {
@@ -16,8 +17,8 @@ class Service final : public v1::Sidecar::Service {
   template <typename Response, typename Request>
   using Stream = grpc::ServerReaderWriter<Response, Request>;
 
-  Service(tenant::Registry& registry, const io::LocalDisk& disk, io::Path home)
-      : registry_(registry), disk_(disk), home_(std::move(home)) {}
+  Service(tenant::Registry& registry, const io::LocalDisk& disk, Loops& loops, io::Path home)
+      : registry_(registry), disk_(disk), loops_(loops), home_(std::move(home)) {}
 
   // Makes long calls end soon.
   void stop() { stopping_.request_stop(); }
@@ -35,6 +36,10 @@ class Service final : public v1::Sidecar::Service {
                      v1::PutSkeletonResponse* response) override;
   Status GetSkeleton(Context* context, const v1::GetSkeletonRequest* request,
                      grpc::ServerWriter<v1::SkeletonPieces>* writer) override;
+
+  // In channel_calls.cc.
+  Status OpenChannel(Context* context,
+                     Stream<v1::OpenChannelResponse, v1::OpenChannelRequest>* stream) override;
 
   // In control_calls.cc.
   Status Claim(Context* context, const v1::ClaimRequest* request,
@@ -84,6 +89,7 @@ class Service final : public v1::Sidecar::Service {
  private:
   tenant::Registry& registry_;
   const io::LocalDisk& disk_;
+  Loops& loops_;
   io::Path home_;
   std::stop_source stopping_;
 };

@@ -15,6 +15,9 @@ constexpr size_t kKeysPerBatch = 1024;
 // A key gets an image when a read of it would visit this many layers, or fetch this much.
 constexpr size_t kImageAtLayers = 3;
 constexpr uint64_t kImageAtBytes = 32 << 10;
+// Or when this much has been written to it, so that the image at most doubles that. After a bulk
+// load, this is what spares each read its redo.
+constexpr uint64_t kImageAtNewBytes = 4 << 10;
 // The costliest keys come first, up to one for this many bytes merged. That bounds the write
 // amplification of a workload that touches many pages lightly.
 constexpr uint64_t kMergedBytesPerImage = 1024;
@@ -40,7 +43,8 @@ Layers pick_inputs(const Store& store) {
 }
 
 // Copies the next few keys. Returns false when there are no more.
-bool merge_batch(io::Disk& disk, const Layers& inputs, KeyMerge& merge, NewLayers& output) {
+bool merge_batch(io::Disk& disk, const Layers& inputs, KeyMerge& merge,
+                 absl::FunctionRef<void(const Key&, std::span<const Version>)> output) {
   struct Piece {
     Key key;
     size_t layer;
@@ -63,14 +67,25 @@ bool merge_batch(io::Disk& disk, const Layers& inputs, KeyMerge& merge, NewLayer
     std::ranges::move(inputs[layer]->decode(key, batch.bytes(i), scratch.emplace_back()),
                       std::back_inserter(versions));
     if (i + 1 < pieces.size() && pieces[i + 1].key == key) continue;
-    output.add(key, versions);
+    output(key, versions);
     versions.clear();
     scratch.clear();
   }
   return !pieces.empty();
 }
 
-std::vector<Key> costliest_keys(const Store& store, const Layers& merged, size_t most) {
+uint64_t bytes_since_image(const Key& key, std::span<const Version> versions,
+                           const Imaging& imaging) {
+  uint64_t bytes = 0;
+  for (auto each = versions.rbegin(); each != versions.rend() && !imaging.is_image(key, *each);
+       ++each) {
+    bytes += each->value.size();
+  }
+  return bytes;
+}
+
+std::vector<Key> costliest_keys(const Store& store, const Layers& merged,
+                                std::span<const Key> much_written, size_t most) {
   struct Candidate {
     Cost cost;
     Key key;
@@ -82,7 +97,8 @@ std::vector<Key> costliest_keys(const Store& store, const Layers& merged, size_t
     Lookup lookup = store.lookup();
     for (size_t planned = 0; planned < kKeysPerBatch && (more = merge.next()); ++planned) {
       const Cost cost = lookup.cost(lookup.plan(Stretch{merge.key(), {Lsn{}, lsn}}));
-      if (cost.layers >= kImageAtLayers || cost.bytes >= kImageAtBytes) {
+      if (cost.layers >= kImageAtLayers || cost.bytes >= kImageAtBytes ||
+          (std::ranges::binary_search(much_written, merge.key()) && !cost.is_one_image)) {
         candidates.push_back({cost, merge.key()});
       }
     }
@@ -102,23 +118,29 @@ void check_stop(const std::stop_token& stop) {
   if (stop.stop_requested()) throw Error(Code::kUnavailable, "the sidecar is stopping");
 }
 
-bool compact_once(Store& store, const Imager& imager, const std::stop_token& stop) {
+bool compact_once(Store& store, const Imaging& imaging, const std::stop_token& stop) {
   const Layers inputs = pick_inputs(store);
   if (inputs.empty()) return false;
   const LsnRange lsns{inputs.front()->bounds().lsns.first, inputs.back()->bounds().lsns.last};
 
   NewLayers deltas = store.new_layers(LayerKind::kDelta, lsns);
-  for (KeyMerge merge(inputs); merge_batch(store.disk(), inputs, merge, deltas);) check_stop(stop);
+  uint64_t merged_bytes = 0;
+  std::vector<Key> much_written;
+  const auto output = [&](const Key& key, std::span<const Version> versions) {
+    deltas.add(key, versions);
+    for (const Version& version : versions) merged_bytes += version.value.size();
+    if (bytes_since_image(key, versions, imaging) >= kImageAtNewBytes) much_written.push_back(key);
+  };
+  for (KeyMerge merge(inputs); merge_batch(store.disk(), inputs, merge, output);) check_stop(stop);
   store.replace(inputs, {&deltas});
 
-  uint64_t merged_bytes = 0;
-  for (const auto& layer : inputs) merged_bytes += layer->size_bytes();
-  const std::vector<Key> keys =
-      costliest_keys(store, inputs, kImagesAtLeast + merged_bytes / kMergedBytesPerImage);
+  const std::vector<Key> keys = costliest_keys(
+      store, inputs, much_written, kImagesAtLeast + merged_bytes / kMergedBytesPerImage);
   NewLayers images = store.new_layers(LayerKind::kImage, {lsns.last, lsns.last});
   for (size_t first = 0; first < keys.size(); first += kKeysPerBatch) {
     check_stop(stop);
-    imager(std::span(keys).subspan(first, std::min(kKeysPerBatch, keys.size() - first)), images);
+    imaging.imager(std::span(keys).subspan(first, std::min(kKeysPerBatch, keys.size() - first)),
+                   images);
   }
   if (!keys.empty()) store.replace({}, {&images});
   return true;

@@ -11,8 +11,15 @@ namespace varve::store {
 // Background compaction waits for this many flushed layers.
 inline constexpr size_t kMergeWidth = 4;
 
+// What compaction needs to know about values.
+struct Imaging {
+  Imager imager;
+  // A base that is not one may still take work to read.
+  std::function<bool(const Key&, const Version&)> is_image;
+};
+
 // Merges the oldest flushed layers, and returns false if there were none.
-bool compact_once(Store& store, const Imager& imager, const std::stop_token& stop);
+bool compact_once(Store& store, const Imaging& imaging, const std::stop_token& stop);
 
 // Throws if background work has been told to stop.
 void check_stop(const std::stop_token& stop);

@@ -6,6 +6,8 @@ namespace varve::store {
 namespace {
 
 constexpr io::Format kFormat{"VARVELYR", 1, "layer"};
+// Below this, a flush would spend more time on compressing than it saves on writing.
+constexpr size_t kFlushCompressesBytes = 2 << 10;
 
 // Covers the key and the layer's LSNs too, so that the right bytes in the wrong place fail.
 uint32_t extent_crc(const Key& key, LsnRange lsns, std::string_view versions) {
@@ -63,7 +65,8 @@ void LayerWriter::add(const Key& key, std::span<const Version> versions) {
     previous = version.lsn;
   }
   packed_.clear();
-  io::compress(codec_, extent_, packed_);
+  const bool is_worth_it = kind_ != LayerKind::kFlushed || extent_.size() >= kFlushCompressesBytes;
+  io::compress(is_worth_it ? codec_ : io::Codec::kNone, extent_, packed_);
   const uint32_t crc = extent_crc(key, lsns_, packed_);
   index_.add(key, {static_cast<uint32_t>(container_.offset()),
                    static_cast<uint32_t>(sizeof crc + packed_.size()), has_base});

@@ -37,8 +37,12 @@ std::optional<Extent> LayerIndex::find(const Key& key) const {
 
   const Entry* begin = entries_.data() + (object == objects_.begin() ? 0 : object[-1].end_entry);
   const Entry* end = entries_.data() + object->end_entry;
-  const Entry* entry = std::ranges::lower_bound(begin, end, key.block, {}, &Entry::block);
-  if (entry == end || entry->block != key.block) return std::nullopt;
+  if (key.block < begin->block) return std::nullopt;
+  // Where no block is left out, as in most images, this is the place.
+  const Entry* entry = begin + std::min<size_t>(key.block - begin->block, end - begin - 1);
+  if (entry->block > key.block)
+    entry = std::ranges::lower_bound(begin, entry, key.block, {}, &Entry::block);
+  if (entry->block != key.block) return std::nullopt;
   return extent_at(entry - entries_.data());
 }
 

@@ -1,7 +1,5 @@
 #include "sidecar/store/layer_map.h"
 
-#include <absl/container/inlined_vector.h>
-
 #include <algorithm>
 #include <numeric>
 #include <tuple>
@@ -40,8 +38,8 @@ LayerMap::LayerMap(std::vector<LayerBounds> layers) : layers_(std::move(layers))
       const Lsn before = list.empty() ? Lsn::max() : list.back().earliest;
       list.push_back({newest_first[rank], rank, std::min(before, layer.lsns.first)});
     };
-    size_t left = leaf_of(layer.first_key);
-    size_t right = leaf_of(layer.last_key) + 1;
+    size_t left = node_of(leaves_until(layer.first_key));
+    size_t right = node_of(leaves_until(layer.last_key)) + 1;
     for (; left < right; left /= 2, right /= 2) {
       if (left % 2 == 1) list_in(nodes_[left++]);
       if (right % 2 == 1) list_in(nodes_[--right]);
@@ -49,29 +47,50 @@ LayerMap::LayerMap(std::vector<LayerBounds> layers) : layers_(std::move(layers))
   }
 }
 
-// Node 0, which is not in the tree, for a key before all layers.
-size_t LayerMap::leaf_of(const Key& key) const {
-  const size_t after =
-      std::upper_bound(leaf_starts_.begin(), leaf_starts_.end(), key) - leaf_starts_.begin();
-  return after == 0 ? 0 : leaf_starts_.size() + after - 1;
+size_t LayerMap::leaves_until(const Key& key) const {
+  return std::upper_bound(leaf_starts_.begin(), leaf_starts_.end(), key) - leaf_starts_.begin();
 }
 
-void LayerMap::visit(const Key& key, Lsn lsn, absl::FunctionRef<bool(size_t)> visitor) const {
-  absl::InlinedVector<std::span<const Listed>, 32> lists;
-  for (size_t node = leaf_of(key); node > 0; node /= 2) {
-    const auto& list = nodes_[node];
+// Node 0, which is not in the tree, for a key before all layers.
+size_t LayerMap::node_of(size_t leaves_until) const {
+  return leaves_until == 0 ? 0 : leaf_starts_.size() + leaves_until - 1;
+}
+
+LayerMap::Walk::Walk(const LayerMap& map, const Key& key, Lsn lsn)
+    : map_(&map), leaves_until_(map.leaves_until(key)), lsn_(lsn) {
+  for (size_t node = map.node_of(leaves_until_); node > 0; node /= 2) {
+    const auto& list = map.nodes_[node];
     const auto first = std::partition_point(
         list.begin(), list.end(), [&](const Listed& each) { return each.earliest > lsn; });
-    if (first != list.end()) lists.emplace_back(first, list.end());
+    if (first != list.end()) lists_.emplace_back(first, list.end());
   }
-  while (!lists.empty()) {
-    auto* newest = std::min_element(lists.begin(), lists.end(), [](const auto& a, const auto& b) {
+}
+
+bool LayerMap::Walk::serves(const Key& key, Lsn lsn) const {
+  const auto& starts = map_->leaf_starts_;
+  return lsn == lsn_ && (leaves_until_ == 0 || starts[leaves_until_ - 1] <= key) &&
+         (leaves_until_ == starts.size() || key < starts[leaves_until_]);
+}
+
+bool LayerMap::Walk::find_next() {
+  while (!lists_.empty()) {
+    auto* newest = std::min_element(lists_.begin(), lists_.end(), [](const auto& a, const auto& b) {
       return a.front().rank < b.front().rank;
     });
     const uint32_t layer = newest->front().layer;
-    if (layers_[layer].lsns.first <= lsn && !visitor(layer)) return;
     *newest = newest->subspan(1);
-    if (newest->empty()) lists.erase(newest);
+    if (newest->empty()) lists_.erase(newest);
+    if (map_->layers_[layer].lsns.first <= lsn_) {
+      found_.push_back(layer);
+      return true;
+    }
+  }
+  return false;
+}
+
+void LayerMap::Walk::visit(absl::FunctionRef<bool(size_t)> visitor) {
+  for (size_t i = 0; i < found_.size() || find_next(); ++i) {
+    if (!visitor(found_[i])) return;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 
 #include <vector>
@@ -14,22 +15,41 @@ namespace varve::store {
 // range, so those that cover a key are on the path from its leaf to the root, each list in LSN
 // order. A query searches each list once and then merges them for as long as the caller wants.
 class LayerMap {
- public:
-  LayerMap() = default;
-  explicit LayerMap(std::vector<LayerBounds> layers);
-
-  // Passes positions in `layers`, until `visitor` returns false. Of layers that end at the same
-  // LSN, an image comes first.
-  void visit(const Key& key, Lsn lsn, absl::FunctionRef<bool(size_t)> visitor) const;
-
- private:
   struct Listed {
     uint32_t layer;
     uint32_t rank;  // Its place among all layers, newest first.
     Lsn earliest;   // The least first LSN of this layer and of those before it in the list.
   };
 
-  size_t leaf_of(const Key& key) const;
+ public:
+  // One query. It remembers how far it got, so that neighbouring keys can share it.
+  class Walk {
+   public:
+    Walk(const LayerMap& map, const Key& key, Lsn lsn);
+
+    // Whether the same layers cover that.
+    bool serves(const Key& key, Lsn lsn) const;
+    // Passes positions in `layers`, until `visitor` returns false. Of layers that end at the same
+    // LSN, an image comes first.
+    void visit(absl::FunctionRef<bool(size_t)> visitor);
+
+   private:
+    bool find_next();
+
+    const LayerMap* map_;
+    size_t leaves_until_;
+    Lsn lsn_;
+    absl::InlinedVector<std::span<const Listed>, 16> lists_;
+    absl::InlinedVector<uint32_t, 16> found_;
+  };
+
+  LayerMap() = default;
+  explicit LayerMap(std::vector<LayerBounds> layers);
+
+ private:
+  // How many leaves start at or before the key.
+  size_t leaves_until(const Key& key) const;
+  size_t node_of(size_t leaves_until) const;
 
   std::vector<LayerBounds> layers_;
   std::vector<Key> leaf_starts_;

@@ -30,9 +30,11 @@ TEST(LayerMap, VisitsExactlyTheCoveringLayersNewestFirst) {
     std::vector<LayerBounds> layers(*rc::gen::inRange(0, 60));
     std::generate(layers.begin(), layers.end(), any_layer);
     const LayerMap map(layers);
+    std::optional<LayerMap::Walk> walk;
+    Lsn lsn;
     for (int query = 0; query < 30; ++query) {
       const Key key = any_key();
-      const Lsn lsn = any_lsn();
+      if (query % 5 == 0) lsn = any_lsn();
       std::vector<size_t> expected;
       for (size_t i = 0; i < layers.size(); ++i) {
         if (layers[i].first_key <= key && key <= layers[i].last_key &&
@@ -41,7 +43,9 @@ TEST(LayerMap, VisitsExactlyTheCoveringLayersNewestFirst) {
         }
       }
       std::vector<size_t> visited;
-      map.visit(key, lsn, [&](size_t layer) {
+      if (!walk || !walk->serves(key, lsn)) walk.emplace(map, key, lsn);
+      walk->visit([](size_t) { return false; });
+      walk->visit([&](size_t layer) {
         visited.push_back(layer);
         return true;
       });

@@ -7,9 +7,10 @@ namespace varve::store {
 size_t Lookup::plan(std::span<const Stretch> history) {
   std::vector<Part>& parts = plans_.emplace_back();
   for (const auto& [key, wanted] : history) {
-    for (const auto& [snapshot, own] : lineage_) {
+    for (size_t generation = 0; generation < lineage_.size(); ++generation) {
+      const LsnRange own = lineage_[generation].lsns;
       const LsnRange lsns{std::max(wanted.first, own.first), std::min(wanted.last, own.last)};
-      if (lsns.first <= lsns.last && plan_stretch(*snapshot, {key, lsns}, parts)) {
+      if (lsns.first <= lsns.last && plan_stretch(generation, {key, lsns}, parts)) {
         return plans_.size() - 1;
       }
     }
@@ -22,18 +23,26 @@ Cost Lookup::cost(size_t index) const {
   for (const Part& part : plans_[index]) {
     cost.layers += part.layer != nullptr ? 1 : 0;
     cost.bytes += part.size_bytes;
+    cost.is_one_image = plans_[index].size() == 1 && part.layer != nullptr &&
+                        part.layer->bounds().kind == LayerKind::kImage;
   }
   return cost;
 }
 
-bool Lookup::plan_stretch(const Snapshot& snapshot, const Stretch& stretch,
-                          std::vector<Part>& parts) {
+bool Lookup::plan_stretch(size_t generation, const Stretch& stretch, std::vector<Part>& parts) {
+  const Snapshot& snapshot = *lineage_[generation].snapshot;
   std::vector<Version> newest;
   bool has_base = snapshot.open->collect(stretch.key, stretch.lsns, newest);
+  if (!has_base && snapshot.frozen)
+    has_base = snapshot.frozen->collect(stretch.key, stretch.lsns, newest);
   if (!newest.empty()) parts.push_back({.stretch = stretch, .in_memory = std::move(newest)});
   if (has_base) return true;
 
-  snapshot.map.visit(stretch.key, stretch.lsns.last, [&](size_t position) {
+  auto& walk = walks_[generation];
+  if (!walk || !walk->serves(stretch.key, stretch.lsns.last)) {
+    walk.emplace(snapshot.map, stretch.key, stretch.lsns.last);
+  }
+  walk->visit([&](size_t position) {
     const Layer& layer = *snapshot.layers[position];
     const LsnRange covered = layer.bounds().lsns;
     if (covered.last < stretch.lsns.first) return false;
@@ -60,8 +69,8 @@ std::vector<Version> Lookup::versions(size_t index) {
   const auto take_part = [&](const Part& part) {
     if (part.layer == nullptr)
       return std::any_of(part.in_memory.begin(), part.in_memory.end(), take);
-    const auto stored =
-        part.layer->decode(part.stretch.key, batch_.bytes(part.read), decompressed_.emplace_back());
+    const auto stored = part.layer->decode(part.stretch.key, batch_.bytes(part.read),
+                                           decompressed_.emplace_front());
     return std::any_of(stored.rbegin(), stored.rend(), [&](const Version& version) {
       return part.stretch.lsns.contains(version.lsn) && take(version);
     });

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <forward_list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -14,6 +14,7 @@ namespace varve::store {
 // The layers of a store at one moment. Holding it keeps them readable.
 struct Snapshot {
   std::shared_ptr<const OpenLayer> open;
+  std::shared_ptr<const OpenLayer> frozen;  // The open layer before it, until that is flushed.
   Layers layers;
   LayerMap map;
 };
@@ -29,6 +30,7 @@ using Lineage = std::vector<Generation>;  // Newest first.
 struct Cost {
   size_t layers = 0;
   uint64_t bytes = 0;
+  bool is_one_image = false;
 };
 
 // A stretch of one key's history.
@@ -40,7 +42,8 @@ struct Stretch {
 // A batch of reads: plan() each with no I/O, read() them with one wait, then take the versions().
 class Lookup {
  public:
-  Lookup(io::Disk& disk, Lineage lineage) : disk_(disk), lineage_(std::move(lineage)) {}
+  Lookup(io::Disk& disk, Lineage lineage)
+      : disk_(disk), lineage_(std::move(lineage)), walks_(lineage_.size()) {}
 
   // Plans the reading of one history, whose stretches come newest first. Returns its index.
   size_t plan(std::span<const Stretch> history);
@@ -50,6 +53,8 @@ class Lookup {
   Cost cost(size_t index) const;
 
   void read() { batch_.run(disk_); }
+  // For a caller that reads by itself.
+  io::ReadBatch& reads() { return batch_; }
 
   // From the newest base on, or all if there is none; oldest first. They live as long as we do.
   std::vector<Version> versions(size_t index);
@@ -65,13 +70,14 @@ class Lookup {
   };
 
   // Says whether the stretch is sure to hold a base.
-  bool plan_stretch(const Snapshot& snapshot, const Stretch& stretch, std::vector<Part>& parts);
+  bool plan_stretch(size_t generation, const Stretch& stretch, std::vector<Part>& parts);
 
   io::Disk& disk_;
   Lineage lineage_;
+  std::vector<std::optional<LayerMap::Walk>> walks_;  // The latest in each generation.
   io::ReadBatch batch_;
   std::vector<std::vector<Part>> plans_;
-  std::deque<std::string> decompressed_;
+  std::forward_list<std::string> decompressed_;
 };
 
 }  // namespace varve::store

@@ -25,8 +25,9 @@ class OpenLayer {
   // Appends the key's versions in `lsns`, newest first, as far back as a base. Says if it met one.
   bool collect(const Key& key, LsnRange lsns, std::vector<Version>& out) const;
 
-  // These two are for the writing thread.
+  // For the writing thread.
   size_t memory_bytes() const { return memory_bytes_; }
+  // For when there will be no more puts.
   std::vector<Chain> sorted_chains() const;
 
  private:

@@ -11,8 +11,7 @@ namespace {
 constexpr io::Format kManifestFormat{"VARVEMAN", 1, "manifest"};
 constexpr const char* kManifestFile = "manifest";
 constexpr const char* kLayerFolder = "layers";
-// A key with this many versions in one flush gets an image. A heap page that is merely filled row
-// by row stays below it, so a bulk load is not stored twice.
+// A key with this many versions in one flush gets an image, and does not wait for compaction.
 constexpr size_t kLongChain = 256;
 
 void write_manifest(io::Disk& disk, const io::Path& directory, Lsn lsn, const Layers& layers) {
@@ -41,22 +40,34 @@ Store::Store(io::Disk& disk, io::Path directory, io::Codec codec, Parent parent)
   for (const auto& name : names) {
     layers.push_back(std::make_shared<Layer>(disk_, directory_ / kLayerFolder / name));
   }
-  install(Lsn{manifest.flushed_lsn()}, std::move(layers), open_);
+  install(Lsn{manifest.flushed_lsn()}, std::move(layers), open_, nullptr);
   for (const auto& name : disk_.list(directory_ / kLayerFolder)) {
     if (!names.contains(name)) disk_.remove(directory_ / kLayerFolder / name);
   }
 }
 
 NewLayers Store::new_layers(LayerKind kind, LsnRange lsns) const {
-  // A flush holds up ingest, and compaction will soon rewrite it.
-  return {disk_, directory_ / kLayerFolder, kind, lsns,
-          kind == LayerKind::kFlushed ? io::Codec::kNone : codec_};
+  // Compaction will soon rewrite a flushed layer.
+  const bool hurry = kind == LayerKind::kFlushed && codec_ != io::Codec::kNone;
+  return {disk_, directory_ / kLayerFolder, kind, lsns, hurry ? io::Codec::kLz4 : codec_};
 }
 
-void Store::flush(Lsn lsn, const Imager& imager) {
+void Store::freeze(Lsn lsn) {
+  const std::lock_guard lock(publish_mutex_);
+  const auto current = snapshot();
+  ensure(!current->frozen, "a frozen layer is flushed before the next");
+  auto next = std::make_shared<OpenLayer>();
+  install(flushed_lsn(), current->layers, next, open_);
+  open_ = std::move(next);
+  frozen_lsn_ = lsn;
+}
+
+void Store::flush(const Imager& imager) {
+  const Lsn lsn = frozen_lsn_;
+  const auto frozen = snapshot()->frozen;
   NewLayers delta = new_layers(LayerKind::kFlushed, {flushed_lsn() + 1, lsn});
   std::vector<Key> long_chains;
-  for (const auto& [key, versions] : open_->sorted_chains()) {
+  for (const auto& [key, versions] : frozen->sorted_chains()) {
     delta.add(key, versions);
     if (versions.size() >= kLongChain) long_chains.push_back(key);
   }
@@ -85,17 +96,17 @@ void Store::publish(const Layers& old, std::initializer_list<NewLayers*> added,
   for (NewLayers* each : added) each->keep();
   const Lsn lsn = flushed.value_or(flushed_lsn());
   write_manifest(disk_, directory_, lsn, next);
-  if (flushed) open_ = std::make_shared<OpenLayer>();
-  install(lsn, std::move(next), flushed ? open_ : current->open);
+  install(lsn, std::move(next), current->open, flushed ? nullptr : current->frozen);
 }
 
-void Store::install(Lsn flushed, Layers layers, std::shared_ptr<const OpenLayer> open) {
+void Store::install(Lsn flushed, Layers layers, std::shared_ptr<const OpenLayer> open,
+                    std::shared_ptr<const OpenLayer> frozen) {
   std::vector<LayerBounds> bounds;
   bounds.reserve(layers.size());
   for (const auto& layer : layers) bounds.push_back(layer->bounds());
   const size_t backlog = std::ranges::count(bounds, LayerKind::kFlushed, &LayerBounds::kind);
   auto next = std::make_shared<const Snapshot>(
-      Snapshot{std::move(open), std::move(layers), LayerMap(std::move(bounds))});
+      Snapshot{std::move(open), std::move(frozen), std::move(layers), LayerMap(std::move(bounds))});
   const std::lock_guard lock(mutex_);
   snapshot_.swap(next);
   flushed_lsn_ = flushed;

@@ -20,8 +20,8 @@ struct StoreSize {
   uint64_t index_bytes = 0;
 };
 
-// One thread puts and flushes, another may replace layers, and any may look up. A crash loses what
-// was put since the last flush.
+// One thread puts and freezes, another may flush, another may replace layers, and any may look up.
+// A crash loses what was put since the last flush.
 class Store {
  public:
   // All up to `fork` is the parent's.
@@ -37,8 +37,11 @@ class Store {
 
   void put(const Key& key, const Version& version) { open_->put(key, version); }
   size_t open_bytes() const { return open_->memory_bytes(); }
-  // Makes all that was put durable. `lsn` is at or after it. May be tried again if it fails.
-  void flush(Lsn lsn, const Imager& imager);
+  // Sets all that was put aside for flush(), which must have succeeded since the last time. `lsn`
+  // is at or after it.
+  void freeze(Lsn lsn);
+  // Makes what is frozen durable. May be tried again if it fails.
+  void flush(const Imager& imager);
 
   NewLayers new_layers(LayerKind kind, LsnRange lsns) const;
   // Atomically. Readers that have planned on the old layers can still read them.
@@ -56,13 +59,16 @@ class Store {
   std::shared_ptr<const Snapshot> snapshot() const;
   void publish(const Layers& old, std::initializer_list<NewLayers*> added,
                std::optional<Lsn> flushed);
-  void install(Lsn flushed, Layers layers, std::shared_ptr<const OpenLayer> open);
+  void install(Lsn flushed, Layers layers, std::shared_ptr<const OpenLayer> open,
+               std::shared_ptr<const OpenLayer> frozen);
 
   io::Disk& disk_;
   io::Path directory_;
   io::Codec codec_;
   Parent parent_;
   std::shared_ptr<OpenLayer> open_ = std::make_shared<OpenLayer>();
+
+  Lsn frozen_lsn_;
 
   std::mutex publish_mutex_;
   mutable std::mutex mutex_;

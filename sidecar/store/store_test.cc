@@ -51,8 +51,14 @@ class StoreTest : public testing::Test {
     };
   }
 
-  void flush() { store->flush(now, imager()); }
-  bool compact() { return compact_once(*store, imager(), {}); }
+  void flush() {
+    store->freeze(now);
+    store->flush(imager());
+  }
+  bool compact() {
+    return compact_once(
+        *store, {imager(), [](const Key&, const Version& version) { return version.base; }}, {});
+  }
 
   void collect_all_but(std::vector<LsnRange> ranges, bool thorough = true) {
     retained = std::move(ranges);
@@ -105,6 +111,34 @@ TEST_F(StoreTest, GivesEveryKeyAtEveryLsn) {
     if (round % 4 == 3) reopen();
   }
   check_against_model();
+}
+
+TEST_F(StoreTest, TakesMoreWhileAFrozenLayerWaitsForItsFlush) {
+  put_some(700);
+  const Lsn frozen_at = now;
+  store->freeze(now);
+  put_some(700);
+  check_against_model();
+  store->flush(imager());
+  check_against_model();
+  reopen();
+  EXPECT_EQ(now, frozen_at);
+  check_against_model();
+}
+
+TEST_F(StoreTest, CompactionGivesAnImageToAKeyThatWasMuchWritten) {
+  store->put(key(1), {now = now + 1, false, std::string(5000, 'x')});
+  store->put(key(2), {now = now + 1, false, std::string(1000, 'x')});
+  store->put(key(3), {now = now + 1, true, std::string(5000, 'x')});
+  flush();
+  compact();
+  std::vector<Key> imaged;
+  for (const auto& layer : store->layers()) {
+    if (layer->bounds().kind != LayerKind::kImage) continue;
+    for (LayerIndex::Cursor each(layer->index()); !each.done(); each.next())
+      imaged.push_back(each.key());
+  }
+  EXPECT_EQ(imaged, std::vector{key(1)});
 }
 
 TEST_F(StoreTest, IgnoresVersionsBelowAStretch) {
@@ -208,7 +242,7 @@ TEST_F(StoreTest, FailedFlushCanBeTriedAgain) {
       flush();
     } catch (const Error&) {
       check_against_model();
-      flush();
+      store->flush(imager());
     }
     const Lsn flushed = now;
     disk->lose_power(step);

@@ -78,6 +78,15 @@ Lsn Branch::read_at(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled,
   }
 }
 
+std::optional<PageBatch> Branch::plan_now(std::span<const PageKey> keys, Lsn least) const {
+  const Lsn at = ingester_.ingested();
+  if (at < least) return std::nullopt;
+  // The plan keeps its layers, so it is enough that GC had not passed `at` when it was made.
+  PageBatch batch = reader_.plan(keys, at, PastEnd::kZeros);
+  if (at < horizon().lsn) return std::nullopt;
+  return batch;
+}
+
 bool Branch::read_wal(Lsn from, Lsn to,
                       const std::function<bool(const wal::Span&)>& visitor) const {
   if (!base_ || from >= start_) return log_.read(from, to, visitor);

@@ -46,6 +46,9 @@ class Branch {
   Lsn read_at(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled,
               const std::function<void(Lsn)>& body);
 
+  // The same without a wait, at `least` or later. Empty if it would take one.
+  std::optional<PageBatch> plan_now(std::span<const PageKey> keys, Lsn least) const;
+
   // These reach into the ancestors. A visitor returns false to stop.
   bool read_wal(Lsn from, Lsn to, const std::function<bool(const wal::Span&)>& visitor) const;
   Lsn wal_start() const { return base_ ? base_->wal_start() : log_.start(); }

@@ -1,6 +1,7 @@
 #include "sidecar/tenant/janitor.h"
 
 #include "sidecar/io/logging.h"
+#include "sidecar/io/threads.h"
 #include "sidecar/tenant/maintenance.h"
 
 namespace varve::tenant {
@@ -48,6 +49,7 @@ void patrol(Registry& registry, const std::stop_token& stop, Clock::duration int
 
 Janitor::Janitor(Registry& registry, std::chrono::microseconds gc_interval)
     : rewriter_([&registry, gc_interval](const std::stop_token& stop) {
+        io::name_thread("varve compact");
         std::map<std::string, Clock::time_point> collected_at;
         patrol(registry, stop, kCompactionInterval, [&](Tenant& tenant) {
           Clock::time_point& last =

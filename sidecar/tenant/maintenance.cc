@@ -1,5 +1,6 @@
 #include "sidecar/tenant/maintenance.h"
 
+#include "sidecar/io/background.h"
 #include "sidecar/store/compaction.h"
 #include "sidecar/tenant/history.h"
 
@@ -8,29 +9,50 @@ namespace {
 
 using Ranges = std::vector<store::LsnRange>;
 
+constexpr size_t kMaxWatchedTransactions = 1000;
+
 bool compact_once(Branch& branch, const std::stop_token& stop) {
-  return store::compact_once(branch.store(),
-                             std::bind_front(&PageReader::try_images, &branch.reader()), stop);
+  const auto is_image = [](const store::Key& key, const store::Version& version) {
+    return ingest::page_of(key) ? ingest::kind_of(version.value) == ingest::ValueKind::kImage
+                                : version.base;
+  };
+  return store::compact_once(
+      branch.store(), {std::bind_front(&PageReader::try_images, &branch.reader()), is_image}, stop);
 }
 
+// A time means the point just before the next commit. The horizon stops short of that, at the first
+// write since the commit before, so that a quiet branch's next transaction can still be undone.
 Horizon horizon_at(Branch& branch, Time cutoff, const ingest::Cancelled& cancelled) {
-  const Horizon old = branch.horizon();
   const History history(branch, cancelled);
-  Horizon next{history.at_time(cutoff), cutoff, old.xid};
+  const Lsn limit = history.at_time(cutoff);
 
   // The newest xid is known at the old horizon and at each reading of the clock.
-  Lsn from = old.lsn;
-  if (const auto reading = branch.landmarks().around(next.lsn + 1).before;
-      reading && reading->lsn > from) {
-    from = reading->lsn;
-    next.xid = reading->newest_xid;
+  Horizon at = branch.horizon();
+  at.time = cutoff;
+  if (const auto reading = branch.landmarks().around(limit).before;
+      reading && reading->lsn > at.lsn) {
+    at = {reading->lsn, cutoff, reading->newest_xid};
   }
-  history.scan(from, [&](Lsn, const wal::Record& record, const wal::DecodedRecord& decoded) {
-    if (record.end > next.lsn) return false;
-    if (decoded.xid != 0 && ingest::xid_precedes(next.xid, decoded.xid)) next.xid = decoded.xid;
+  std::map<uint32_t, Horizon> first_writes;
+  history.scan(at.lsn, [&](Lsn, const wal::Record& record, const wal::DecodedRecord& decoded) {
+    if (record.end > limit) return false;
+    if (const auto end = history.transaction_end(decoded);
+        (end && end->committed) || wal::ends_a_server(decoded)) {
+      first_writes.clear();
+    } else if (end) {
+      first_writes.erase(end->xid);
+      for (const uint32_t xid : end->subtransactions) first_writes.erase(xid);
+    } else if (decoded.xid != 0 && first_writes.size() < kMaxWatchedTransactions) {
+      first_writes.try_emplace(decoded.xid, at);
+    }
+    at.lsn = record.end;
+    if (decoded.xid != 0 && ingest::xid_precedes(at.xid, decoded.xid)) at.xid = decoded.xid;
     return true;
   });
-  return next;
+  for (const auto& [xid, before] : first_writes) {
+    if (before.lsn < at.lsn) at = before;
+  }
+  return at;
 }
 
 // A server can start anywhere in a range, so it needs WAL from its first skeleton's redo point, and
@@ -96,6 +118,7 @@ class Failures {
 
 bool compact_some(Tenant& tenant, const std::stop_token& stop) {
   const std::lock_guard lock(tenant.maintenance_mutex());
+  const io::Background background;
   bool worked = false;
   Failures failures;
   for (const auto& open : tenant.open_branches()) {
@@ -108,6 +131,7 @@ bool compact_some(Tenant& tenant, const std::stop_token& stop) {
 
 void compact_fully(Tenant& tenant, Branch& branch, const ingest::Cancelled& cancelled) {
   const std::lock_guard lock(tenant.maintenance_mutex());
+  const io::Background background;
   branch.ingester().flush_now(cancelled);
   branch.primary().finish_log_file();
   // Counted first, since a busy writer adds more.
@@ -120,6 +144,7 @@ void compact_fully(Tenant& tenant, Branch& branch, const ingest::Cancelled& canc
 
 void collect_garbage(Tenant& tenant, bool thorough, const std::stop_token& stop) {
   const std::lock_guard lock(tenant.maintenance_mutex());
+  const io::Background background;
   const ingest::Cancelled cancelled = [&] { return stop.stop_requested(); };
   const Catalog catalog = tenant.catalog();
   Failures failures;

@@ -3,79 +3,24 @@
 #include <algorithm>
 #include <map>
 
-#include "common/data_directory.h"
 #include "sidecar/ingest/schema.h"
 #include "sidecar/io/logging.h"
 
 namespace varve::tenant {
 namespace {
 
-using ingest::ValueKind;
-
 // Images are made in batches of at most this many keys, and about this much history.
 constexpr size_t kImageBatchKeys = 128;
 constexpr uint64_t kImageBatchBytes = 1 << 20;
-
-// Puts the newest image into `page`, and returns the redo that remains. A block that no record
-// mentions is zeros: hash indexes have gaps, and files grow ahead of their use.
-redo::Job begin_page(const PageKey& key, std::span<const store::Version> versions, char* page) {
-  redo::Job job{key, page};
-  if (versions.empty()) {
-    std::fill_n(page, kPageSize, 0);
-  } else if (ingest::kind_of(versions[0].value) == ValueKind::kImage) {
-    ingest::restore_image(versions[0].value, page);
-    job.has_base = true;
-    versions = versions.subspan(1);
-  }
-  job.records.reserve(versions.size());
-  for (const store::Version& version : versions) {
-    job.records.push_back({version.lsn,
-                           ingest::kind_of(version.value) == ValueKind::kRecordWithLoggedHints,
-                           ingest::record_in(version.value)});
-  }
-  return job;
-}
-
-void check_within(const PageKey& key, uint32_t blocks, Lsn lsn) {
-  if (key.block < blocks) return;
-  throw Error(Code::kOutOfRange, "{} is past the end: it has {} blocks at {}", describe(key),
-              blocks, lsn);
-}
 
 }  // namespace
 
 std::vector<uint32_t> PageReader::read(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end,
                                        std::span<char* const> pages) const {
-  // Plan.
-  store::Lookup lookup = store_.lookup();
-  for (const PageKey& key : keys) {
-    if (!relations_.exists({key.file.relation, Fork::kMain}, lsn)) {
-      throw Error(Code::kNotFound, "{} does not exist at {}", describe(key.file), lsn);
-    }
-    lookup.plan(relations_.history(key, lsn));
-  }
-  if (past_end == PastEnd::kError) {
-    for (const PageKey& key : keys) {
-      if (!relations_.exists(key.file, lsn)) check_within(key, 0, lsn);
-      lookup.plan(ingest::size_stretch(key.file, lsn));
-    }
-  }
-
-  lookup.read();
-
-  // Redo.
-  std::vector<redo::Job> jobs;
-  std::vector<uint32_t> layers;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    if (past_end == PastEnd::kError) {
-      check_within(keys[i], ingest::size_in(lookup.versions(keys.size() + i)), lsn);
-    }
-    layers.push_back(lookup.cost(i).layers);
-    redo::Job job = begin_page(keys[i], lookup.versions(i), pages[i]);
-    if (!job.records.empty()) jobs.push_back(std::move(job));
-  }
-  redo_.run(jobs);
-  return layers;
+  PageBatch batch = plan(keys, lsn, past_end);
+  batch.reads().run(store_.disk());
+  redo_.run(batch.begin_pages(pages));
+  return batch.layers_read();
 }
 
 std::vector<ForkSize> PageReader::sizes(Lsn lsn) const {

@@ -1,13 +1,10 @@
 #pragma once
 
-#include "sidecar/ingest/relations.h"
 #include "sidecar/redo/pool.h"
 #include "sidecar/store/collection.h"
+#include "sidecar/tenant/page_batch.h"
 
 namespace varve::tenant {
-
-// What to make of a block beyond the size that WAL gives its relation.
-enum class PastEnd { kError, kZeros };
 
 // GetPage@LSN. Every LSN given to it must have been ingested.
 class PageReader {
@@ -18,6 +15,9 @@ class PageReader {
   // Fills one buffer of kPageSize for each key, and returns how many layers each came from.
   std::vector<uint32_t> read(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end,
                              std::span<char* const> pages) const;
+  PageBatch plan(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end) const {
+    return {store_.lookup(), relations_, keys, lsn, past_end};
+  }
   std::vector<ForkSize> sizes(Lsn lsn) const;
   uint32_t size(const ForkId& file, Lsn lsn) const;
 

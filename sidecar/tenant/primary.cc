@@ -10,8 +10,10 @@ using namespace std::chrono_literals;
 // How long a live primary takes at most to connect, and a dead one's sockets to close.
 constexpr auto kConnectGrace = 1s;
 constexpr auto kDisconnectGrace = 2s;
-// A long write goes to the disk in pieces of this size while the rest arrives.
-constexpr uint64_t kFrameBytes = 4 << 20;
+// A long write goes to the disk while the rest arrives. What arrives meanwhile shares the next
+// sync.
+constexpr uint64_t kMinFrameBytes = 1 << 20;
+constexpr uint64_t kMaxFrameBytes = 4 << 20;
 constexpr size_t kMaxTokenLength = 128;
 
 const auto kProcessStart = std::chrono::steady_clock::now();
@@ -73,6 +75,8 @@ void Primary::require_vacant() {
 
 void Primary::advance(const std::string& token, const std::string& server_id) {
   const std::lock_guard write_lock(write_mutex_);
+  // Whether or not it fails, nobody was promised what is being written.
+  if (writing_.valid()) std::exchange(writing_, {}).wait();
   log_.fence();
   PrimaryRecord next;
   next.set_epoch(record_.epoch() + 1);
@@ -98,21 +102,39 @@ bool Primary::append(const Append& request, const ingest::Cancelled& cancelled) 
   sequence_ = request.sequence;
   if (!assembler_.add(request.lsn, request.pages)) return false;
 
-  if (assembler_.whole_bytes() >= (request.flush ? 1 : kFrameBytes)) {
-    wal::Span span = assembler_.take();
-    try {
-      log_.append(span);
-    } catch (const std::exception&) {
-      assembler_ = wal::Assembler(format_, log_.head());
-      throw;
-    }
-    ingester_.push(std::move(span));
-  }
+  or_rewind([&] { write(request.flush); });
   return true;
+}
+
+void Primary::write(bool flush) {
+  const uint64_t waiting = assembler_.whole_bytes();
+  const bool is_writing = writing_.valid() && writing_.wait_for(0s) != std::future_status::ready;
+  if (!flush && waiting < (is_writing ? kMaxFrameBytes : kMinFrameBytes)) return;
+
+  if (writing_.valid()) writing_.get();
+  if (waiting == 0) return;
+  auto work = [this, span = assembler_.take()]() mutable {
+    log_.append(span);
+    ingester_.push(std::move(span));
+  };
+  // A commit does its own write, and saves a trip to another thread.
+  if (flush) return work();
+  writing_ = std::async(std::launch::async, std::move(work));
+}
+
+// What the assembler has given out and the log has not taken must be sent again.
+void Primary::or_rewind(absl::FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const std::exception&) {
+    assembler_ = wal::Assembler(format_, log_.head());
+    throw;
+  }
 }
 
 void Primary::finish_log_file() {
   const std::lock_guard lock(write_mutex_);
+  if (writing_.valid()) or_rewind([this] { writing_.get(); });
   log_.finish_file();
 }
 

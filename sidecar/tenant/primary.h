@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <future>
 #include <memory>
 
 #include "sidecar/ingest/ingester.h"
@@ -55,6 +56,8 @@ class Primary {
   using Clock = std::chrono::steady_clock;
 
   void require_vacant();
+  void write(bool flush);
+  void or_rewind(absl::FunctionRef<void()> work);
   void advance(const std::string& token, const std::string& server_id);
 
   io::Disk& disk_;
@@ -71,6 +74,7 @@ class Primary {
   std::mutex write_mutex_;
   wal::Assembler assembler_;
   uint64_t sequence_ = 0;
+  std::future<void> writing_;
 
   mutable std::mutex connection_mutex_;
   std::condition_variable connection_changed_;

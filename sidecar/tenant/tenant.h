@@ -30,6 +30,7 @@ class Tenant {
   const wal::ControlFile& cluster() const { return context_.cluster; }
   const std::string& pg_bindir() const { return record_.pg_bindir(); }
   Catalog catalog() const;
+  redo::Pool& redo() { return redo_; }
 
   // A branch must not be held for longer than its tenant.
   std::shared_ptr<Branch> branch(const std::string& name);

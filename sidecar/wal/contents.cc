@@ -23,7 +23,11 @@ enum TransactionOperation : uint8_t {
 };
 enum StorageOperation : uint8_t { kStorageCreate = 0x10, kStorageTruncate = 0x20 };
 enum DatabaseOperation : uint8_t { kDatabaseFileCopy = 0x00, kDatabaseDrop = 0x20 };
-enum XlogOperation : uint8_t { kParameterChange = 0x60, kRestorePoint = 0x70 };
+enum XlogOperation : uint8_t {
+  kShutdownCheckpoint = 0x00,
+  kParameterChange = 0x60,
+  kRestorePoint = 0x70
+};
 
 // The optional parts of a transaction's end.
 constexpr uint8_t kHasParts = 0x80;
@@ -198,6 +202,10 @@ std::optional<bool> changed_wal_log_hints(const DecodedRecord& record) {
   if (!is(record, Manager::kXlog, kParameterChange)) return std::nullopt;
   constexpr size_t kOffset = 6 * sizeof(int32_t);
   return read_at<uint8_t>(record.main_data, kOffset, "a parameter change") != 0;
+}
+
+bool ends_a_server(const DecodedRecord& record) {
+  return is(record, Manager::kXlog, kShutdownCheckpoint);
 }
 
 }  // namespace varve::wal

@@ -71,4 +71,7 @@ std::vector<DatabaseId> dropped_databases(const DecodedRecord& record);
 
 std::optional<bool> changed_wal_log_hints(const DecodedRecord& record);
 
+// The checkpoint at a shutdown or after a crash. What was running then logs no end of its own.
+bool ends_a_server(const DecodedRecord& record);
+
 }  // namespace varve::wal

@@ -78,7 +78,8 @@ void Log::fence() {
 
 void Log::append(const Span& span) {
   ensure(span.start == head().end && span.end > span.start, "WAL is appended at the head");
-  if (failed_ || !writer_ || writer_->size_bytes() >= kFileBytes) begin_file();
+  if (failed_ || !writer_ || std::max(writer_->size_bytes(), writer_->wal_bytes()) >= kFileBytes)
+    begin_file();
   failed_ = true;
   writer_->append(span);
   failed_ = false;

@@ -115,14 +115,20 @@ LogFileWriter::LogFileWriter(io::Disk& disk, const io::Path& path, Head head)
 }
 
 void LogFileWriter::append(const Span& span) {
-  const uint64_t size = frame_size(header_, span.bytes.size());
-  const bool zero_ahead = size <= kSmallFrameBytes && offset_ + size > written_to_;
+  // A commit waits for its frame, and a small one takes no longer to write than a smaller one.
+  payload_.clear();
+  io::compress(span.bytes.size() > kSmallFrameBytes ? io::Codec::kLz4 : io::Codec::kNone,
+               span.bytes, payload_);
+  const uint64_t size = frame_size(header_, payload_.size());
+  const bool zero_ahead = span.bytes.size() <= kSmallFrameBytes && offset_ + size > written_to_;
   const auto buffer =
-      make_frame(header_, span, span.bytes, zero_ahead ? std::min(offset_, kZerosAheadBytes) : 0);
+      make_frame(header_, span, payload_, zero_ahead ? std::min(offset_, kZerosAheadBytes) : 0);
   file_->write(offset_, buffer.view());
   file_->sync();
   written_to_ = std::max(written_to_, offset_ + buffer.size());
   offset_ += size;
+  wal_bytes_ += span.bytes.size();
+  if (payload_.size() > kWindowBytes) std::string().swap(payload_);
 }
 
 LogFileReader::LogFileReader(io::Disk& disk, const io::Path& path)
@@ -155,14 +161,13 @@ std::optional<Span> LogFileReader::frame_at(uint64_t offset, uint64_t& size) {
   size = frame_size(header_, frame.size);
   const bool plausible = frame.start >= head_.end && frame.start <= frame.head.last_record &&
                          frame.head.last_record < frame.head.end &&
-
                          frame.head.end - frame.start <= UINT32_MAX && size <= INT32_MAX;
   if (!plausible || offset + size > size_) return std::nullopt;
   const std::string_view whole = bytes(offset, size);
   if (frame_crc(header_, whole) != frame.crc) return std::nullopt;
-  std::string_view payload = whole.substr(sizeof frame, frame.size);
   std::string scratch;
-  if (is_sealed()) payload = io::decompress(payload, scratch, file_->name());
+  const auto payload =
+      io::decompress(whole.substr(sizeof frame, frame.size), scratch, file_->name());
   return Span{frame.start, frame.head.end, frame.head.last_record, std::string(payload)};
 }
 

@@ -13,7 +13,7 @@ struct LogFileHeader {
   Head head;  // Of the log, when the file was begun.
   uint32_t frame_alignment;
   uint32_t salt;    // Seeds the frames' checksums, so that no payload can pass for a frame.
-  uint32_t sealed;  // Its frames are large and compressed.
+  uint32_t sealed;  // Its frames are large, and compressed harder.
   uint32_t crc;
 };
 
@@ -25,12 +25,15 @@ class LogFileWriter {
   // Writes and syncs one frame. After a failure the writer must not be used again.
   void append(const Span& span);
   uint64_t size_bytes() const { return offset_; }
+  uint64_t wal_bytes() const { return wal_bytes_; }
 
  private:
   LogFileHeader header_;
   std::unique_ptr<io::File> file_;
   uint64_t offset_ = 0;
   uint64_t written_to_ = 0;
+  uint64_t wal_bytes_ = 0;
+  std::string payload_;
 };
 
 // Replaces a file that will not be written again by a compressed one that ends at `end`.

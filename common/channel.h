@@ -1,0 +1,57 @@
+// A channel is the fast way to pages on the sidecar's own host: a Unix socket for small requests,
+// and shared memory for the pages. OpenChannel in proto/varve.proto sets one up.
+//
+// The client sends the secret, and gets one byte with the descriptor of kFrames pages of memory.
+// From then on it sends Asks, and gets an Answer to each, in any order.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "common/lsn.h"
+#include "common/page.h"
+#include "common/posix.h"
+
+namespace varve::channel {
+
+inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kFrames = 1024;
+
+// As GetPage with `or_later` and `zeros_past_end`. The frame is the sidecar's until it answers.
+struct Ask {
+  PageKey key;
+  uint32_t frame = 0;
+  Lsn least;
+};
+
+// The sidecar declines whatever would fail or have to wait. GetPage then waits, or says why not.
+struct Answer {
+  uint32_t frame = 0;
+  uint32_t served = 0;
+};
+
+// The memory that both ends map.
+class Frames {
+ public:
+  // Its size is sealed, so that neither end can make the other fault.
+  static UniqueFd create();
+
+  explicit Frames(const UniqueFd& memory);
+  Frames(const Frames&) = delete;
+  Frames& operator=(const Frames&) = delete;
+  ~Frames();
+
+  char* operator[](uint32_t frame) const { return data_ + frame * kPageSize; }
+
+ private:
+  char* data_;
+};
+
+// Names are in the abstract namespace. These sockets do not block, and are empty on failure.
+UniqueFd listen_at(std::string_view name);
+UniqueFd connect_to(std::string_view name);
+
+bool send_descriptor(const UniqueFd& socket, const UniqueFd& descriptor);
+UniqueFd receive_descriptor(const UniqueFd& socket);
+
+}  // namespace varve::channel

@@ -1,0 +1,121 @@
+"""A channel serves the pages that GetPage does, and a bad client harms only its own."""
+
+import contextlib
+import mmap
+import queue
+import socket
+import struct
+from pathlib import Path
+
+import grpc
+import pytest
+
+import varve_pb2 as pb
+from harness import PAGE_SIZE, Sidecar, parse_lsn
+
+BRANCH = pb.Branch(tenant="t")
+
+
+@pytest.fixture(scope="module")
+def idle():
+    with Sidecar() as sidecar:
+        sidecar.init("t")
+        yield sidecar
+
+
+@contextlib.contextmanager
+def open_channel(sidecar, secret=None):
+    """Gives the socket and the frames, which are None if the sidecar turned us away."""
+    requests = queue.Queue()
+    requests.put(pb.OpenChannelRequest(branch=BRANCH, version=1))
+    with grpc.insecure_channel(f"unix:{sidecar.socket}") as rpc, socket.socket(socket.AF_UNIX) as s:
+        call = rpc.stream_stream(
+            "/varve.v1.Sidecar/OpenChannel",
+            pb.OpenChannelRequest.SerializeToString,
+            pb.OpenChannelResponse.FromString,
+        )(iter(requests.get, None))
+        offer = next(call)
+        s.settimeout(60)
+        s.connect("\0" + offer.name)
+        s.sendall((secret or offer.secret).encode())
+        requests.put(pb.OpenChannelRequest())
+        _, descriptors, _, _ = socket.recv_fds(s, 1, 1)
+        try:
+            yield s, mmap.mmap(descriptors[0], 0) if descriptors else None
+        finally:
+            requests.put(None)
+
+
+def ask(file, block, frame, least=0):
+    place = file.tablespace, file.database, file.relation, file.fork
+    return struct.pack("<6IQ", *place, block, frame, least)
+
+
+def answers(s, count):
+    return dict(struct.iter_unpack("<2I", s.makefile("rb").read(8 * count)))
+
+
+def largest(sidecar):
+    return max(sidecar.relations(BRANCH), key=lambda relation: relation.blocks)
+
+
+def test_channel_serves_what_getpage_does(idle):
+    file, blocks = largest(idle).file, list(range(50))[::-1]
+    with open_channel(idle) as (s, frames):
+        request = b"".join(ask(file, block, frame) for frame, block in enumerate(blocks))
+        for first in range(0, len(request), 100):  # In pieces that split its entries.
+            s.sendall(request[first : first + 100])
+        assert answers(s, 50) == dict.fromkeys(range(50), 1)
+        ids = [pb.PageId(file=file, block=block) for block in blocks]
+        assert frames[: 50 * PAGE_SIZE] == b"".join(idle.get_pages(BRANCH, 0, ids))
+
+
+def test_channel_declines_what_would_fail_or_wait(idle):
+    head = parse_lsn(idle.status("t")["head_lsn"])
+    with open_channel(idle) as (s, _):
+        for request in (ask(pb.RelationFork(), 0, 7), ask(largest(idle).file, 0, 7, head + 8)):
+            s.sendall(request)
+            assert answers(s, 1) == {7: 0}
+
+
+def test_wrong_secret_gets_no_channel(idle):
+    with open_channel(idle, secret="0" * 32) as (_, frames):
+        assert frames is None
+
+
+@pytest.mark.parametrize("block, frame", [(0, 1024), (2**32 - 1, 0)])
+def test_bad_request_closes_only_its_channel(idle, block, frame):
+    file = largest(idle).file
+    with open_channel(idle) as (good, _), open_channel(idle) as (bad, _):
+        bad.sendall(ask(file, block, frame))
+        assert bad.recv(8) == b""
+        good.sendall(ask(file, 0, 0))
+        assert answers(good, 1) == {0: 1}
+
+
+def test_client_that_never_reads_is_cut_off(idle):
+    request = ask(largest(idle).file, 0, 0) * 100
+    with open_channel(idle) as (s, _), pytest.raises(ConnectionError):
+        for _ in range(100_000):
+            s.sendall(request)
+
+
+@pytest.mark.parametrize("option", ["io.loops=1", "io.sqpoll=on", "io.direct=off", "io.uring=off"])
+def test_server_runs_in_every_io_mode(option):
+    with Sidecar(option, "store.open_layer_size=1MB") as sidecar:
+        sidecar.init("t")
+        compute = sidecar.compute("t").start()
+        compute.sql("CREATE EXTENSION varve", "CREATE TABLE t AS SELECT generate_series(1, 1e5) g")
+        assert compute.sql("SELECT varve.evict()", "SELECT sum(g) FROM t") == [(5000050000,)]
+        status = sidecar.json("status")
+        assert (status["loops"] == 0) == (option == "io.uring=off")
+        assert status["io"]["merges"] > 0
+        if status["direct_io"]:
+            threads = Path(f"/proc/{sidecar.pid()}/task").glob("*/comm")
+            assert not [each for each in threads if thread_name(each).startswith("iou-wrk")]
+
+
+def thread_name(comm):
+    with contextlib.suppress(OSError):
+        return comm.read_text()
+    return ""

@@ -1,0 +1,144 @@
+"""Scans fetch ahead over either transport, never use a stale page, and spare the hot set."""
+
+from pathlib import Path
+
+import pytest
+
+from harness import Sidecar, children, disk_usage, kill, wait_until
+
+PAGES = 4000
+ROWS = 7 * PAGES
+TOTAL = ROWS * (ROWS + 1) // 2
+SUM = "SELECT sum(id) FROM big"
+SETTINGS = {"autovacuum": "off", "max_parallel_workers_per_gather": 0}
+
+
+def fill(name, pages):
+    rows = f"SELECT g AS id, repeat('x', 1100) AS pad FROM generate_series(1, {7 * pages}) g"
+    return f"CREATE TABLE {name} AS {rows}"
+
+
+@pytest.fixture(scope="module", params=["on", "off"], ids=["channel", "grpc"])
+def loaded(request):
+    with Sidecar() as sidecar:
+        sidecar.init("t")
+        compute = sidecar.compute("t").start(varve__shared_memory=request.param, **SETTINGS)
+        compute.sql("CREATE EXTENSION varve", fill("big", PAGES))
+        yield compute
+
+
+@pytest.fixture
+def session(loaded):
+    with loaded.session() as made:
+        made.sql("SELECT varve.evict()")
+        yield made
+
+
+def growth(session, counter, *statements):
+    query = f"SELECT {counter} FROM varve.stats"
+    before = session.value(query)
+    for statement in statements:
+        session.sql(statement)
+    return session.value(query) - before
+
+
+def test_pages_come_by_the_chosen_transport(loaded, session):
+    maps = Path(f"/proc/{session.connection.info.backend_pid}/maps").read_text()
+    assert ("varve channel" in maps) == (loaded.settings["varve.shared_memory"] == "on")
+
+
+def test_scan_fetches_ahead_unless_that_is_off(session):
+    assert growth(session, "readahead_used", SUM) > 0.95 * PAGES
+    assert session.value(SUM) == TOTAL
+    session.sql("SET varve.readahead = 0; SET effective_io_concurrency = 0; SELECT varve.evict()")
+    assert growth(session, "readahead_used", SUM) == 0
+
+
+def test_backward_scan_fetches_ahead(session):
+    session.sql("BEGIN; DECLARE c SCROLL CURSOR FOR SELECT id FROM big; MOVE ALL c")
+    session.sql("SELECT varve.evict()")
+    assert growth(session, "readahead_used", f"MOVE BACKWARD {ROWS - 1} c") > 0.9 * PAGES
+    assert session.sql("FETCH BACKWARD c") == [(1,)]
+
+
+def test_parallel_scan_fetches_ahead(session):
+    session.sql("SET max_parallel_workers_per_gather = 2; SET parallel_setup_cost = 0")
+    assert "Gather" in str(session.sql(f"EXPLAIN {SUM}"))
+    assert growth(session, "readahead_used", SUM) > PAGES / 2
+    assert session.value(SUM) == TOTAL
+
+
+def test_bitmap_scan_has_requests_in_flight_as_postgres_allows(compute):
+    compute.restart(shared_buffers="32MB", **SETTINGS)  # It pins the buffers that it reads ahead.
+    compute.sql(fill("big", PAGES), "CREATE INDEX ON big (id)", "SELECT varve.evict()")
+    session = compute.session()
+    query = f"{SUM} WHERE id = ANY (ARRAY(SELECT generate_series(1, {ROWS}, 140)))"
+    session.sql("SET enable_seqscan = off; SET enable_indexscan = off; SET varve.readahead = 0")
+    session.sql("SET enable_indexonlyscan = off; SET effective_io_concurrency = 16")
+    assert growth(session, "readahead_used", query) > 150
+    assert session.value(query) == sum(range(1, ROWS, 140))
+    session.sql("SET effective_io_concurrency = 0; SELECT varve.evict()")
+    assert growth(session, "readahead_used", query) == 0
+
+
+def test_page_written_after_it_was_fetched_ahead_is_fetched_again(loaded, session):
+    loaded.sql(fill("changing", 600), "SELECT varve.evict()")
+    session.sql("SELECT count(*) FROM (SELECT FROM changing LIMIT 7 * 200) some_pages")
+    # Not by evict(), which voids all that was fetched ahead.
+    loaded.sql("DELETE FROM changing WHERE id BETWEEN 7 * 200 AND 7 * 400", "CHECKPOINT")
+    wait_until(lambda: loaded.value("SELECT pages_held FROM varve.stats") < 10, "it is released")
+    loaded.sql(fill("filler", 2000))
+    for block in range(201, 400, 9):
+        assert session.sql(f"SELECT id FROM changing WHERE ctid = '({block},1)'") == []
+
+
+def test_scan_outlasts_the_sidecar_and_its_workers(loaded, session):
+    session.sql("BEGIN; DECLARE c CURSOR FOR SELECT id FROM big")
+    found = session.sql("FETCH 5000 c")
+    kill(*children(loaded.sidecar.pid()))
+    found += session.sql("FETCH 5000 c")
+    loaded.sidecar.kill()
+    loaded.sidecar.up()
+    found += session.sql("FETCH ALL c")
+    assert sorted(found) == [(id,) for id in range(1, ROWS + 1)]
+
+
+def test_scans_that_stop_early_leave_room_for_the_next(session):
+    for first in range(0, PAGES - 400, 400):
+        session.sql(f"SELECT id FROM big WHERE ctid > '({first},0)' LIMIT 7 * 200")
+    assert growth(session, "pages_fetched - readahead_used", SUM) < 0.05 * PAGES
+
+
+def test_large_scan_leaves_the_hot_set_in_the_cache(compute):
+    compute.restart(**SETTINGS)
+    compute.sql(fill("big", PAGES), fill("hot", 400), "VACUUM hot", "SELECT varve.evict()")
+    with compute.session() as session:
+        for _ in range(3):
+            session.sql("SELECT sum(id) FROM hot")
+        # This one sets hint bits, and so writes every page too.
+        assert session.value(SUM) == TOTAL
+        assert growth(session, "pages_fetched", "SELECT sum(id) FROM hot") < 20
+        session.sql("BEGIN; DECLARE c CURSOR FOR SELECT id FROM big")
+        while session.sql("FETCH 300 c"):
+            pass
+        session.sql("COMMIT")
+        assert growth(session, "pages_fetched", "SELECT sum(id) FROM hot") < 20
+
+
+def test_cache_size_changes_on_reload(compute):
+    def resize(size):
+        compute.sql(f"ALTER SYSTEM SET varve.cache_size = '{size}'", "SELECT pg_reload_conf()")
+
+    def cached_after_a_scan():
+        return compute.sql(SUM, "SELECT pages_cached FROM varve.stats")[0][0]
+
+    del compute.settings["varve.cache_size"]
+    compute.restart(**SETTINGS)
+    compute.sql(fill("big", PAGES), "VACUUM big", "CHECKPOINT")
+    resize("2MB")
+    cache = compute.pgdata / "varve" / "cache"
+    wait_until(lambda: disk_usage(cache) <= 2.1 * 2**20, "the cache has shrunk")
+    assert cached_after_a_scan() < 400
+    resize("64MB")
+    wait_until(lambda: cached_after_a_scan() > 0.9 * PAGES, "the cache has grown")
+    assert compute.value(SUM) == TOTAL

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace varve::io {
+
+// What the process has asked of its disk.
+struct Counters {
+  std::atomic<uint64_t> submissions = 0;  // System calls that started reads.
+  std::atomic<uint64_t> reads = 0;
+  std::atomic<uint64_t> read_bytes = 0;
+  std::atomic<uint64_t> merges = 0;  // Ranges that shared a neighbour's read.
+  std::atomic<uint64_t> writes = 0;
+  std::atomic<uint64_t> syncs = 0;
+  // Transfers that a ring refused, since they would have blocked it.
+  std::atomic<uint64_t> would_block = 0;
+};
+
+inline Counters counters;
+
+}  // namespace varve::io

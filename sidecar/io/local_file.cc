@@ -1,0 +1,56 @@
+#include "sidecar/io/local_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "sidecar/io/background.h"
+#include "sidecar/io/counters.h"
+
+namespace varve::io {
+namespace {
+
+constexpr size_t kMaxTransferBytes = 1 << 30;
+
+}  // namespace
+
+LocalFile::LocalFile(const Path& path, int flags, RingPool* rings)
+    : File(path), file_(path, flags), direct_((flags & O_DIRECT) != 0), rings_(rings) {}
+
+Operation LocalFile::operation(Operation::Kind kind, uint64_t offset, std::span<char> bytes) const {
+  const size_t most = Background::gives_way() ? Background::kPieceBytes : kMaxTransferBytes;
+  return {kind, fd(), direct_, offset, bytes.first(std::min(bytes.size(), most))};
+}
+
+// A ring cannot take a write that grows the file. If this fails, the write will say why.
+void LocalFile::allocate(uint64_t end) {
+  if (rings_ == nullptr || !direct_ || end <= allocated_) return;
+  ::fallocate(fd(), 0, static_cast<off_t>(allocated_), static_cast<off_t>(end - allocated_));
+  allocated_ = end;
+}
+
+void LocalFile::write(uint64_t offset, std::string_view bytes) {
+  allocate(offset + bytes.size());
+  while (!bytes.empty()) {
+    Operation write =
+        operation(Operation::Kind::kWrite, offset, {const_cast<char*>(bytes.data()), bytes.size()});
+    ++counters.writes;
+    run_operations(rings_, {&write, 1});
+    if (write.should_retry()) continue;
+    if (write.result <= 0) fail(write.result == 0 ? ENOSPC : -write.result, "write");
+    offset += write.result;
+    bytes.remove_prefix(write.result);
+  }
+}
+
+// Not on a ring, which would hand every sync to a kernel worker.
+void LocalFile::sync() {
+  ++counters.syncs;
+  if (::fdatasync(fd()) != 0) fail(errno, "sync");
+}
+
+void LocalFile::fail(int number, std::string_view verb) const {
+  throw Error::from_errno(number, fmt::format("could not {} \"{}\"", verb, name()));
+}
+
+}  // namespace varve::io

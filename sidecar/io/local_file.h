@@ -1,0 +1,37 @@
+#pragma once
+
+#include "common/posix.h"
+#include "sidecar/io/disk.h"
+#include "sidecar/io/ring.h"
+
+namespace varve::io {
+
+class LocalFile final : public File {
+ public:
+  // Without `rings`, it uses plain system calls.
+  LocalFile(const Path& path, int flags, RingPool* rings);
+
+  uint64_t size() const override { return file_.size(); }
+  void write(uint64_t offset, std::string_view bytes) override;
+  void sync() override;
+
+  int fd() const { return file_.fd(); }
+  bool is_direct() const { return direct_; }
+  // Expires before the descriptor's number can pass to another file.
+  std::weak_ptr<void> lifetime() const { return lifetime_; }
+
+  // As much of the transfer as one operation can carry.
+  Operation operation(Operation::Kind kind, uint64_t offset, std::span<char> bytes) const;
+  [[noreturn]] void fail(int number, std::string_view verb) const;
+
+ private:
+  void allocate(uint64_t end);
+
+  PlainFile file_;
+  bool direct_;
+  RingPool* rings_;
+  uint64_t allocated_ = 0;
+  std::shared_ptr<void> lifetime_ = std::make_shared<char>();
+};
+
+}  // namespace varve::io

@@ -1,0 +1,51 @@
+// The call that sets up a channel, and owns it.
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include "sidecar/service/channel.h"
+#include "sidecar/service/service.h"
+
+namespace varve::service {
+namespace {
+
+// Anybody on the host can connect. The caller's connection is waiting by now, with the secret in
+// it.
+UniqueFd accept_caller(const UniqueFd& listener, const std::string& secret) {
+  for (;;) {
+    UniqueFd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!socket) throw Error(Code::kInvalid, "nobody has come to the channel with its secret");
+    std::string said(secret.size(), '\0');
+    if (::recv(socket.get(), said.data(), said.size(), MSG_DONTWAIT) > 0 && said == secret) {
+      return socket;
+    }
+  }
+}
+
+}  // namespace
+
+grpc::Status Service::OpenChannel(Context*,
+                                  Stream<v1::OpenChannelResponse, v1::OpenChannelRequest>* stream) {
+  return answer([&] {
+    v1::OpenChannelRequest request;
+    if (!stream->Read(&request)) return;
+    const Target branch(registry_, request.branch());
+    if (loops_.size() == 0 || request.version() != channel::kVersion) return;
+
+    v1::OpenChannelResponse offer;
+    offer.set_name("varve-" + random_id());
+    offer.set_secret(random_id());
+    UniqueFd listener = channel::listen_at(offer.name());
+    if (!listener) return;
+    send(stream, offer);
+    if (!stream->Read(&request)) return;
+
+    const Loops::Place place = loops_.take_place(branch.tenant().redo());
+    const Channel channel(*place.loop, *place.lane, branch,
+                          accept_caller(listener, offer.secret()));
+    listener = {};
+    while (stream->Read(&request)) {
+    }
+  });
+}
+
+}  // namespace varve::service

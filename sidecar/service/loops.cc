@@ -1,0 +1,29 @@
+#include "sidecar/service/loops.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "sidecar/io/logging.h"
+
+namespace varve::service {
+
+Loops::Loops(size_t count, bool poll) {
+  try {
+    while (loops_.size() < count) loops_.push_back(std::make_shared<io::Loop>(poll));
+  } catch (const Error& error) {
+    log::warn("running {} of {} event loops: {}", loops_.size(), count, error.what());
+  }
+}
+
+Loops::Place Loops::take_place(redo::Pool& pool) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(lanes_, [](const auto& each) { return each.second.expired(); });
+  const auto& loop =
+      *std::ranges::min_element(loops_, {}, [](const auto& each) { return each.use_count(); });
+  std::weak_ptr<redo::Lane>& known = lanes_[{loop.get(), &pool}];
+  auto lane = known.lock();
+  if (!lane) known = lane = std::make_shared<redo::Lane>(*loop, pool);
+  return {loop, lane};
+}
+
+}  // namespace varve::service

@@ -1,0 +1,75 @@
+#include "sidecar/tenant/page_batch.h"
+
+#include <algorithm>
+
+#include "common/data_directory.h"
+#include "sidecar/ingest/schema.h"
+
+namespace varve::tenant {
+namespace {
+
+using ingest::ValueKind;
+
+// Puts the newest image into `page`, and returns the redo that remains. A block that no record
+// mentions is zeros: hash indexes have gaps, and files grow ahead of their use.
+redo::Job begin_page(const PageKey& key, std::span<const store::Version> versions, char* page) {
+  redo::Job job{key, page};
+  if (versions.empty()) {
+    std::fill_n(page, kPageSize, 0);
+  } else if (ingest::kind_of(versions[0].value) == ValueKind::kImage) {
+    ingest::restore_image(versions[0].value, page);
+    job.has_base = true;
+    versions = versions.subspan(1);
+  }
+  job.records.reserve(versions.size());
+  for (const store::Version& version : versions) {
+    job.records.push_back({version.lsn,
+                           ingest::kind_of(version.value) == ValueKind::kRecordWithLoggedHints,
+                           ingest::record_in(version.value)});
+  }
+  return job;
+}
+
+void check_within(const PageKey& key, uint32_t blocks, Lsn lsn) {
+  if (key.block < blocks) return;
+  throw Error(Code::kOutOfRange, "{} is past the end: it has {} blocks at {}", describe(key),
+              blocks, lsn);
+}
+
+}  // namespace
+
+PageBatch::PageBatch(store::Lookup lookup, const ingest::Relations& relations,
+                     std::span<const PageKey> keys, Lsn lsn, PastEnd past_end)
+    : lookup_(std::move(lookup)), keys_(keys), lsn_(lsn), past_end_(past_end) {
+  for (const PageKey& key : keys) {
+    if (!relations.exists({key.file.relation, Fork::kMain}, lsn)) {
+      throw Error(Code::kNotFound, "{} does not exist at {}", describe(key.file), lsn);
+    }
+    lookup_.plan(relations.history(key, lsn));
+  }
+  if (past_end == PastEnd::kZeros) return;
+  for (const PageKey& key : keys) {
+    if (!relations.exists(key.file, lsn)) check_within(key, 0, lsn);
+    lookup_.plan(ingest::size_stretch(key.file, lsn));
+  }
+}
+
+std::vector<redo::Job> PageBatch::begin_pages(std::span<char* const> pages) {
+  std::vector<redo::Job> jobs;
+  for (size_t i = 0; i < keys_.size(); ++i) {
+    if (past_end_ == PastEnd::kError) {
+      check_within(keys_[i], ingest::size_in(lookup_.versions(keys_.size() + i)), lsn_);
+    }
+    redo::Job job = begin_page(keys_[i], lookup_.versions(i), pages[i]);
+    if (!job.records.empty()) jobs.push_back(std::move(job));
+  }
+  return jobs;
+}
+
+std::vector<uint32_t> PageBatch::layers_read() const {
+  std::vector<uint32_t> layers(keys_.size());
+  for (size_t i = 0; i < layers.size(); ++i) layers[i] = lookup_.cost(i).layers;
+  return layers;
+}
+
+}  // namespace varve::tenant

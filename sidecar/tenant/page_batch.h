@@ -1,0 +1,30 @@
+#pragma once
+
+#include "sidecar/ingest/relations.h"
+#include "sidecar/redo/job.h"
+
+namespace varve::tenant {
+
+// What to make of a block beyond the size that WAL gives its relation.
+enum class PastEnd { kError, kZeros };
+
+// The steps of GetPage@LSN that never wait. The caller does those that do: the reads, and redo.
+class PageBatch {
+ public:
+  // Plans the reads. The keys must outlive it.
+  PageBatch(store::Lookup lookup, const ingest::Relations& relations, std::span<const PageKey> keys,
+            Lsn lsn, PastEnd past_end);
+
+  io::ReadBatch& reads() { return lookup_.reads(); }
+  // Puts each key's newest image in its buffer, and returns the redo that remains.
+  std::vector<redo::Job> begin_pages(std::span<char* const> pages);
+  std::vector<uint32_t> layers_read() const;
+
+ private:
+  store::Lookup lookup_;
+  std::span<const PageKey> keys_;
+  Lsn lsn_;
+  PastEnd past_end_;
+};
+
+}  // namespace varve::tenant
