@@ -125,7 +125,10 @@ def test_waiting_backends_exit_when_the_postmaster_dies(outage):
     wait_until(lambda: outage.wait_event(second) == "WALWrite", "one waits for another's lock")
     backends = children(outage.compute.pid())
     kill(outage.compute.pid())
-    wait_until(lambda: not any(map(is_alive, backends)), "they are gone")
+    try:
+        wait_until(lambda: not any(map(is_alive, backends)), "they are gone")
+    finally:
+        kill(*filter(is_alive, backends))
     outage.sidecar.up()
     assert outage.compute.start().value("SELECT count(*) FROM warm") == 1
 

@@ -39,9 +39,10 @@ uint64_t parse_layer_size(const std::string& text) {
 }
 
 io::Codec parse_codec(const std::string& text) {
-  if (text == "lz4") return io::Codec::kLz4;
-  if (text == "zstd") return io::Codec::kZstd;
-  if (text == "none") return io::Codec::kNone;
+  const std::string word = absl::AsciiStrToLower(text);
+  if (word == "lz4") return io::Codec::kLz4;
+  if (word == "zstd") return io::Codec::kZstd;
+  if (word == "none") return io::Codec::kNone;
   throw Error(Code::kInvalid, "\"{}\" is not lz4, zstd or none", text);
 }
 
