@@ -16,7 +16,19 @@ void evict(Buffer buffer) {
   EvictUnpinnedBuffer(buffer, &flushed);
 }
 
+#elif PG_VERSION_NUM >= 170000
+
+void evict(Buffer buffer) { EvictUnpinnedBuffer(buffer); }
+
 #else
+
+#if PG_VERSION_NUM >= 160000
+Locator locator_in(const BufferTag& tag) { return BufTagGetRelFileLocator(&tag); }
+void clear(BufferTag& tag) { ClearBufferTag(&tag); }
+#else
+Locator locator_in(const BufferTag& tag) { return tag.rnode; }
+void clear(BufferTag& tag) { tag = {{}, InvalidForkNumber, InvalidBlockNumber}; }
+#endif
 
 bool is_idle(uint32 state) { return (state & BM_VALID) != 0 && BUF_STATE_GET_REFCOUNT(state) == 0; }
 
@@ -29,7 +41,7 @@ void evict(Buffer buffer) {
   if (!is_idle(state)) return;
 
   if ((state & BM_DIRTY) != 0) {
-    if (!ReadRecentBuffer(tag.rnode, tag.forkNum, tag.blockNum, buffer)) return;
+    if (!ReadRecentBuffer(locator_in(tag), tag.forkNum, tag.blockNum, buffer)) return;
     LockBuffer(buffer, BUFFER_LOCK_SHARE);
     FlushOneBuffer(buffer);
     UnlockReleaseBuffer(buffer);
@@ -42,7 +54,7 @@ void evict(Buffer buffer) {
   const bool droppable =
       is_idle(state) && (state & BM_DIRTY) == 0 && std::memcmp(&header->tag, &tag, sizeof tag) == 0;
   if (droppable) {
-    header->tag = {{}, InvalidForkNumber, InvalidBlockNumber};
+    clear(header->tag);
     state &= ~(BUF_FLAG_MASK | BUF_USAGECOUNT_MASK);
   }
   UnlockBufHdr(header, state);

@@ -45,8 +45,8 @@ extern "C" {
 #include <utils/wait_event.h>
 }
 
-#if PG_MAJORVERSION_NUM != 15 && PG_MAJORVERSION_NUM != 18
-#error "varve works with PostgreSQL 15 and 18"
+#if PG_MAJORVERSION_NUM < 15 || PG_MAJORVERSION_NUM > 18
+#error "varve works with PostgreSQL 15 to 18"
 #endif
 
 static_assert(BLCKSZ == varve::kPageSize && XLOG_BLCKSZ == varve::kWalPageSize &&

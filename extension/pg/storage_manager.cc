@@ -94,13 +94,20 @@ struct Entry {
   void* ours = nullptr;
 };
 
-#if PG_VERSION_NUM >= 180000
+#if PG_VERSION_NUM >= 160000
+using PageIn = const void*;
+using PageOut = void*;
+#else
+using PageIn = char*;
+using PageOut = char*;
+#endif
 
-void on_extend(SMgrRelation relation, ForkNumber fork, BlockNumber block, const void* page,
+void on_extend(SMgrRelation relation, ForkNumber fork, BlockNumber block, PageIn page,
                bool skip_sync) {
   if (!did_extend(relation, fork, block, 1, page)) mdextend(relation, fork, block, page, skip_sync);
 }
 
+#if PG_VERSION_NUM >= 160000
 void on_zeroextend(SMgrRelation relation, ForkNumber fork, BlockNumber first, int count,
                    bool skip_sync) {
   if (!did_extend(relation, fork, first, count, nullptr)) {
@@ -108,6 +115,9 @@ void on_zeroextend(SMgrRelation relation, ForkNumber fork, BlockNumber first, in
   }
 }
 
+#endif
+
+#if PG_VERSION_NUM >= 170000
 bool on_prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber first, int count) {
   return did_prefetch(relation, fork, first, count) || mdprefetch(relation, fork, first, count);
 }
@@ -124,6 +134,24 @@ void on_writev(SMgrRelation relation, ForkNumber fork, BlockNumber first, const 
   }
 }
 
+#else
+bool on_prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber block) {
+  return did_prefetch(relation, fork, block, 1) || mdprefetch(relation, fork, block);
+}
+
+void on_read(SMgrRelation relation, ForkNumber fork, BlockNumber block, PageOut page) {
+  if (!did_read(relation, fork, block, &page, 1)) mdread(relation, fork, block, page);
+}
+
+void on_write(SMgrRelation relation, ForkNumber fork, BlockNumber block, PageIn page,
+              bool skip_sync) {
+  if (!did_write(relation, fork, block, &page, 1, skip_sync)) {
+    mdwrite(relation, fork, block, page, skip_sync);
+  }
+}
+#endif
+
+#if PG_VERSION_NUM >= 180000
 int zero_device = -1;
 
 // An I/O handle can only be completed by a real read. Without md.c's callback its result is taken
@@ -149,72 +177,50 @@ void prepare_reads() {
   if (zero_device < 0) throw Error::system("could not open /dev/zero");
 }
 
-std::vector<Entry> table() {
-  return {Entry(mdinit),
-          Entry(),
-          Entry(mdopen),
-          Entry(mdclose),
-          Entry(mdcreate, on_create),
-          Entry(mdexists, on_exists),
-          Entry(mdunlink, on_unlink),
-          Entry(mdextend, on_extend),
-          Entry(mdzeroextend, on_zeroextend),
-          Entry(mdprefetch, on_prefetch),
-          Entry(mdmaxcombine),
-          Entry(mdreadv, on_readv),
-          Entry(mdstartreadv, on_startreadv),
-          Entry(mdwritev, on_writev),
-          Entry(mdwriteback, on_writeback),
-          Entry(mdnblocks, on_nblocks),
-          Entry(mdtruncate, on_truncate),
-          Entry(mdimmedsync),
-          Entry(mdregistersync),
-          Entry(mdfd)};
-}
-
 #else
-
-void on_extend(SMgrRelation relation, ForkNumber fork, BlockNumber block, char* page,
-               bool skip_sync) {
-  if (!did_extend(relation, fork, block, 1, page)) mdextend(relation, fork, block, page, skip_sync);
-}
-
-bool on_prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber block) {
-  return did_prefetch(relation, fork, block, 1) || mdprefetch(relation, fork, block);
-}
-
-void on_read(SMgrRelation relation, ForkNumber fork, BlockNumber block, char* page) {
-  if (!did_read(relation, fork, block, &page, 1)) mdread(relation, fork, block, page);
-}
-
-void on_write(SMgrRelation relation, ForkNumber fork, BlockNumber block, char* page,
-              bool skip_sync) {
-  if (!did_write(relation, fork, block, &page, 1, skip_sync)) {
-    mdwrite(relation, fork, block, page, skip_sync);
-  }
-}
-
 void prepare_reads() {}
+#endif
 
 std::vector<Entry> table() {
-  return {Entry(mdinit),
-          Entry(),
-          Entry(mdopen),
-          Entry(mdclose),
-          Entry(mdcreate, on_create),
-          Entry(mdexists, on_exists),
-          Entry(mdunlink, on_unlink),
-          Entry(mdextend, on_extend),
-          Entry(mdprefetch, on_prefetch),
-          Entry(mdread, on_read),
-          Entry(mdwrite, on_write),
-          Entry(mdwriteback, on_writeback),
-          Entry(mdnblocks, on_nblocks),
-          Entry(mdtruncate, on_truncate),
-          Entry(mdimmedsync)};
-}
-
+  // clang-format off
+  return {
+      Entry(mdinit),
+      Entry(),
+      Entry(mdopen),
+      Entry(mdclose),
+      Entry(mdcreate, on_create),
+      Entry(mdexists, on_exists),
+      Entry(mdunlink, on_unlink),
+      Entry(mdextend, on_extend),
+#if PG_VERSION_NUM >= 160000
+      Entry(mdzeroextend, on_zeroextend),
 #endif
+      Entry(mdprefetch, on_prefetch),
+#if PG_VERSION_NUM >= 180000
+      Entry(mdmaxcombine),
+      Entry(mdreadv, on_readv),
+      Entry(mdstartreadv, on_startreadv),
+      Entry(mdwritev, on_writev),
+#elif PG_VERSION_NUM >= 170000
+      Entry(mdreadv, on_readv),
+      Entry(mdwritev, on_writev),
+#else
+      Entry(mdread, on_read),
+      Entry(mdwrite, on_write),
+#endif
+      Entry(mdwriteback, on_writeback),
+      Entry(mdnblocks, on_nblocks),
+      Entry(mdtruncate, on_truncate),
+      Entry(mdimmedsync),
+#if PG_VERSION_NUM >= 170000
+      Entry(mdregistersync),
+#endif
+#if PG_VERSION_NUM >= 180000
+      Entry(mdfd),
+#endif
+  };
+  // clang-format on
+}
 
 void replace_table() {
   std::vector<void*> stock;
@@ -255,13 +261,18 @@ void prove_hook() {
   probe("smgrwrite", [&] { smgrwrite(relation, fork, 0, page.data, true); });
   probe("smgrread", [&] { smgrread(relation, fork, 0, page.data); });
   probe("smgrwriteback", [&] { smgrwriteback(relation, fork, 0, 1); });
-#if PG_VERSION_NUM >= 180000
+#if PG_VERSION_NUM >= 160000
   probe("smgrzeroextend", [&] { smgrzeroextend(relation, fork, 0, 1, true); });
-  probe("smgrstartreadv", [&] { smgrstartreadv(nullptr, relation, fork, 0, nullptr, 0); });
+#endif
+#if PG_VERSION_NUM >= 170000
   probe("smgrprefetch", [&] { smgrprefetch(relation, fork, 0, 1); });
-  probe("smgrtruncate", [&] { smgrtruncate(relation, &fork, 1, &blocks, &blocks); });
 #else
   probe("smgrprefetch", [&] { smgrprefetch(relation, fork, 0); });
+#endif
+#if PG_VERSION_NUM >= 180000
+  probe("smgrstartreadv", [&] { smgrstartreadv(nullptr, relation, fork, 0, nullptr, 0); });
+  probe("smgrtruncate", [&] { smgrtruncate(relation, &fork, 1, &blocks, &blocks); });
+#else
   probe("smgrtruncate", [&] { smgrtruncate2(relation, &fork, 1, &blocks, &blocks); });
 #endif
   probe("smgrcreate", [&] { smgrcreate(relation, fork, false); });

@@ -16,7 +16,8 @@ struct Major {
   size_t crc_offset;
   uint16_t wal_magic;
 };
-constexpr std::array kMajors{Major{15, 1300, 288, 0xD110}, Major{18, 1800, 292, 0xD118}};
+constexpr std::array kMajors{Major{15, 1300, 288, 0xD110}, Major{16, 1300, 288, 0xD113},
+                             Major{17, 1700, 288, 0xD116}, Major{18, 1800, 292, 0xD118}};
 
 // Offsets in ControlFileData, the same in all of those.
 enum Offset : size_t {
@@ -40,7 +41,7 @@ const Major& find_major(uint32_t number) {
     if (major.number == number) return major;
   }
   throw Error(Code::kInvalid, "PostgreSQL {} is not supported", number)
-      .with_hint("varve works with PostgreSQL 15 and 18.");
+      .with_hint("varve works with PostgreSQL 15 to 18.");
 }
 
 }  // namespace
