@@ -6,7 +6,8 @@ PREFIX ?= /usr/local
 pg_config := $(abspath $(or $(shell command -v $(PG_CONFIG)),$(PG_CONFIG)))
 sidecar := build/sidecar
 extension := build/extension$(subst /,-,$(pg_config))
-staged := tools/run-staged $(sidecar) $(extension) $(pg_config)
+other_extension := build/extension$(subst /,-,$(OTHER_PG_CONFIG))
+staged := OTHER_EXTENSION_BUILD=$(other_extension) tools/run-staged $(sidecar) $(extension) $(pg_config)
 
 .PHONY: all configure install demo check bench lint format clean
 .NOTPARALLEL:
@@ -28,7 +29,9 @@ demo: all
 	@$(staged) regress/demo
 
 # ONLY picks tests by name: make check ONLY=oracle
+# OTHER_PG_CONFIG is the absolute path of an older major's, for the tests that need two.
 check: all
+	$(if $(OTHER_PG_CONFIG),$(MAKE) all PG_CONFIG=$(OTHER_PG_CONFIG))
 	@tools/install-packages test
 	ninja -C $(sidecar) unit_tests
 	ninja -C $(extension) unit_tests
@@ -39,7 +42,7 @@ bench: all
 	@tools/install-packages bench
 	ninja -C $(sidecar) benchmarks
 	ninja -C $(extension) benchmarks
-	@tools/in-memory-cgroup $(staged) /usr/bin/python3 bench/run.py $(ONLY) >build/bench.json
+	@tools/in-memory-cgroup env $(staged) /usr/bin/python3 bench/run.py $(ONLY) >build/bench.json
 	@cat build/bench.json
 
 lint: all

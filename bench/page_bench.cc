@@ -33,8 +33,9 @@ struct NoPatience final : Patience {
 class Load {
  public:
   explicit Load(const Options& options)
-      : sidecar_(options.socket, BranchRef::parse(options.ref)),
-        fetcher_([&](Patience& patience) { return sidecar_.open_link(!options.grpc, patience); }),
+      : sidecar_({options.socket, BranchRef::parse(options.ref)}),
+        fetcher_(
+            [&](Patience& patience) { return sidecar_.open_link(!options.grpc, false, patience); }),
         head_(sidecar_.get_pages({}, patience_).head),
         depth_(options.depth) {
     for (const ForkSize& each : sidecar_.list_relations(head_, patience_)) {

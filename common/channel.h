@@ -17,7 +17,8 @@ namespace varve::channel {
 inline constexpr uint32_t kVersion = 1;
 inline constexpr uint32_t kFrames = 1024;
 
-// As GetPage with `or_later` and `zeros_past_end`. The frame is the sidecar's until it answers.
+// As GetPage with `zeros_past_end`, and unless the channel is exact, `or_later`. The frame is the
+// sidecar's until it answers.
 struct Ask {
   PageKey key;
   uint32_t frame = 0;

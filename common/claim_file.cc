@@ -8,13 +8,12 @@
 namespace varve {
 namespace {
 
-constexpr const char* kClaimFile = "varve/claim";
 constexpr std::string_view kFormat = "varve-claim-1";
 
 }  // namespace
 
-std::optional<ClaimFile> ClaimFile::load(const fs::path& data_directory) {
-  const fs::path path = data_directory / kClaimFile;
+std::optional<ClaimFile> ClaimFile::load(const fs::path& data_directory, const char* file) {
+  const fs::path path = data_directory / file;
   const auto text = read_file(path);
   if (!text) return std::nullopt;
   std::string format;
@@ -29,8 +28,8 @@ std::optional<ClaimFile> ClaimFile::load(const fs::path& data_directory) {
   return claim;
 }
 
-void ClaimFile::save(const fs::path& data_directory) const {
-  replace_file_durably(data_directory / kClaimFile,
+void ClaimFile::save(const fs::path& data_directory, const char* file) const {
+  replace_file_durably(data_directory / file,
                        fmt::format("{}\n{}\n{}\n{}\n", kFormat, ref.text(), token, next_token));
 }
 

@@ -16,6 +16,14 @@ inline constexpr const char* kComputeSettingsFile = "varve/compute.conf";
 // Present from the laying of a skeleton until its first recovery has ended.
 inline constexpr const char* kUnrecoveredMark = "varve/unrecovered";
 
+inline constexpr const char* kClaimFile = "varve/claim";
+// In the same format. Renaming one to or from the claim is what attaches or detaches a server. They
+// stay until the sidecar has been told that it is not attached.
+inline constexpr const char* kAttachingFile = "varve/attaching";
+inline constexpr const char* kDetachedFile = "varve/detached";
+// In the same format, with the branch's id for a token.
+inline constexpr const char* kReplicaFile = "varve/replica";
+
 // Postgres alone would recover and write WAL here that the sidecar never sees. To stop it before it
 // does, the settings name a resource manager that only the library registers. The name is the
 // error message.
@@ -29,8 +37,9 @@ struct ClaimFile {
   // Written before the sidecar is asked to accept it, so that no crash can lose the claim.
   std::string next_token;
 
-  static std::optional<ClaimFile> load(const std::filesystem::path& data_directory);
-  void save(const std::filesystem::path& data_directory) const;
+  static std::optional<ClaimFile> load(const std::filesystem::path& data_directory,
+                                       const char* file = kClaimFile);
+  void save(const std::filesystem::path& data_directory, const char* file = kClaimFile) const;
 };
 
 }  // namespace varve

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <set>
 
+#include "common/error.h"
 #include "common/posix.h"
 
 namespace varve {
@@ -24,15 +25,23 @@ bool eat_number(std::string_view& text, uint32_t& number, int base = 10) {
   return error == std::errc();
 }
 
-void find_in(const fs::path& root, const std::string& directory,
+// A tablespace may be shared with clusters of other versions. A running server drops directories.
+void find_in(const fs::path& root, const std::string& directory, const std::string& version_prefix,
              std::vector<FoundRelationFile>& found) {
-  for (const auto& entry : fs::directory_iterator(root / directory)) {
-    std::string path = directory + '/' + entry.path().filename().native();
-    if (entry.is_directory()) {
-      find_in(root, path, found);
+  std::error_code error;
+  for (fs::directory_iterator entry(root / directory, error); entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    std::string path = fmt::format("{}/{}", directory, name);
+    if (std::error_code gone; entry->is_directory(gone)) {
+      if (!name.starts_with("PG_") || name.starts_with(version_prefix))
+        find_in(root, path, version_prefix, found);
     } else if (const auto id = parse_relation_path(path)) {
       found.push_back({*id, std::move(path)});
     }
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    throw Error::from_errno(error.value(), fmt::format("could not list \"{}\"", directory));
   }
 }
 
@@ -75,7 +84,10 @@ std::optional<RelationFile> parse_relation_path(std::string_view path) {
 
 std::vector<FoundRelationFile> find_relation_files(const fs::path& data_directory) {
   std::vector<FoundRelationFile> found;
-  for (const char* top : {"global", "base", "pg_tblspc"}) find_in(data_directory, top, found);
+  const std::string version = read_file(data_directory / "PG_VERSION").value_or("");
+  const std::string prefix = fmt::format("PG_{}_", version.substr(0, version.find('\n')));
+  for (const char* top : {"global", "base", "pg_tblspc"})
+    find_in(data_directory, top, prefix, found);
   std::sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.id < b.id; });
 
   std::set<RelationId> unlogged;

@@ -16,7 +16,6 @@
 namespace varve {
 namespace {
 
-constexpr size_t kChunkSize = 64 << 10;
 // File times are coarse, so a stamp this young may hide a later write.
 constexpr time_t kStampSettlesSeconds = 2;
 
@@ -26,9 +25,9 @@ constexpr auto kEmptied =
                                      "pg_stat", "pg_stat_tmp", "pg_subtrans"});
 // These belong to one running server, or would change how the next one starts.
 constexpr auto kLeftOut = std::to_array<std::string_view>(
-    {kComputeFolder, kControlFile, "backup_label", "core", "current_logfiles", "logfile",
-     "lost+found", "postmaster.opts", "postmaster.pid", "recovery.signal", "standby.signal",
-     "tablespace_map"});
+    {kComputeFolder, kControlFile, "backup_label", "backup_label.old", "backup_manifest", "core",
+     "current_logfiles", "logfile", "lost+found", "postmaster.opts", "postmaster.pid",
+     "recovery.signal", "standby.signal", "tablespace_map"});
 
 bool listed(const auto& list, std::string_view path) {
   return std::find(list.begin(), list.end(), path) != list.end();
@@ -57,6 +56,18 @@ std::string hash_chunk(std::string_view data) {
   return std::string(bytes_of(XXH3_128bits(data.data(), data.size())));
 }
 
+bool belongs_in_skeleton(std::string_view path, bool is_directory, std::string_view log_directory) {
+  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
+    end = path.find('/', start);
+    const std::string_view part = path.substr(0, end);
+    if (part == log_directory || is_left_out(part, part.substr(start)) ||
+        (part != path && listed(kEmptied, part))) {
+      return false;
+    }
+  }
+  return is_directory || !path.starts_with("pg_wal/") || path.ends_with(".history");
+}
+
 std::string file_stamp(const fs::path& path) {
   struct stat status {};
   return ::stat(path.c_str(), &status) == 0 ? stamp_of(status) : "";
@@ -79,16 +90,15 @@ void SkeletonCopier::copy_directory(const std::string& path, const Sink& sink, C
   if (error == std::errc::no_such_file_or_directory) return;
   if (error) throw Error::from_errno(error.value(), fmt::format("could not list \"{}\"", path));
   if (!path.empty()) sink({.path = path, .directory = true});
-  if (listed(kEmptied, path)) return;
 
-  const bool in_wal = path.starts_with("pg_wal");
   for (const auto& entry : entries) {
     const std::string name = entry.path().filename();
     const std::string child = path.empty() ? name : fmt::format("{}/{}", path, name);
-    if (child == log_directory_ || is_left_out(child, name)) continue;
-    if (entry.is_directory(error)) {
+    const bool is_directory = entry.is_directory(error);
+    if (!belongs_in_skeleton(child, is_directory, log_directory_)) continue;
+    if (is_directory) {
       copy_directory(child, sink, copy);
-    } else if (entry.is_regular_file(error) && (!in_wal || name.ends_with(".history"))) {
+    } else if (entry.is_regular_file(error)) {
       copy_file(child, sink, copy);
     }
   }
@@ -109,9 +119,9 @@ void SkeletonCopier::copy_file(const std::string& path, const Sink& sink, Copy& 
     if (std::time(nullptr) - status.st_ctime <= kStampSettlesSeconds) known.stamp.clear();
     const auto file = PlainFile::open_if_exists(root_ / path, O_RDONLY);
     if (!file) return;
-    std::string buffer(kChunkSize, '\0');
-    for (size_t size = kChunkSize; size == kChunkSize;) {
-      size = file->read_some(known.hashes.size() * kChunkSize, buffer);
+    std::string buffer(kSkeletonChunkBytes, '\0');
+    for (size_t size = kSkeletonChunkBytes; size == kSkeletonChunkBytes;) {
+      size = file->read_some(known.hashes.size() * kSkeletonChunkBytes, buffer);
       if (size == 0) break;
       const std::string_view data(buffer.data(), size);
       const std::string& hash = known.hashes.emplace_back(hash_chunk(data));

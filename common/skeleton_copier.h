@@ -19,7 +19,13 @@ struct SkeletonPiece {
   std::string_view data;  // Empty if the previous skeleton has a chunk with this hash.
 };
 
+inline constexpr size_t kSkeletonChunkBytes = 64 << 10;
+
 std::string hash_chunk(std::string_view data);
+
+// Whether a file or directory is copied. The control file is not, as it has rules of its own.
+// `log_directory` is relative to the data directory.
+bool belongs_in_skeleton(std::string_view path, bool is_directory, std::string_view log_directory);
 
 // Remembers its last copy, so that the next reads and sends only what has changed.
 class SkeletonCopier {

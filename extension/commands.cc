@@ -3,11 +3,15 @@
 #include <dirent.h>
 #include <sys/stat.h>
 
+#include "extension/client/attachment.h"
+#include "extension/moving/move.h"
+#include "extension/pg/guard.h"
 #include "extension/pg/patch.h"
 #include "extension/pg/postgres.h"
 
 extern "C" {
 #include <catalog/objectaccess.h>
+#include <commands/defrem.h>
 #include <commands/tablespace.h>
 #include <nodes/nodes.h>
 #include <replication/walsender.h>
@@ -24,7 +28,8 @@ ProcessUtility_hook_type next_utility = nullptr;
 object_access_hook_type next_object_access = nullptr;
 DIR* (*next_opendir)(const char*) = nullptr;
 
-[[noreturn]] void refuse_backup() {
+void refuse_backup() {
+  if (client::is_plain() && moving::mover_pid() == 0) return;
   ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
           errmsg("varve: a backup of this server's files would hold no data"),
           errdetail("Its relation files are stubs, and the pages are in the sidecar."),
@@ -38,7 +43,13 @@ DIR* on_opendir(const char* path) {
 }
 
 void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int part, void* argument) {
-  if (access == OAT_FUNCTION_EXECUTE && object == F_PG_BACKUP_START) refuse_backup();
+  const Oid function = access == OAT_FUNCTION_EXECUTE ? object : InvalidOid;
+  if (function == F_PG_BACKUP_START || function == F_PG_BACKUP_STOP) refuse_backup();
+  if (function == F_PG_PROMOTE && client::is_replica()) {
+    ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+            errmsg("varve: a replica cannot be promoted"),
+            errhint("Start a primary with \"varve start\"."));
+  }
   if (next_object_access != nullptr) next_object_access(access, catalog, object, part, argument);
 }
 
@@ -50,12 +61,32 @@ bool names_usable_location(const Node* statement) {
   return is_absolute_path(location) && ::stat(location, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool has_option(const List* options, const char* name, const char* value) {
+  for (int i = 0; i < list_length(options); ++i) {
+    auto* option = static_cast<DefElem*>(list_nth(options, i));
+    if (std::strcmp(option->defname, name) != 0 || option->arg == nullptr) continue;
+    if (value == nullptr || pg_strcasecmp(defGetString(option), value) == 0) return true;
+  }
+  return false;
+}
+
+bool copies_files(const Node* statement) {
+  if (IsA(statement, CreatedbStmt)) {
+    return has_option(reinterpret_cast<const CreatedbStmt*>(statement)->options, "strategy",
+                      "file_copy");
+  }
+  return IsA(statement, AlterDatabaseStmt) &&
+         has_option(reinterpret_cast<const AlterDatabaseStmt*>(statement)->options, "tablespace",
+                    nullptr);
+}
+
 void on_utility(PlannedStmt* planned, const char* text, bool read_only,
                 ProcessUtilityContext context, ParamListInfo parameters,
                 QueryEnvironment* environment, DestReceiver* receiver,
                 QueryCompletion* completion) {
   const auto run = next_utility != nullptr ? next_utility : standard_ProcessUtility;
-  if (!names_usable_location(planned->utilityStmt)) {
+  if (copies_files(planned->utilityStmt)) pg::guard(moving::begin_file_copy);
+  if (client::is_plain() || !names_usable_location(planned->utilityStmt)) {
     run(planned, text, read_only, context, parameters, environment, receiver, completion);
     return;
   }

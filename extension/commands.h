@@ -2,7 +2,8 @@
 
 namespace varve {
 
-// Keeps new tablespaces inside the data directory, and refuses backups of its files.
+// On a branch, keeps new tablespaces inside the data directory, and refuses backups of its files
+// and a replica's promotion.
 void restrict_commands();
 
 }  // namespace varve

@@ -2,6 +2,8 @@
 #include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
 #include "extension/client/session.h"
+#include "extension/moving/attach.h"
+#include "extension/moving/detach.h"
 #include "extension/pg/buffers.h"
 #include "extension/pg/guard.h"
 #include "extension/smgr/counters.h"
@@ -26,9 +28,9 @@ using client::Wait;
 using Value = std::optional<Datum>;
 
 void require_compute() {
-  if (client::is_configured()) return;
+  if (!client::is_plain()) return;
   throw Error(Code::kRefused, "this server is not on a branch")
-      .with_hint("\"varve start\" starts one that is.");
+      .with_hint("\"varve start\" starts one that is, and varve.attach() moves this one.");
 }
 
 // A flush of WAL cannot be cancelled, so first see that the sidecar is there.
@@ -63,21 +65,26 @@ Datum make_row(FunctionCallInfo call, const std::array<Value, N>& values) {
 }
 
 Datum status(FunctionCallInfo call) {
-  if (!client::is_configured()) {
+  if (client::is_plain()) {
     return make_row(call, std::array<Value, 6>{{{}, {}, {}, to_text("detached"), {}, {}}});
   }
   std::string connection = "connected";
   Value ingested;
+  Value replica_head;
   try {
     Wait wait(Wait::Kind::kGlance);
-    ingested = LSNGetDatum(sidecar().get_pages({.lsn = Lsn{1}}, wait).ingested.value);
+    const client::Progress progress = sidecar().get_pages({.lsn = Lsn{1}}, wait);
+    ingested = LSNGetDatum(progress.ingested.value);
+    replica_head = LSNGetDatum(progress.head.value);
   } catch (const Error& error) {
     connection = error.code() == Code::kSuperseded ? "superseded" : "disconnected";
   }
-  return make_row(call, std::array<Value, 6>{
-                            to_text(sidecar().ref().tenant), to_text(sidecar().ref().branch),
-                            to_bigint(static_cast<uint64_t>(sidecar().epoch())),
-                            to_text(connection), LSNGetDatum(wal::durable_head().value), ingested});
+  const client::Target& target = sidecar().target();
+  const Value epoch =
+      client::is_replica() ? Value() : to_bigint(static_cast<uint64_t>(target.epoch));
+  const Value head = client::is_replica() ? replica_head : LSNGetDatum(wal::durable_head().value);
+  return make_row(call, std::array<Value, 6>{to_text(target.ref.tenant), to_text(target.ref.branch),
+                                             epoch, to_text(connection), head, ingested});
 }
 
 Datum stats(FunctionCallInfo call) {
@@ -98,7 +105,11 @@ void evict(bool wait) {
   require_sidecar();
   pg::evict_shared_buffers();
   const auto catch_up = wait ? cache::CatchUp::kAsBackend : cache::CatchUp::kNo;
-  if (cache::Release release; release.is_ready()) {
+  if (client::is_replica()) {
+    cache::ReplayRelease().try_to_finish();
+  } else if (!cache::may_release()) {
+    return;
+  } else if (cache::Release release; release.is_ready()) {
     release.finish(catch_up);
   } else {
     cache::release_settled_pages(catch_up);
@@ -131,8 +142,8 @@ Datum get_page(Oid relation, int64_t block, std::optional<Lsn> at) {
   require_sidecar();
   const PageKey key = locate_page(relation, block, !at);
   // The insert position lies past a page header when the last record ends a page.
-  const Lsn inserted{GetXLogInsertRecPtr()};
-  const Lsn end = cache::flush_wal();
+  const Lsn inserted{client::is_replica() ? 0 : GetXLogInsertRecPtr()};
+  const Lsn end = client::is_replica() ? cache::read_lsn() : cache::flush_wal();
   // To the sidecar, 0 would mean the head.
   const Lsn lsn = !at || (*at > end && *at <= inserted) ? end : std::max(*at, Lsn{1});
 
@@ -156,13 +167,12 @@ LocalZone session_zone(std::chrono::sys_seconds wall_clock) {
 
 Datum create_branch(const char* name, const char* at) {
   require_sidecar();
-  const std::string& tenant = sidecar().ref().tenant;
+  const std::string tenant = sidecar().target().ref.tenant;
   const bool is_ref = std::string_view(name).starts_with(tenant + '/');
   const BranchRef ref{tenant, is_ref ? name + tenant.size() + 1 : name};
   const ParsedPoint parsed = at != nullptr ? parse_point(at, session_zone) : ParsedPoint{};
-  if (!parsed.assumption.empty())
-    pg::call([&] { ereport(NOTICE, errmsg("%s", parsed.assumption.c_str())); });
-  cache::flush_wal();  // Asynchronous commits belong to the branch too.
+  if (!parsed.assumption.empty()) pg::notice(parsed.assumption);
+  if (!client::is_replica()) cache::flush_wal();  // Asynchronous commits belong to the branch too.
   Wait wait(Wait::Kind::kRead);
   sidecar().create_branch(ref.branch, parsed.point, wait);
   return to_text(ref.text());
@@ -187,6 +197,19 @@ Datum varve_stats(PG_FUNCTION_ARGS) {
 PG_FUNCTION_INFO_V1(varve_evict);
 Datum varve_evict(PG_FUNCTION_ARGS) {
   varve::pg::guard([&] { varve::evict(PG_GETARG_BOOL(0)); });
+  PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(varve_attach);
+Datum varve_attach(PG_FUNCTION_ARGS) {
+  const char* tenant = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
+  varve::pg::guard([&] { varve::moving::attach(tenant, !PG_ARGISNULL(1) && PG_GETARG_BOOL(1)); });
+  PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(varve_detach);
+Datum varve_detach(FunctionCallInfo) {
+  varve::pg::guard(varve::moving::detach);
   PG_RETURN_VOID();
 }
 

@@ -27,11 +27,13 @@ module = {
 shared_module('varve',
   'commands.cc', 'functions.cc', 'module.cc', 'workers.cc',
   'cache/hold.cc', 'cache/page_cache.cc', 'cache/page_state.cc', 'cache/slot_table.cc',
-  'client/session.cc',
-  'pg/buffers.cc', 'pg/shared_memory.cc',
+  'client/attachment.cc', 'client/session.cc',
+  'moving/attach.cc', 'moving/detach.cc', 'moving/drainer.cc', 'moving/move.cc',
+  'pg/buffers.cc', 'pg/live_copy.cc', 'pg/shared_memory.cc', 'pg/standby.cc',
   'smgr/databases.cc', 'smgr/fetches.cc', 'smgr/locality.cc', 'smgr/reader.cc',
   'smgr/remote_storage.cc', 'smgr/scan_detector.cc', 'smgr/stubs.cc',
-  'start/local_wal.cc', 'start/skeleton_uploader.cc', 'start/skipped_redo.cc', 'start/start.cc',
+  'start/configuration.cc', 'start/local_wal.cc', 'start/skeleton_uploader.cc',
+  'start/skipped_redo.cc', 'start/slot_guard.cc', 'start/start.cc',
   'wal/hook.cc',
   dependencies: [client, postgres],
   kwargs: module)
@@ -43,7 +45,9 @@ shared_module('varve_redo', 'redo/replayer.cc', 'redo/sandbox.cc', 'redo/worker.
 alias_target('unit_tests', executable('extension_tests',
   'cache/slot_table.cc', 'cache/slot_table_test.cc', 'client/fetcher_test.cc',
   'smgr/scan_detector.cc', 'smgr/scan_detector_test.cc',
-  dependencies: [client, testing], build_by_default: false))
+  dependencies: [client, testing], build_by_default: false),
+  shared_module('custom_manager', '../regress/custom_manager.cc', name_prefix: '',
+                dependencies: [common, postgres], build_by_default: false))
 
 alias_target('benchmarks', executable('page_bench', '../bench/page_bench.cc',
   dependencies: [client, dependency('CLI11'), dependency('nlohmann_json')],

@@ -4,10 +4,13 @@
 #include "extension/cache/page_cache.h"
 #include "extension/client/session.h"
 #include "extension/commands.h"
+#include "extension/moving/move.h"
 #include "extension/pg/guard.h"
 #include "extension/smgr/databases.h"
 #include "extension/smgr/reader.h"
+#include "extension/start/configuration.h"
 #include "extension/start/skeleton_uploader.h"
+#include "extension/start/slot_guard.h"
 #include "extension/start/start.h"
 #include "extension/wal/hook.h"
 #include "extension/workers.h"
@@ -15,17 +18,18 @@
 namespace varve {
 namespace {
 
-char* sidecar_setting = nullptr;
 char* branch_setting = nullptr;
 
 shmem_startup_hook_type next_shmem_startup = nullptr;
 
 void define_settings() {
-  DefineCustomStringVariable("varve.sidecar", "The sidecar's socket.",
-                             "By default, varve.sock in VARVE_DIR.", &sidecar_setting, "",
-                             PGC_POSTMASTER, GUC_SUPERUSER_ONLY, nullptr, nullptr, nullptr);
-  DefineCustomStringVariable("varve.branch", "The branch that this server runs on.", nullptr,
-                             &branch_setting, "", PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
+  DefineCustomStringVariable(
+      "varve.sidecar", "The sidecar's socket.",
+      "By default, varve.sock in VARVE_DIR. It is read at a start or an attach.", &client::address,
+      "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, nullptr, nullptr, nullptr);
+  DefineCustomStringVariable("varve.branch", "The branch that this server runs on.",
+                             "It is checked at a start.", &branch_setting, "", PGC_SIGHUP, 0,
+                             nullptr, nullptr, nullptr);
   DefineCustomIntVariable("varve.cache_size", "The size of the local page cache.",
                           "Pages held for running transactions may overflow it.",
                           &cache::size_pages, cache::size_pages, (1 << 20) / BLCKSZ,
@@ -60,7 +64,10 @@ void register_library_guard() {
 
 void on_shmem_startup() {
   if (next_shmem_startup != nullptr) next_shmem_startup();
-  pg::guard([] { start::begin_epoch(); });
+  pg::guard([] {
+    moving::reset_moves();
+    start::begin();
+  });
 }
 
 void on_transaction_event(XactEvent event, void*) {
@@ -69,21 +76,18 @@ void on_transaction_event(XactEvent event, void*) {
   if (event == XACT_EVENT_COMMIT) wal::verify_commit();
   smgr::after_transaction();
   cache::forget_young_files();
+  moving::end_file_copy();
 }
 
-void become_compute() {
-  if (*branch_setting == '\0') {
-    if (!ClaimFile::load(DataDir)) return;  // A plain server.
-    throw Error(Code::kRefused, "this is a compute's data directory, but varve.branch is not set")
-        .with_hint("Start it with \"varve start\".");
-  }
-  const BranchRef ref = BranchRef::parse(branch_setting);
-  start::check_configuration(ref);
-  client::configure(sidecar_setting, ref);
+// A plain server gets the hooks too, since it may be attached while it runs.
+void install_hooks() {
+  start::check_configuration(branch_setting);
+  start::install_slot_guard();
   wal::install_hook();
   smgr::watch_database_directories();
   restrict_commands();
   register_workers();
+  if (start::find_role() != start::Role::kPlain) require_workers();
   register_library_guard();
   RegisterXactCallback(on_transaction_event, nullptr);
   next_shmem_startup = std::exchange(shmem_startup_hook, on_shmem_startup);
@@ -99,12 +103,13 @@ PG_MODULE_MAGIC;
 
 void _PG_init() {
   if (!process_shared_preload_libraries_in_progress) {
+    if (IsBinaryUpgrade) return;  // pg_upgrade only looks for the functions.
     ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("varve must be in shared_preload_libraries"),
             errhint("Add it there and restart the server, or start one with \"varve start\"."));
   }
   varve::define_settings();
-  varve::pg::guard(varve::become_compute);
+  varve::pg::guard(varve::install_hooks);
 }
 }
 #pragma GCC visibility pop

@@ -2,9 +2,12 @@
 
 #include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
+#include "extension/moving/drainer.h"
+#include "extension/moving/move.h"
 #include "extension/pg/guard.h"
 #include "extension/pg/workers.h"
 #include "extension/start/skeleton_uploader.h"
+#include "extension/start/slot_guard.h"
 #include "extension/wal/hook.h"
 
 extern "C" {
@@ -29,10 +32,17 @@ constexpr auto kLongTransaction = 1s;
 // Judging pages one by one may take this small a part of the worker's time.
 constexpr int kSettleDutyCycle = 10;
 
+const char* missing_worker = nullptr;
+
 class Releaser {
  public:
   void step() {
     page_cache().resize(cache::size_pages);
+    if (client::is_plain()) {
+      *this = {};
+      return moving::let_go_unless_moving();
+    }
+    if (client::is_replica()) return release_replayed();
     {
       // Keeps a stream open, which is how the sidecar knows that the primary is alive.
       Wait wait(Wait::Kind::kBackground);
@@ -41,7 +51,19 @@ class Releaser {
     if (RecoveryInProgress()) return;
     if (!std::exchange(recovered_, true)) fs::remove(kUnrecoveredMark);
     wal::verify_hook();
+    drainer_.step();
+    if (cache::may_release()) release_written();
+  }
 
+ private:
+  void release_replayed() {
+    if (!replaying_) replaying_.emplace();
+    if (!replaying_->try_to_finish()) return;
+    replaying_.reset();
+    page_cache().trim();
+  }
+
+  void release_written() {
     if (!pending_ && page_cache().has_held_pages()) {
       pending_.emplace();
       settle_at_ = Clock::now() + kLongTransaction;
@@ -58,8 +80,9 @@ class Releaser {
     }
   }
 
- private:
   bool recovered_ = false;
+  moving::Drainer drainer_;
+  std::optional<cache::ReplayRelease> replaying_;
   std::optional<cache::Release> pending_;
   Clock::time_point settle_at_;
 };
@@ -82,8 +105,10 @@ void repeat(const char* job, std::chrono::milliseconds interval,
       step(reloaded);
       last_failure.clear();
     } catch (const Error& error) {
-      if (error.code() == Code::kSuperseded) client::stop_superseded_server(error);
-      if (error.code() != Code::kCancelled &&
+      // A detach ends the epoch on purpose.
+      const bool is_superseded = error.code() == Code::kSuperseded;
+      if (is_superseded && !client::is_plain()) client::stop_superseded_server(error);
+      if (error.code() != Code::kCancelled && !is_superseded &&
           std::exchange(last_failure, error.what()) != error.what()) {
         pg::log(fmt::format("could not {}, and will try again: {}", job, error.what()));
       }
@@ -100,14 +125,19 @@ void run_releaser() {
 }
 
 void run_uploader() {
+  start::set_uploader_running(true);
+  pg::call([] { on_shmem_exit([](int, Datum) { start::set_uploader_running(false); }, 0); });
   start::SkeletonUploader uploader;
   repeat("upload a skeleton", kSkeletonInterval, [&](bool reloaded) {
-    if (reloaded) uploader.force();
+    if (reloaded || client::is_plain()) uploader.force();
+    if (client::is_plain()) return;
     if (const uint64_t megabytes = start::checkpoint_distance_mb; megabytes > 0)
       start::checkpoint_if_beyond(megabytes << 20, false);
     Wait wait(Wait::Kind::kBackground);
     uploader.upload_if_due(wait);
   });
+  start::set_uploader_running(false);
+  if (client::is_plain()) return;
   // The directory may be deleted as soon as the server has stopped, and no skeleton can follow the
   // shutdown checkpoint. So do most of that one's work now.
   try {
@@ -129,10 +159,9 @@ void register_worker(const char* name, const char* function, BgWorkerStartTime w
   strlcpy(worker.bgw_function_name, function, sizeof worker.bgw_function_name);
   pg::call([&] { RegisterBackgroundWorker(&worker); });
   // Postgres only logs a worker that does not fit.
-  if (IsPostmasterEnvironment && std::string_view(pg::newest_worker_name()) != name) {
-    throw Error(Code::kRefused, "max_worker_processes is {}, which leaves no room for the {}",
-                max_worker_processes, name)
-        .with_hint("varve needs two background workers.");
+  if (IsPostmasterEnvironment && std::string_view(pg::newest_worker_name()) != name &&
+      missing_worker == nullptr) {
+    missing_worker = name;
   }
 }
 
@@ -141,6 +170,13 @@ void register_worker(const char* name, const char* function, BgWorkerStartTime w
 void register_workers() {
   register_worker("varve releaser", "varve_releaser_main", BgWorkerStart_PostmasterStart);
   register_worker("varve uploader", "varve_uploader_main", BgWorkerStart_RecoveryFinished);
+}
+
+void require_workers() {
+  if (missing_worker == nullptr) return;
+  throw Error(Code::kRefused, "max_worker_processes is {}, which leaves no room for the {}",
+              max_worker_processes, missing_worker)
+      .with_hint("varve needs two background workers.");
 }
 
 }  // namespace varve

@@ -4,5 +4,7 @@ namespace varve {
 
 // One worker releases held pages and keeps the primary connected. The other uploads skeletons.
 void register_workers();
+// Throws if there was no room for them, which does not stop a plain server.
+void require_workers();
 
 }  // namespace varve

@@ -27,6 +27,14 @@ CREATE FUNCTION create_branch(name text, at text DEFAULT NULL) RETURNS text
   AS 'MODULE_PATHNAME', 'varve_create_branch' LANGUAGE c;
 COMMENT ON FUNCTION create_branch IS 'Branches this one, now or at a point, and returns the new REF';
 
+CREATE FUNCTION attach(tenant text, confirm boolean DEFAULT false) RETURNS void
+  AS 'MODULE_PATHNAME', 'varve_attach' LANGUAGE c;
+COMMENT ON FUNCTION attach IS 'Moves this running cluster onto the sidecar, as a new tenant';
+
+CREATE FUNCTION detach() RETURNS void
+  AS 'MODULE_PATHNAME', 'varve_detach' LANGUAGE c;
+COMMENT ON FUNCTION detach IS 'Brings every page back into this running cluster''s own files';
+
 GRANT USAGE ON SCHEMA varve TO PUBLIC;
 GRANT SELECT ON status, stats TO PUBLIC;
-REVOKE ALL ON FUNCTION evict, get_page, create_branch FROM PUBLIC;
+REVOKE ALL ON FUNCTION evict, get_page, create_branch, attach, detach FROM PUBLIC;

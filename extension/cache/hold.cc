@@ -7,6 +7,10 @@
 #include "extension/client/session.h"
 #include "extension/pg/guard.h"
 
+extern "C" {
+#include <access/xlogrecovery.h>
+}
+
 namespace varve::cache {
 namespace {
 
@@ -25,16 +29,6 @@ size_t counter_of(const RelationId& relation) { return hash_of({{relation}}) % k
 bool my_transaction_matters() {
   return TransactionIdIsValid(GetTopTransactionIdIfAny()) || my_young_files.any() ||
          (MyProc->statusFlags & PROC_IN_VACUUM) != 0;
-}
-
-void raise_horizon(CatchUp catch_up) {
-  const Lsn end = flush_wal();
-  if (catch_up != CatchUp::kNo) {
-    using Kind = client::Wait::Kind;
-    client::Wait wait(catch_up == CatchUp::kAsWorker ? Kind::kBackground : Kind::kRead);
-    client::sidecar().get_pages({.lsn = end}, wait);
-  }
-  page_cache().raise_horizon(end);
 }
 
 }  // namespace
@@ -62,12 +56,24 @@ Lsn flush_wal() {
   return {end};
 }
 
+void raise_horizon(CatchUp catch_up) {
+  const Lsn end = flush_wal();
+  if (catch_up != CatchUp::kNo) {
+    using Kind = client::Wait::Kind;
+    client::Wait wait(catch_up == CatchUp::kAsWorker ? Kind::kBackground : Kind::kRead);
+    client::sidecar().get_pages({.lsn = end}, wait);
+  }
+  page_cache().raise_horizon(end);
+}
+
 // Virtual transactions, since VACUUM and concurrent index builds have no xid. Prepared ones are not
 // among these, and keep nothing that WAL lacks.
-Release::Release() : generation_(page_cache().end_generation()) {
+Release::Release(int exempt_pid) : generation_(page_cache().end_generation()) {
   for (uint32_t process = 0; process < ProcGlobal->allProcCount; ++process) {
     const PGPROC& each = ProcGlobal->allProcs[process];
-    if (&each == MyProc && !my_transaction_matters()) continue;
+    if ((&each == MyProc && !my_transaction_matters()) ||
+        (exempt_pid != 0 && each.pid == exempt_pid))
+      continue;
     if (const uint32_t local_id = pg::local_transaction_id(each); local_id != 0) {
       running_.push_back({process, local_id});
     }
@@ -99,6 +105,24 @@ void release_settled_pages(CatchUp catch_up) {
     return key.file.fork == Fork::kMain && !young[counter_of(key.file.relation)];
   };
   page_cache().release_each(generation, is_candidate, SettledTest());
+}
+
+ReplayRelease::ReplayRelease()
+    : generation_(page_cache().end_generation()), record_end_{GetCurrentReplayRecPtr(nullptr)} {}
+
+bool ReplayRelease::try_to_finish() const {
+  if (Lsn{GetXLogReplayRecPtr(nullptr)} < record_end_) return false;
+  page_cache().release_through(generation_);
+  return true;
+}
+
+Lsn read_lsn() {
+  const Lsn horizon = page_cache().horizon();
+  return client::is_replica() ? std::max(horizon, Lsn{GetXLogReplayRecPtr(nullptr)}) : horizon;
+}
+
+bool may_release() {
+  return client::mode() == client::Mode::kAttached || client::mode() == client::Mode::kFilling;
 }
 
 }  // namespace varve::cache

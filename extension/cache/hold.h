@@ -23,10 +23,14 @@ Lsn flush_wal();
 // Whether to wait until the sidecar has ingested the WAL. If not, a read may have to.
 enum class CatchUp { kNo, kAsBackend, kAsWorker };
 
+// Moves the horizon past all WAL so far.
+void raise_horizon(CatchUp catch_up);
+
 // Ends the current generation of writes, and waits for the transactions that ran during it.
 class Release {
  public:
-  Release();
+  // That process's transaction is not waited for.
+  explicit Release(int exempt_pid = 0);
 
   // Never blocks.
   bool is_ready();
@@ -45,5 +49,24 @@ class Release {
 // Releases the pages that need not wait for anybody, so that one long transaction does not hold
 // everything.
 void release_settled_pages(CatchUp catch_up);
+
+// A replica holds a page until the record that wrote it has been replayed to its end.
+class ReplayRelease {
+ public:
+  ReplayRelease();
+
+  // Returns false if it is too early.
+  bool try_to_finish() const;
+
+ private:
+  uint64_t generation_;
+  Lsn record_end_;
+};
+
+// What to fetch a page at that the cache has missed: for a replica exactly, and otherwise at least.
+Lsn read_lsn();
+
+// Whether a primary's page would come back from the sidecar if it left the cache.
+bool may_release();
 
 }  // namespace varve::cache

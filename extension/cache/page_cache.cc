@@ -193,6 +193,19 @@ void PageCache::release_each(uint64_t generation, const Filter& candidate,
   }
 }
 
+void PageCache::clear() {
+  void_tickets();
+  erase_if([](const Slot&) { return true; });
+  trim();
+  // Nobody may store a page between the check and the resize.
+  std::deque<Partition> all;
+  for (size_t number = 0; number < kPartitions; ++number) {
+    if (std::ranges::any_of(all.emplace_back(*this, number, LW_SHARED).used(), &Slot::has_page))
+      return;
+  }
+  file_->resize(0);
+}
+
 void PageCache::drop_released() {
   void_tickets();
   erase_if([this](const Slot& slot) { return slot.is_evictable(control_->released); });

@@ -46,6 +46,8 @@ class PageCache {
   void forget(const RelationId& relation);
   void forget(const ForkId& file, uint32_t first_block);
   void forget(DatabaseId database);
+  // Drops even the held pages, and gives the file's space back.
+  void clear();
   // Also makes every ticket void.
   void drop_released();
   // Gives back the overflow's disk space and memory, as far as it can.

@@ -24,11 +24,12 @@ bool block_briefly(const UniqueFd& socket) {
 }  // namespace
 
 std::unique_ptr<Link> ChannelLink::open(const fs::path& sidecar, const v1::Branch& branch,
-                                        Patience& patience) {
+                                        bool exact, Patience& patience) {
   auto call = std::make_unique<Stream>(sidecar, "OpenChannel");
   v1::OpenChannelRequest request;
   *request.mutable_branch() = branch;
   request.set_version(channel::kVersion);
+  request.set_exact(exact);
   call->send(request, patience);
   v1::OpenChannelResponse offer;
   if (!call->receive(offer, patience)) return nullptr;

@@ -10,7 +10,7 @@ namespace varve::client {
 class ChannelLink final : public Link {
  public:
   // Null if the sidecar offers no channel, or this process cannot reach it.
-  static std::unique_ptr<Link> open(const fs::path& sidecar, const v1::Branch& branch,
+  static std::unique_ptr<Link> open(const fs::path& sidecar, const v1::Branch& branch, bool exact,
                                     Patience& patience);
 
   ChannelLink(std::unique_ptr<Stream> call, UniqueFd socket, const UniqueFd& memory)

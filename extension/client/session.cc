@@ -6,6 +6,7 @@
 
 #include "common/posix.h"
 #include "extension/pg/guard.h"
+#include "extension/pg/standby.h"
 
 extern "C" {
 #include <postmaster/interrupt.h>
@@ -14,6 +15,7 @@ extern "C" {
 
 namespace varve::client {
 
+char* address = nullptr;
 int timeout_ms = 60'000;
 bool use_shared_memory = true;
 
@@ -25,7 +27,6 @@ constexpr auto kSlowAfter = 2s;
 constexpr auto kLogInterval = 30s;
 constexpr auto kGlance = 1s;
 
-Sidecar* instance = nullptr;  // Never destroyed: exit callbacks may still need it.
 uint32_t read_event = 0;
 uint32_t wal_event = 0;
 
@@ -68,21 +69,15 @@ bool stop_signal_is_pending() {
 
 }  // namespace
 
-void configure(std::string_view address, const BranchRef& ref) {
-  instance = new Sidecar(socket_path(address), ref);
-}
-
 void register_wait_events() {
   read_event = pg::call([] { return pg::new_wait_event("VarveGetPage"); });
   wal_event = pg::call([] { return pg::new_wait_event("VarveAppendWal"); });
 }
 
-bool is_configured() { return instance != nullptr; }
-
-Sidecar& sidecar() { return *instance; }
-
 Wait::Wait(Kind kind)
-    : kind_(kind), outer_event_(*my_wait_event_info), start_(std::chrono::steady_clock::now()) {
+    : kind_(kind == Kind::kRead && pg::is_replaying_process() ? Kind::kReplay : kind),
+      outer_event_(*my_wait_event_info),
+      start_(std::chrono::steady_clock::now()) {
   pgstat_report_wait_start(kind == Kind::kCommit ? wal_event : read_event);
 }
 
@@ -99,6 +94,7 @@ std::chrono::microseconds Wait::elapsed() const {
 void Wait::give_up_if_asked() const {
   if (IsUnderPostmaster && !PostmasterIsAliveInternal()) crash_without_postmaster();
   if (kind_ == Kind::kRead) take_cancel();
+  if (kind_ == Kind::kReplay) pg::call(pg::process_replica_interrupts);
   const bool starting = kind_ == Kind::kFirstStart || kind_ == Kind::kRestart;
   if ((starting && stop_signal_is_pending()) ||
       (kind_ == Kind::kBackground && ShutdownRequestPending != 0)) {
@@ -110,7 +106,7 @@ void Wait::still_waiting(std::string_view failure) {
   give_up_if_asked();
   const auto waited = elapsed();
   const std::string_view why = failure.empty() ? "it has not answered" : failure;
-  const std::string& socket = sidecar().socket().native();
+  const std::string socket = target_socket();
 
   const bool limited = (kind_ == Kind::kRead || kind_ == Kind::kFirstStart) && timeout_ms > 0;
   if ((limited && waited >= timeout_ms * 1ms) ||

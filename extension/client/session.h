@@ -1,23 +1,21 @@
-// This process's link to the sidecar, and how a Postgres process waits on it.
+// How a Postgres process waits on the sidecar.
 #pragma once
 
+#include "extension/client/attachment.h"
 #include "extension/client/sidecar.h"
 #include "extension/pg/postgres.h"
 
 namespace varve::client {
 
+// varve.sidecar.
+extern char* address;
 // varve.timeout. 0 is no limit.
 extern int timeout_ms;
 // varve.shared_memory.
 extern bool use_shared_memory;
 
 // Called in the postmaster, whose children inherit the result.
-void configure(std::string_view address, const BranchRef& ref);
 void register_wait_events();
-
-// False in a server that has the library but no branch.
-bool is_configured();
-Sidecar& sidecar();
 
 // Shows a wait event for as long as it lives, says in the log why it waits, and gives up when its
 // kind of wait should.
@@ -29,6 +27,7 @@ class Wait final : public Patience {
     kBackground,  // Until the worker is told to stop.
     kFirstStart,  // Until the postmaster is told to stop, or varve.timeout.
     kRestart,     // Until the postmaster is told to stop.
+    kReplay,      // In a replica's recovery, until the server stops.
     kGlance,      // Hardly at all.
   };
 

@@ -44,19 +44,64 @@ Response expect(Stream& stream, Patience& patience) {
 
 }  // namespace
 
-Sidecar::Sidecar(fs::path socket, BranchRef ref)
-    : socket_(std::move(socket)), ref_(std::move(ref)) {}
+Import::Import(const Target& target, const Header& header, Patience& patience)
+    : stream_(std::make_unique<Stream>(target.socket, "ImportTenant")) {
+  v1::ImportTenantRequest request;
+  auto& message = *request.mutable_header();
+  message.set_tenant(target.ref.tenant);
+  message.set_pg_bindir(header.pg_bindir);
+  message.set_pg_major(header.pg_major);
+  message.set_control_file(header.control_file);
+  message.set_token(header.token);
+  stream_->send(request, patience);
+}
+
+Import::~Import() = default;
+
+void Import::add_wal(Lsn lsn, std::string_view bytes, Patience& patience) {
+  v1::ImportTenantRequest request;
+  request.mutable_wal()->set_lsn(lsn.value);
+  request.mutable_wal()->set_data(bytes.data(), bytes.size());
+  stream_->send(request, patience);
+}
+
+void Import::add_pages(const PageKey& first, std::string_view pages, Patience& patience) {
+  v1::ImportTenantRequest request;
+  proto::set_page(*request.mutable_pages()->mutable_first(), first);
+  request.mutable_pages()->set_data(pages.data(), pages.size());
+  stream_->send(request, patience);
+}
+
+void Import::add_skeleton_piece(const SkeletonPiece& piece, Patience& patience) {
+  v1::ImportTenantRequest request;
+  proto::add_piece(*request.mutable_skeleton(), piece);
+  stream_->send(request, patience);
+}
+
+void Import::finish(Lsn end, Patience& patience) {
+  v1::ImportTenantRequest request;
+  request.mutable_end()->set_lsn(end.value);
+  stream_->send(request, patience, true);
+  expect<v1::ImportTenantResponse>(*stream_, patience);
+}
+
+template <typename Branch>
+void Sidecar::name_branch(Branch& message) const {
+  proto::set_branch(message, target_.ref, target_.epoch, target_.branch_id);
+}
+
+Sidecar::Sidecar(Target target) : target_(std::move(target)) {}
 
 Sidecar::~Sidecar() = default;
 
 std::unique_ptr<Stream> Sidecar::open(std::string_view method) const {
-  return std::make_unique<Stream>(socket_, method);
+  return std::make_unique<Stream>(target_.socket, method);
 }
 
 EpochStart Sidecar::begin_epoch(const ClaimFile& claim, const std::string& server_id,
                                 Patience& patience) {
   v1::BeginEpochRequest request;
-  proto::set_branch(*request.mutable_branch(), ref_);
+  proto::set_branch(*request.mutable_branch(), target_.ref);
   request.set_token(claim.token);
   request.set_next_token(claim.next_token);
   request.set_server_id(server_id);
@@ -65,9 +110,9 @@ EpochStart Sidecar::begin_epoch(const ClaimFile& claim, const std::string& serve
     stream->send(request, patience, true);
     return expect<v1::BeginEpochResponse>(*stream, patience);
   });
-  epoch_ = Epoch{response.epoch()};
-  branch_id_ = response.branch_id();
-  return {epoch_, Lsn{response.last_record_lsn()}, Lsn{response.head_lsn()},
+  return {{target_.socket, target_.ref, Epoch{response.epoch()}, response.branch_id()},
+          Lsn{response.last_record_lsn()},
+          Lsn{response.head_lsn()},
           response.system_identifier()};
 }
 
@@ -82,7 +127,7 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
     auto stream = std::move(page_stream_);
     if (!stream) {
       stream = open("GetPage");
-      proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
+      name_branch(*request.mutable_branch());
     }
     stream->send(request, patience);
     auto answer = expect<v1::GetPageResponse>(*stream, patience);
@@ -98,18 +143,19 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
   return {Lsn{response.lsn()}, Lsn{response.head_lsn()}};
 }
 
-std::unique_ptr<Link> Sidecar::open_link(bool shared_memory, Patience& patience) const {
+std::unique_ptr<Link> Sidecar::open_link(bool shared_memory, bool exact, Patience& patience) const {
   v1::Branch branch;
-  proto::set_branch(branch, ref_, epoch_, branch_id_);
-  if (auto channel = shared_memory ? ChannelLink::open(socket_, branch, patience) : nullptr) {
+  name_branch(branch);
+  if (auto channel =
+          shared_memory ? ChannelLink::open(target_.socket, branch, exact, patience) : nullptr) {
     return channel;
   }
-  return std::make_unique<StreamLink>(socket_, branch);
+  return std::make_unique<StreamLink>(target_.socket, branch, exact);
 }
 
 std::vector<ForkSize> Sidecar::list_relations(Lsn lsn, Patience& patience) {
   v1::ListRelationsRequest request;
-  proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
+  name_branch(*request.mutable_branch());
   request.set_lsn(lsn.value);
   return retry(patience, is_absence, [&] {
     const auto stream = open("ListRelations");
@@ -130,7 +176,7 @@ Lsn Sidecar::append_wal(const WalSource& source, Patience& patience) {
     auto stream = std::move(wal_stream_);
     if (!stream) {
       stream = open("AppendWal");
-      proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
+      name_branch(*request.mutable_branch());
     }
     for (bool is_last = false; !is_last;) {
       // A segment is a whole number of chunks.
@@ -161,7 +207,7 @@ Lsn Sidecar::append_wal(const WalSource& source, Patience& patience) {
 void Sidecar::read_wal(Lsn from, const std::function<void(Lsn, std::string_view)>& sink,
                        Patience& patience) {
   v1::ReadWalRequest request;
-  proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
+  name_branch(*request.mutable_branch());
   request.set_from_lsn(from.value);
   retry(patience, is_absence, [&] {
     const auto stream = open("ReadWal");
@@ -177,7 +223,7 @@ void Sidecar::put_skeleton(const std::function<SkeletonEnd(const SkeletonCopier:
                            Patience& patience) {
   const auto stream = open("PutSkeleton");
   v1::PutSkeletonRequest request;
-  proto::set_branch(*request.mutable_branch(), ref_, epoch_, branch_id_);
+  name_branch(*request.mutable_branch());
   size_t size = 0;
   const auto [end, wanted] = copy([&](const SkeletonPiece& piece) {
     size += proto::add_piece(request, piece);
@@ -194,12 +240,51 @@ void Sidecar::put_skeleton(const std::function<SkeletonEnd(const SkeletonCopier:
 
 void Sidecar::create_branch(const std::string& name, const Point& point, Patience& patience) {
   v1::CreateBranchRequest request;
-  proto::set_branch(*request.mutable_from(), ref_, epoch_, branch_id_);
+  name_branch(*request.mutable_from());
   proto::set_point(*request.mutable_point(), point);
   request.set_name(name);
   const auto stream = open("CreateBranch");
   stream->send(request, patience, true);
   expect<v1::BranchInfo>(*stream, patience);
+}
+
+void Sidecar::require_new_tenant(Patience& patience) {
+  const auto all = retry(patience, is_absence, [&] {
+    const auto stream = open("ListTenants");
+    stream->send(v1::ListTenantsRequest(), patience, true);
+    return expect<v1::ListTenantsResponse>(*stream, patience);
+  });
+  if (std::ranges::count(all.tenants(), target_.ref.tenant, &v1::TenantInfo::name) == 0) return;
+  throw Error(Code::kExists, "tenant \"{}\" already exists", target_.ref.tenant);
+}
+
+void Sidecar::release(const std::string& token, bool discard, Patience& patience) {
+  v1::ReleaseRequest request;
+  request.set_tenant(target_.ref.tenant);
+  request.set_branch(target_.ref.branch);
+  request.set_token(token);
+  request.set_discard(discard);
+  retry(patience, is_absence, [&] {
+    const auto stream = open("Release");
+    stream->send(request, patience, true);
+    expect<v1::Done>(*stream, patience);
+  });
+}
+
+Lsn Sidecar::replicate(Lsn from, Lsn replayed, std::string& wal, Patience& patience) {
+  v1::ReplicateRequest request;
+  request.set_from_lsn(from.value);
+  request.set_replayed_lsn(replayed.value);
+  auto stream = std::move(wal_stream_);
+  if (!stream) {
+    stream = open("Replicate");
+    name_branch(*request.mutable_branch());
+  }
+  stream->send(request, patience);
+  auto response = expect<v1::ReplicateResponse>(*stream, patience);
+  wal_stream_ = std::move(stream);
+  wal = std::move(*response.mutable_data());
+  return {response.head_lsn()};
 }
 
 }  // namespace varve::client

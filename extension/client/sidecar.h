@@ -17,8 +17,16 @@ namespace varve::client {
 class Link;
 class Stream;
 
-struct EpochStart {
+// Whom a server talks to, and as what. With no epoch it is a replica, or not yet a primary.
+struct Target {
+  std::filesystem::path socket;
+  BranchRef ref;
   Epoch epoch{};
+  std::string branch_id;
+};
+
+struct EpochStart {
+  Target target;
   Lsn last_record;
   Lsn head;
   uint64_t system_identifier = 0;
@@ -52,23 +60,42 @@ struct WalSource {
   bool flush = true;
 };
 
-// A primary's calls to its sidecar. Each outlasts the sidecar's absence, for as long as its
+// Streams a running cluster to the sidecar. Nothing is tried twice.
+class Import {
+ public:
+  struct Header {
+    std::string pg_bindir;
+    uint32_t pg_major = 0;
+    std::string control_file;
+    std::string token;
+  };
+
+  Import(const Target& target, const Header& header, Patience& patience);
+  ~Import();
+
+  void add_wal(Lsn lsn, std::string_view bytes, Patience& patience);
+  void add_pages(const PageKey& first, std::string_view pages, Patience& patience);
+  void add_skeleton_piece(const SkeletonPiece& piece, Patience& patience);
+  void finish(Lsn end, Patience& patience);
+
+ private:
+  std::unique_ptr<Stream> stream_;
+};
+
+// A server's calls to its sidecar. Each outlasts the sidecar's absence, for as long as its
 // Patience does. Only two streams stay open between calls, and the postmaster uses neither.
 class Sidecar {
  public:
-  Sidecar(std::filesystem::path socket, BranchRef ref);
+  explicit Sidecar(Target target);
   ~Sidecar();
 
-  const std::filesystem::path& socket() const { return socket_; }
-  const BranchRef& ref() const { return ref_; }
-  Epoch epoch() const { return epoch_; }
+  const Target& target() const { return target_; }
 
-  // Later calls name the new epoch.
   EpochStart begin_epoch(const ClaimFile& claim, const std::string& server_id, Patience& patience);
 
   Progress get_pages(const PageRequest& request, Patience& patience);
   // A channel if that is wanted and can be had, and else a stream. Tried only once.
-  std::unique_ptr<Link> open_link(bool shared_memory, Patience& patience) const;
+  std::unique_ptr<Link> open_link(bool shared_memory, bool exact, Patience& patience) const;
   std::vector<ForkSize> list_relations(Lsn lsn, Patience& patience);
 
   // Returns the durable head: with `flush`, once every whole record is within it.
@@ -82,14 +109,19 @@ class Sidecar {
 
   // Tried only once.
   void create_branch(const std::string& name, const Point& point, Patience& patience);
+  void require_new_tenant(Patience& patience);
+  // With `discard`, the tenant is deleted.
+  void release(const std::string& token, bool discard, Patience& patience);
+  // A replica's next WAL, or after a short wait none. Returns the head. Tried only once.
+  Lsn replicate(Lsn from, Lsn replayed, std::string& wal, Patience& patience);
 
  private:
   std::unique_ptr<Stream> open(std::string_view method) const;
 
-  std::filesystem::path socket_;
-  BranchRef ref_;
-  Epoch epoch_{};
-  std::string branch_id_;
+  template <typename Branch>
+  void name_branch(Branch& message) const;
+
+  Target target_;
   // A call takes its stream out of here, and puts it back only if all went well.
   std::unique_ptr<Stream> page_stream_;
   std::unique_ptr<Stream> wal_stream_;

@@ -10,10 +10,10 @@ constexpr size_t kRequestPages = 32;
 
 }  // namespace
 
-StreamLink::StreamLink(const fs::path& socket, const v1::Branch& branch)
+StreamLink::StreamLink(const fs::path& socket, const v1::Branch& branch, bool exact)
     : stream_(socket, "GetPage") {
   *request_.mutable_branch() = branch;
-  request_.set_or_later(true);
+  request_.set_or_later(!exact);
   request_.set_zeros_past_end(true);
 }
 

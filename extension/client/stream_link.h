@@ -11,7 +11,7 @@ namespace varve::client {
 // A link over a GetPage stream, which works with any sidecar.
 class StreamLink final : public Link {
  public:
-  StreamLink(const fs::path& socket, const v1::Branch& branch);
+  StreamLink(const fs::path& socket, const v1::Branch& branch, bool exact);
 
   void ask(std::span<const channel::Ask> asks, Patience& patience) override;
   void collect(std::vector<channel::Answer>& answers, Patience& patience) override;

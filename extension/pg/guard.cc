@@ -87,4 +87,8 @@ void log(const std::string& message, const std::string& hint) {
   RESUME_INTERRUPTS();
 }
 
+void notice(const std::string& message) {
+  call([&] { ereport(NOTICE, errmsg("%s", message.c_str())); });
+}
+
 }  // namespace varve::pg

@@ -61,4 +61,7 @@ auto call(Body body) {
 // Writes to the server's log, and cannot fail.
 void log(const std::string& message, const std::string& hint = "");
 
+// Tells the client. May throw, as Postgres takes interrupts there.
+void notice(const std::string& message);
+
 }  // namespace varve::pg

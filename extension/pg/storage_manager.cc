@@ -311,6 +311,15 @@ void install(StorageManager& replacement) {
   prove_hook();
 }
 
+void read_plain_page(SMgrRelation relation, ForkNumber fork, BlockNumber block, char* page) {
+#if PG_VERSION_NUM >= 170000
+  void* only = page;
+  call([&] { mdreadv(relation, fork, block, &only, 1); });
+#else
+  call([&] { mdread(relation, fork, block, page); });
+#endif
+}
+
 void write_plain_page(SMgrRelation relation, ForkNumber fork, BlockNumber block, const char* page) {
 #if PG_VERSION_NUM >= 170000
   const void* only = page;

@@ -37,7 +37,8 @@ class StorageManager {
 // Shared memory must exist.
 void install(StorageManager& manager);
 
-// Writes straight to a relation's own file.
+// These go straight to a relation's own file.
+void read_plain_page(SMgrRelation relation, ForkNumber fork, BlockNumber block, char* page);
 void write_plain_page(SMgrRelation relation, ForkNumber fork, BlockNumber block, const char* page);
 
 }  // namespace varve::pg

@@ -6,6 +6,7 @@
 #include "common/data_directory.h"
 #include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
+#include "extension/client/attachment.h"
 #include "extension/pg/guard.h"
 #include "extension/pg/patch.h"
 #include "extension/smgr/locality.h"
@@ -67,7 +68,7 @@ int on_rmdir(const char* path) {
 
 // Keeps a copied stub's holes, which would otherwise become real zeros.
 ssize_t on_write(int fd, const void* data, size_t size) {
-  if (*my_wait_event_info != WAIT_EVENT_COPY_FILE_WRITE ||
+  if (*my_wait_event_info != WAIT_EVENT_COPY_FILE_WRITE || client::is_plain() ||
       !all_zero({static_cast<const char*>(data), size})) {
     return next_write(fd, data, size);
   }
@@ -86,7 +87,7 @@ void watch_database_directories() {
 
 void before_commit() {
   if (!made_directory) return;
-  page_cache().raise_horizon(cache::flush_wal());
+  if (!client::is_plain()) page_cache().raise_horizon(cache::flush_wal());
   locality_changed();
 }
 

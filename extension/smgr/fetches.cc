@@ -1,5 +1,6 @@
 #include "extension/smgr/fetches.h"
 
+#include "extension/cache/hold.h"
 #include "extension/client/session.h"
 #include "extension/smgr/counters.h"
 
@@ -17,7 +18,8 @@ constexpr uint64_t kSweepInterval = 64;
 
 Fetches::Fetches()
     : fetcher_([](client::Patience& patience) {
-        return client::sidecar().open_link(client::use_shared_memory, patience);
+        return client::sidecar().open_link(client::use_shared_memory, client::is_replica(),
+                                           patience);
       }) {}
 
 bool Fetches::has_good(const PageKey& key) {
@@ -52,7 +54,7 @@ void Fetches::add(const PageKey& key, Ticket ticket, bool is_ahead) {
 }
 
 // The horizon is read after the misses, so it covers whatever was evicted before them.
-void Fetches::send(client::Patience& patience) { fetcher_.send(page_cache().horizon(), patience); }
+void Fetches::send(client::Patience& patience) { fetcher_.send(cache::read_lsn(), patience); }
 
 bool Fetches::take(const PageKey& key, char* page, client::Patience& patience) {
   ++taken_;

@@ -49,4 +49,8 @@ bool is_unlogged(const RelationId& relation) {
   return unlogged[relation] = exists;
 }
 
+void wait_for_locality_locks() {
+  for (LWLockPadded& each : locality->locks) const pg::LockGuard lock(each, LW_EXCLUSIVE);
+}
+
 }  // namespace varve::smgr

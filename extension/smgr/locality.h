@@ -24,4 +24,7 @@ class LocalityLock : pg::LockGuard {
   LocalityLock(const RelationId& relation, LWLockMode mode);
 };
 
+// Returns when all who held a LocalityLock have let go of it, and so will see a new mode.
+void wait_for_locality_locks();
+
 }  // namespace varve::smgr

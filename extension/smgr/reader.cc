@@ -1,5 +1,6 @@
 #include "extension/smgr/reader.h"
 
+#include "extension/cache/hold.h"
 #include "extension/client/session.h"
 #include "extension/smgr/counters.h"
 #include "extension/smgr/fetches.h"
@@ -91,7 +92,9 @@ class Reader {
       keys.push_back(miss.key);
       pages.push_back(miss.page);
     }
-    if (!keys.empty()) client::sidecar().get_pages({keys, pages, page_cache().horizon()}, patience);
+    if (!keys.empty())
+      client::sidecar().get_pages({keys, pages, cache::read_lsn(), !client::is_replica()},
+                                  patience);
   }
 
   Admission admit_scanned(const ForkId& file) {
@@ -118,7 +121,12 @@ class Reader {
 };
 
 Reader& reader() {
-  static auto* const instance = new Reader();  // Never destroyed: used by exit callbacks.
+  static Reader* instance = nullptr;  // Not destroyed at exit: its callbacks may still need it.
+  static uint64_t target = 0;
+  if (const uint64_t now = client::target_number(); std::exchange(target, now) != now) {
+    delete std::exchange(instance, nullptr);
+  }
+  if (instance == nullptr) instance = new Reader();
   return *instance;
 }
 

@@ -6,6 +6,7 @@
 #include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
 #include "extension/cache/page_state.h"
+#include "extension/client/attachment.h"
 #include "extension/pg/storage_manager.h"
 #include "extension/smgr/counters.h"
 #include "extension/smgr/locality.h"
@@ -16,6 +17,7 @@ namespace varve::smgr {
 namespace {
 
 using cache::page_cache;
+using client::Mode;
 
 bool is_always_local(SMgrRelation relation, ForkNumber fork) {
   return pg::is_temporary(pg::locator_of(relation)) || !has_history(static_cast<Fork>(fork));
@@ -24,10 +26,10 @@ bool is_always_local(SMgrRelation relation, ForkNumber fork) {
 // Runs `work` and returns true, unless the file is local.
 template <typename Work>
 bool if_remote(SMgrRelation relation, ForkNumber fork, Work work) {
-  if (is_always_local(relation, fork)) return false;
+  if (client::is_plain() || is_always_local(relation, fork)) return false;
   const ForkId file = pg::fork_id(relation, fork);
   const LocalityLock lock(file.relation, LW_SHARED);
-  if (is_unlogged(file.relation)) return false;
+  if (client::is_plain() || is_unlogged(file.relation)) return false;
   work(file);
   return true;
 }
@@ -35,14 +37,15 @@ bool if_remote(SMgrRelation relation, ForkNumber fork, Work work) {
 void hold(const PageKey& key, const char* page) {
   // A scan writes too, when it sets hint bits or vacuums.
   page_cache().write(
-      key, page, page != nullptr && cache::is_sequence_page(page),
+      key, page, page != nullptr && cache::is_sequence_page(page) && !client::is_replica(),
       is_in_large_scan(key.file) ? cache::Admission::kSpare : cache::Admission::kEvict);
 }
 
 class RemoteStorage final : public pg::StorageManager {
  public:
   bool is_plain_file(SMgrRelation relation, ForkNumber fork) override {
-    return is_always_local(relation, fork) || is_unlogged(pg::fork_id(relation, fork).relation);
+    return client::is_plain() || is_always_local(relation, fork) ||
+           is_unlogged(pg::fork_id(relation, fork).relation);
   }
 
   bool read(SMgrRelation relation, ForkNumber fork, BlockNumber first,
@@ -51,13 +54,20 @@ class RemoteStorage final : public pg::StorageManager {
     if (is_plain_file(relation, fork)) return false;
     const PageKey key{pg::fork_id(relation, fork), first};
     const PageKey last{key.file, static_cast<uint32_t>(first + pages.size() - 1)};
-    read_pages(key, pages, size_including(relation, last));
-    return true;
+    const BlockNumber blocks = size_including(relation, last);
+    if (client::mode() == Mode::kDraining && read_while_draining(relation, key, pages)) return true;
+    // If the server is detached meanwhile, the held pages are gone and the files have them all.
+    try {
+      read_pages(key, pages, blocks);
+    } catch (const Error&) {
+      if (!client::is_plain()) throw;
+    }
+    return !client::is_plain();
   }
 
   bool prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber first,
                 BlockNumber count) override {
-    if (is_plain_file(relation, fork)) return false;
+    if (is_plain_file(relation, fork) || client::mode() == Mode::kDraining) return false;
     prefetch_pages({pg::fork_id(relation, fork), first}, count);
     return true;
   }
@@ -65,12 +75,14 @@ class RemoteStorage final : public pg::StorageManager {
   bool write(SMgrRelation relation, ForkNumber fork, BlockNumber first,
              std::span<const char* const> pages, bool unbuffered) override {
     return if_remote(relation, fork, [&](const ForkId& file) {
-      for (BlockNumber block = first; const char* page : pages) {
+      for (PageKey key{file, first}; const char* page : pages) {
         if (unbuffered) {
-          put(relation, {file, block++}, page);
+          put(relation, key, page);
         } else {
-          hold({file, block++}, page);
+          hold(key, page);
+          write_through(relation, key, page);
         }
+        ++key.block;
       }
     });
   }
@@ -89,7 +101,7 @@ class RemoteStorage final : public pg::StorageManager {
     if (fork != INIT_FORKNUM) return StorageManager::create(relation, fork, in_redo);
     const RelationId id = pg::fork_id(relation, fork).relation;
     const LocalityLock lock(id, LW_EXCLUSIVE);
-    if (!in_redo && !is_unlogged(id)) copy_to_files(relation);
+    if (!in_redo && !client::is_plain() && !is_unlogged(id)) copy_to_files(relation);
     StorageManager::create(relation, fork, in_redo);
     locality_changed();
     if (!in_redo) page_cache().forget(id);
@@ -104,12 +116,15 @@ class RemoteStorage final : public pg::StorageManager {
     }
     const bool loses_init_fork = (fork == INIT_FORKNUM || fork == InvalidForkNumber) &&
                                  ::access(fork_path({id, Fork::kInit}).c_str(), F_OK) == 0;
+    const LocalityLock lock(id, LW_SHARED);
     StorageManager::unlink(locator, fork, in_redo);
     if (loses_init_fork) locality_changed();
   }
 
   void truncate(SMgrRelation relation, ForkNumber fork, BlockNumber old_blocks,
                 BlockNumber blocks) override {
+    // So that a detach does not write past the new end.
+    const LocalityLock lock(pg::fork_id(relation, fork).relation, LW_SHARED);
     StorageManager::truncate(relation, fork, old_blocks, blocks);
     if (is_always_local(relation, fork)) return;
     page_cache().forget(pg::fork_id(relation, fork), blocks);
@@ -134,6 +149,27 @@ class RemoteStorage final : public pg::StorageManager {
       hold({key.file, block}, nullptr);
     hold(key, page);
     if (key.block >= old_blocks) grow_stub(key.file, old_blocks, key.block + 1);
+    write_through(relation, key, page);
+  }
+
+  // Zeros come only at the end of a file, where they are a hole already.
+  static void write_through(SMgrRelation relation, const PageKey& key, const char* page) {
+    if (page == nullptr || client::mode() != Mode::kFilling) return;
+    pg::write_plain_page(relation, static_cast<ForkNumber>(key.file.fork), key.block, page);
+  }
+
+  // The lock keeps the file's contents from being freed.
+  static bool read_while_draining(SMgrRelation relation, PageKey key,
+                                  std::span<char* const> pages) {
+    const LocalityLock lock(key.file.relation, LW_SHARED);
+    if (client::mode() != Mode::kDraining) return false;
+    for (char* page : pages) {
+      if (cache::PageCache::Ticket unused = 0; !page_cache().read(key, page, unused)) {
+        pg::read_plain_page(relation, static_cast<ForkNumber>(key.file.fork), key.block, page);
+      }
+      ++key.block;
+    }
+    return true;
   }
 
   // The relation turns out to be unlogged. This transaction wrote all of it, so all of it is held.
@@ -143,8 +179,10 @@ class RemoteStorage final : public pg::StorageManager {
       const BlockNumber blocks = exists(relation, fork) ? size(relation, fork) : 0;
       for (PageKey key{pg::fork_id(relation, fork)}; key.block < blocks; ++key.block) {
         cache::PageCache::Ticket unused = 0;
-        ensure(page_cache().read(key, page.data(), unused), "an unlogged build's pages are held");
-        pg::write_plain_page(relation, fork, key.block, page.data());
+        const bool is_held = page_cache().read(key, page.data(), unused);
+        // What it wrote before the server was attached is in the file.
+        ensure(is_held || client::mode() == Mode::kDraining, "an unlogged build's pages are held");
+        if (is_held) pg::write_plain_page(relation, fork, key.block, page.data());
       }
     }
   }

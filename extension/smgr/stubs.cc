@@ -1,6 +1,7 @@
 #include "extension/smgr/stubs.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "common/data_directory.h"
 #include "common/posix.h"
@@ -47,6 +48,18 @@ void grow_stub(const ForkId& file, uint32_t old_blocks, uint32_t blocks) {
   }
 }
 
+void hollow_out(const std::string& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0 || status.st_blocks == 0 || status.st_size == 0) return;
+  const auto file = PlainFile::open_if_exists(path, O_WRONLY);
+  // A filesystem without holes only fails to save the space.
+  if (file &&
+      ::fallocate(file->fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, status.st_size) != 0 &&
+      errno != EOPNOTSUPP) {
+    throw Error::system("could not free the space of \"{}\"", path);
+  }
+}
+
 void lay_stubs(std::span<const ForkSize> sizes, bool keep_unlogged) {
   std::map<ForkId, uint32_t> wanted;
   for (const auto& [file, blocks] : sizes) wanted.emplace(file, blocks);
@@ -61,6 +74,7 @@ void lay_stubs(std::span<const ForkSize> sizes, bool keep_unlogged) {
       keep = wanted.contains({id.file.relation, Fork::kMain});
     } else if (const auto size = wanted.find(id.file); size != wanted.end()) {
       keep = id.segment <= last_segment(size->second);
+      if (keep) hollow_out(path);  // A crash may have cut an attach or a detach short.
     }
     if (!keep) fs::remove(path);
   }

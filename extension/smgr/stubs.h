@@ -15,6 +15,9 @@ std::string fork_path(const ForkId& file, uint32_t segment = 0);
 
 void grow_stub(const ForkId& file, uint32_t old_blocks, uint32_t blocks);
 
+// Makes a stub of a file that has contents, if it exists.
+void hollow_out(const std::string& path);
+
 // Makes the directory's stubs exactly these. Unlogged relations keep their contents, or else are
 // left with just their init forks.
 void lay_stubs(std::span<const ForkSize> sizes, bool keep_unlogged);

@@ -5,10 +5,6 @@
 #include "common/data_directory.h"
 #include "common/posix.h"
 
-extern "C" {
-#include <replication/slot.h>
-}
-
 namespace varve::start {
 namespace {
 
@@ -60,16 +56,21 @@ void cut_wal(uint32_t timeline, Lsn head) {
 
 }  // namespace
 
-std::optional<Lsn> oldest_wanted_wal() {
+std::optional<ReplicationSlotPersistentData> read_slot(const fs::path& state_file) {
   constexpr size_t kSlotFileHeaderBytes = 16;
+  const std::string state = read_file(state_file).value_or("");
+  ReplicationSlotPersistentData slot{};
+  if (state.size() < kSlotFileHeaderBytes + sizeof slot) return std::nullopt;
+  state.copy(reinterpret_cast<char*>(&slot), sizeof slot, kSlotFileHeaderBytes);
+  return slot;
+}
+
+std::optional<Lsn> oldest_wanted_wal() {
   Lsn oldest = Lsn::max();
-  for (const auto& slot : fs::directory_iterator("pg_replslot")) {
-    const std::string state = read_file(slot.path() / "state").value_or("");
-    if (state.size() < kSlotFileHeaderBytes + sizeof(ReplicationSlotPersistentData)) continue;
-    const auto restart = read_at<Lsn>(
-        state, kSlotFileHeaderBytes + offsetof(ReplicationSlotPersistentData, restart_lsn),
-        "a slot");
-    if (restart != Lsn{}) oldest = std::min(oldest, restart);
+  for (const auto& entry : fs::directory_iterator("pg_replslot")) {
+    const auto slot = read_slot(entry.path() / "state");
+    if (slot && slot->restart_lsn != InvalidXLogRecPtr)
+      oldest = std::min(oldest, Lsn{slot->restart_lsn});
   }
   for (const auto& entry : fs::directory_iterator(kArchiveStatus)) {
     const auto start = parse_wal_segment_name(entry.path().filename().native(), wal_segment_size);

@@ -2,7 +2,14 @@
 
 #include "extension/client/session.h"
 
+extern "C" {
+#include <replication/slot.h>
+}
+
 namespace varve::start {
+
+// Empty if the file is missing or short.
+std::optional<ReplicationSlotPersistentData> read_slot(const std::filesystem::path& state_file);
 
 // The oldest WAL that a replication slot or the archiver has yet to read.
 std::optional<Lsn> oldest_wanted_wal();

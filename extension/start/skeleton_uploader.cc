@@ -4,10 +4,13 @@
 
 #include "common/data_directory.h"
 #include "common/posix.h"
+#include "common/settings.h"
 #include "extension/cache/hold.h"
 #include "extension/pg/guard.h"
+#include "extension/pg/live_copy.h"
 #include "extension/pg/shared_memory.h"
 #include "extension/start/local_wal.h"
+#include "extension/start/slot_guard.h"
 
 extern "C" {
 #include <postmaster/bgwriter.h>
@@ -19,14 +22,6 @@ namespace {
 
 // A busy slot moves all the time.
 constexpr std::chrono::seconds kSlotPositionInterval{3};
-
-std::string read_control_file() {
-  const PlainFile file(kControlFile, O_RDONLY);
-  std::string bytes(PG_CONTROL_FILE_SIZE, '\0');
-  const pg::LockGuard lock(ControlFileLock, LW_SHARED);
-  file.read(0, bytes);
-  return bytes;
-}
 
 Lsn checkpoint_in(std::string_view control_file) {
   return read_at<Lsn>(control_file, offsetof(ControlFileData, checkPoint), kControlFile);
@@ -54,10 +49,42 @@ void checkpoint_if_beyond(uint64_t bytes, bool wait) {
   pg::call([&] { RequestCheckpoint(CHECKPOINT_IMMEDIATE | (wait ? CHECKPOINT_WAIT : 0)); });
 }
 
-SkeletonUploader::SkeletonUploader() : copier_(DataDir, log_directory()) {}
+std::string read_control_file() {
+  const PlainFile file(kControlFile, O_RDONLY);
+  std::string bytes(PG_CONTROL_FILE_SIZE, '\0');
+  const pg::LockGuard lock(ControlFileLock, LW_SHARED);
+  file.read(0, bytes);
+  return bytes;
+}
+
+SkeletonCopier make_skeleton_copier() { return {DataDir, log_directory()}; }
+
+void copy_skeleton(SkeletonCopier& copier, const std::string& control_file,
+                   const SkeletonCopier::Sink& sink) {
+  const std::string fragile = slots_and_prepared_transactions();
+  copier.copy(control_file, sink);
+  if (slots_and_prepared_transactions() != fragile) {
+    throw Error(Code::kCancelled, "a slot or a prepared transaction changed during the copy");
+  }
+  // Redo of a database's copy reads the source as it finds it. Postgres checkpoints before the
+  // source can change, so a copy that saw no checkpoint has the source as the record needs it.
+  if (checkpoint_in(read_control_file()) != checkpoint_in(control_file)) {
+    throw Error(Code::kCancelled, "a checkpoint overtook the copy");
+  }
+}
+
+void save_portable_settings() {
+  std::string text;
+  for (const auto& [name, value] : pg::all_settings()) {
+    if (is_portable_setting(name)) text += setting_line(name, value);
+  }
+  replace_file_durably(kSourceSettingsFile, text);
+}
+
+SkeletonUploader::SkeletonUploader() : copier_(make_skeleton_copier()) {}
 
 SkeletonUploader::Occasion SkeletonUploader::look() {
-  Occasion now{checkpoint_in(read_control_file())};
+  Occasion now{.checkpoint = checkpoint_in(read_control_file()), .wanted = skeletons_wanted()};
   for (const auto& entry : fs::directory_iterator(".")) {
     if (entry.path().extension() == ".conf") now.settings_and_slots += file_stamp(entry);
   }
@@ -71,25 +98,17 @@ SkeletonUploader::Occasion SkeletonUploader::look() {
 void SkeletonUploader::upload_if_due(client::Patience& patience) {
   Occasion now = look();
   const auto time = std::chrono::steady_clock::now();
-  if (now.checkpoint == uploaded_.checkpoint &&
+  if (now.checkpoint == uploaded_.checkpoint && now.wanted == uploaded_.wanted &&
       now.settings_and_slots == uploaded_.settings_and_slots &&
       (now.slot_positions == uploaded_.slot_positions ||
        time < uploaded_at_ + kSlotPositionInterval)) {
     return;
   }
+  if (uploaded_.checkpoint == Lsn{} && fs::exists(kSourceSettingsFile)) save_portable_settings();
   const auto copy = [&](const SkeletonCopier::Sink& sink) {
     const std::string control_file = read_control_file();
-    const std::string fragile = slots_and_prepared_transactions();
     const auto wanted = oldest_wanted_wal();  // Before the copy, as slots only move forward.
-    copier_.copy(control_file, sink);
-    if (slots_and_prepared_transactions() != fragile) {
-      throw Error(Code::kCancelled, "a slot or a prepared transaction changed during the copy");
-    }
-    // Redo of a database's copy reads the source as it finds it. Postgres checkpoints before the
-    // source can change, so a copy that saw no checkpoint has the source as the record needs it.
-    if (checkpoint_in(read_control_file()) != checkpoint_in(control_file)) {
-      throw Error(Code::kCancelled, "a checkpoint overtook the copy");
-    }
+    copy_skeleton(copier_, control_file, sink);
     return client::SkeletonEnd{cache::flush_wal(), wanted};
   };
   try {
@@ -98,6 +117,7 @@ void SkeletonUploader::upload_if_due(client::Patience& patience) {
     copier_.forget();
     throw;
   }
+  note_skeleton(now.wanted);
   uploaded_ = std::move(now);
   uploaded_at_ = time;
 }

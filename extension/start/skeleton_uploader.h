@@ -11,6 +11,15 @@ extern int checkpoint_distance_mb;
 // A new directory replays all WAL since the last skeleton's checkpoint, so this bounds a start.
 void checkpoint_if_beyond(uint64_t bytes, bool wait);
 
+std::string read_control_file();
+// For this server's directory.
+SkeletonCopier make_skeleton_copier();
+// Throws kCancelled if the copy would not do, and another try may.
+void copy_skeleton(SkeletonCopier& copier, const std::string& control_file,
+                   const SkeletonCopier::Sink& sink);
+// Writes kSourceSettingsFile.
+void save_portable_settings();
+
 // Sends the sidecar a skeleton after each checkpoint, and soon after a change that writes no WAL.
 class SkeletonUploader {
  public:
@@ -26,6 +35,7 @@ class SkeletonUploader {
     Lsn checkpoint;
     std::string settings_and_slots;
     std::string slot_positions;
+    uint64_t wanted = 0;
   };
 
   static Occasion look();

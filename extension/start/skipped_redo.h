@@ -2,9 +2,21 @@
 // counters and directories. The sidecar has the pages already, so their records are skipped.
 #pragma once
 
+#include "common/lsn.h"
+
 namespace varve::start {
 
-// `after_redo` runs in the startup process after the last record, if there was any to replay.
-void skip_page_redo(void (*after_redo)());
+struct SkippedRedo {
+  // Records that end after this get stock redo.
+  Lsn until;
+  // These may be null, and run in the startup process: the first after the record that ends there,
+  // and the second after the last, if there was any.
+  void (*after_skipped)() = nullptr;
+  void (*after_all)() = nullptr;
+};
+
+// In the postmaster, at each initialisation of shared memory.
+void skip_page_redo(const SkippedRedo& how);
+void use_stock_redo();
 
 }  // namespace varve::start

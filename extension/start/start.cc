@@ -4,13 +4,17 @@
 
 #include "common/claim_file.h"
 #include "common/data_directory.h"
+#include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
 #include "extension/pg/buffers.h"
 #include "extension/pg/guard.h"
+#include "extension/pg/standby.h"
 #include "extension/smgr/remote_storage.h"
 #include "extension/smgr/stubs.h"
+#include "extension/start/configuration.h"
 #include "extension/start/local_wal.h"
 #include "extension/start/skipped_redo.h"
+#include "extension/start/slot_guard.h"
 #include "extension/wal/hook.h"
 
 extern "C" {
@@ -40,33 +44,28 @@ class StopSignalsBlocked {
   sigset_t before_{};
 };
 
-ClaimFile load_claim(const BranchRef& ref) {
-  const auto claim = ClaimFile::load(DataDir);
-  if (claim && claim->ref == ref) return *claim;
-  throw Error(Code::kRefused, "varve.branch is {}, but this data directory belongs to {}",
-              ref.text(), claim ? claim->ref.text() : "no branch")
-      .with_hint(fmt::format("\"varve start {}\" makes a directory for it.", ref.text()));
-}
-
-void set_default(const char* name, const std::string& value) {
-  pg::call([&] { SetConfigOption(name, value.c_str(), PGC_POSTMASTER, PGC_S_DYNAMIC_DEFAULT); });
+ClaimFile load_claim(const char* file) {
+  auto claim = ClaimFile::load(DataDir, file);
+  if (!claim) throw Error(Code::kDamaged, "\"{}\" is missing", file);
+  return std::move(*claim);
 }
 
 client::EpochStart take_epoch(client::Patience& patience) {
-  static const auto* const server_id = new std::string(random_id());
-  ClaimFile claim = load_claim(sidecar().ref());
+  ClaimFile claim = load_claim(kClaimFile);
+  client::set_target({socket_path(client::address), claim.ref});
   if (claim.next_token.empty()) {
     claim.next_token = random_id();
     claim.save(DataDir);
   }
-  const client::EpochStart start = sidecar().begin_epoch(claim, *server_id, patience);
+  client::EpochStart start = sidecar().begin_epoch(claim, server_id(), patience);
+  client::set_target(start.target);
   claim.token = std::exchange(claim.next_token, "");
   claim.save(DataDir);
   return start;
 }
 
 void check_history(const ControlFileData& control, const client::EpochStart& start) {
-  const std::string ref = sidecar().ref().text();
+  const std::string ref = start.target.ref.text();
   if (control.system_identifier != start.system_identifier) {
     throw Error(Code::kRefused, "this data directory is of another cluster than {}", ref);
   }
@@ -99,55 +98,103 @@ void after_redo() {
   smgrreleaseall();
 }
 
-}  // namespace
-
-void check_configuration(const BranchRef& ref) {
-  load_claim(ref);
-  if (wal_level == WAL_LEVEL_MINIMAL) {
-    throw Error(Code::kRefused, "wal_level is \"minimal\", which leaves some pages out of WAL")
-        .with_hint("Set wal_level to \"replica\" or \"logical\".");
-  }
-  for (const char* signal_file : {STANDBY_SIGNAL_FILE, RECOVERY_SIGNAL_FILE, BACKUP_LABEL_FILE}) {
-    if (!fs::exists(signal_file)) continue;
-    throw Error(Code::kRefused, "a compute recovers from the sidecar, and cannot honour {}",
-                signal_file)
-        .with_hint("Remove the file.");
-  }
-
-  // No page is ever torn. A plain standby needs them all the same, so this is only a default.
-  set_default("full_page_writes", "off");
-  set_default("recovery_init_sync_method", "syncfs");
-  set_default("wal_init_zero", "off");  // It only makes syncs cheaper, and pg_wal gets none.
-  // Only then does Postgres announce its random reads ahead of time, and fetches are asynchronous
-  // anyway.
-  if (pg::kHasIoMethod) set_default("io_method", "sync");
-  // Recovery must have room for the transactions that the last server prepared.
-  ControlFileData control{};
-  read_file(kControlFile).value_or("").copy(reinterpret_cast<char*>(&control), sizeof control);
-  set_default("max_prepared_transactions", std::to_string(control.max_prepared_xacts));
-  pg::call([] { SetConfigOption("recovery_prefetch", "off", PGC_POSTMASTER, PGC_S_OVERRIDE); });
-}
-
-void begin_epoch() {
-  smgr::install_remote_storage();
-  client::register_wait_events();
-  skip_page_redo(after_redo);
-
-  const StopSignalsBlocked blocked;
-  Wait wait(sidecar().epoch() == Epoch{} ? Wait::Kind::kFirstStart : Wait::Kind::kRestart);
-  const client::EpochStart start = take_epoch(wait);
+void begin_epoch(client::Patience& patience) {
+  const client::EpochStart start = take_epoch(patience);
   ControlFileData& control = pg::shared_control_file();
   check_history(control, start);
-  pg::log(fmt::format("epoch {} of {} begins at {}", static_cast<uint64_t>(start.epoch),
-                      sidecar().ref().text(), start.head));
+  pg::log(fmt::format("epoch {} of {} begins at {}", static_cast<uint64_t>(start.target.epoch),
+                      start.target.ref.text(), start.head));
 
-  reconcile_wal(control, start.head, wait);
-  wal::reset_hook(start.head, control.checkPointCopy.ThisTimeLineID);
-  cache::page_cache().reset(kCacheFile, cache::size_pages, start.head);
+  skip_page_redo({.until = Lsn::max(), .after_all = after_redo});
+  reconcile_wal(control, start.head, patience);
+  wal::send_from(start.head, control.checkPointCopy.ThisTimeLineID);
+  cache::page_cache().raise_horizon(start.head);
+  client::set_mode(client::Mode::kAttached);
 
   const bool has_redo = Lsn{control.checkPointCopy.redo} != start.last_record;
   if (has_redo || fs::exists(kUnrecoveredMark)) control.state = DB_IN_PRODUCTION;  // As if crashed.
-  if (!has_redo) lay_stubs_at(start.head, control.state == DB_SHUTDOWNED, wait);
+  if (!has_redo) lay_stubs_at(start.head, control.state == DB_SHUTDOWNED, patience);
+}
+
+void lay_replica_stubs() {
+  pg::guard([] {
+    Wait wait(Wait::Kind::kReplay);
+    lay_stubs_at(cache::page_cache().horizon(), false, wait);
+  });
+  smgrreleaseall();
+}
+
+void refuse_promotion() {
+  ereport(FATAL, errmsg("varve: a replica cannot be promoted"),
+          errhint("Start a primary with \"varve start\"."));
+}
+
+Lsn fetch_replica_wal(Lsn from, std::string& wal) {
+  try {
+    Wait wait(Wait::Kind::kReplay);
+    return sidecar().replicate(from, cache::read_lsn(), wal, wait);
+  } catch (const Error& error) {
+    if (error.code() == Code::kSuperseded || error.code() == Code::kNotFound)
+      client::stop_superseded_server(error);
+    throw;
+  }
+}
+
+// It is consistent at the branch's present head, and only from there on does it redo pages.
+void begin_replica(client::Patience& patience) {
+  const ClaimFile replica = load_claim(kReplicaFile);
+  client::set_target({socket_path(client::address), replica.ref, {}, replica.token});
+  // Not through sidecar(), whose stream our children would inherit.
+  const Lsn head =
+      client::Sidecar(sidecar().target()).get_pages({.or_later = false}, patience).ingested;
+  pg::log(fmt::format("a replica of {} begins at {}", replica.ref.text(), head));
+
+  ControlFileData& control = pg::shared_control_file();
+  skip_page_redo({head, lay_replica_stubs, refuse_promotion});
+  pg::feed_wal_receiver(fetch_replica_wal);
+  reconcile_wal(control, head, patience);
+  cache::page_cache().raise_horizon(head);
+  client::set_mode(client::Mode::kReplica);
+
+  control.state = DB_IN_ARCHIVE_RECOVERY;
+  control.minRecoveryPoint = head.value;
+  control.minRecoveryPointTLI = control.checkPointCopy.ThisTimeLineID;
+  // After a shutdown's checkpoint, there may be no record to replay.
+  if (control.checkPointCopy.redo == control.checkPoint) lay_stubs_at(head, false, patience);
+}
+
+}  // namespace
+
+const std::string& server_id() {
+  static const auto* const id = new std::string(random_id());
+  return *id;
+}
+
+void begin() {
+  server_id();
+  client::reset_attachment();
+  client::register_wait_events();
+  wal::reset_hook();
+  reset_slot_guard();
+  make_private_directories(kComputeFolder);
+  cache::page_cache().reset(kCacheFile, cache::size_pages, Lsn{});
+  smgr::install_remote_storage();
+  use_stock_redo();
+
+  static bool is_restart = false;
+  const auto kind =
+      std::exchange(is_restart, true) ? Wait::Kind::kRestart : Wait::Kind::kFirstStart;
+  const Role role = find_role();
+  if (role == Role::kPlain) return;
+  check_wal_is_usable();
+  pg::call([] { SetConfigOption("recovery_prefetch", "off", PGC_POSTMASTER, PGC_S_OVERRIDE); });
+  const StopSignalsBlocked blocked;
+  Wait wait(kind);
+  if (role == Role::kPrimary) {
+    begin_epoch(wait);
+  } else {
+    begin_replica(wait);
+  }
 }
 
 }  // namespace varve::start

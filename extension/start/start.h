@@ -2,17 +2,17 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "common/home.h"
 
 namespace varve::start {
 
-// Once, when the library is loaded. Throws if this server cannot run on the branch, and adjusts the
-// defaults that a compute needs.
-void check_configuration(const BranchRef& ref);
+// Random for each postmaster, whose children inherit it.
+const std::string& server_id();
 
 // At every initialisation of shared memory: a crash restart does not load the library again, and a
 // clean start runs no redo.
-void begin_epoch();
+void begin();
 
 }  // namespace varve::start

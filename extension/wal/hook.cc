@@ -1,6 +1,7 @@
 #include "extension/wal/hook.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "common/data_directory.h"
 #include "common/posix.h"
@@ -26,6 +27,7 @@ struct Position {
   std::atomic<Lsn> acknowledged_to;
   std::atomic<Lsn> durable_head;
   std::atomic<bool> writes_allowed = false;
+  std::atomic<bool> is_sending = false;  // Changes under WALWriteLock.
   uint32_t timeline = 0;
 };
 pg::Shared<Position> position;
@@ -47,20 +49,23 @@ void read_local_wal(Lsn lsn, std::span<char> into) {
   open->file->read(lsn - start, into);
 }
 
+void send_to(Lsn end, bool flush, client::Patience& patience) {
+  position->durable_head = client::sidecar().append_wal(
+      {position->unsent_from, end, read_local_wal, [] { return ++position->sequence; }, flush},
+      patience);
+  // The flush that must follow has to carry something.
+  position->unsent_from = flush ? end : end - kWalPageSize;
+  if (flush) position->acknowledged_to = end;
+}
+
 void send_written(bool flush) {
   try {
     client::Wait wait(client::Wait::Kind::kCommit);
-    position->durable_head =
-        client::sidecar().append_wal({position->unsent_from, position->written_to, read_local_wal,
-                                      [] { return ++position->sequence; }, flush},
-                                     wait);
+    send_to(position->written_to, flush, wait);
   } catch (const Error& error) {
     if (error.code() == Code::kSuperseded) client::stop_superseded_server(error);
     throw;
   }
-  // The flush that must follow has to carry something.
-  position->unsent_from = flush ? position->written_to : position->written_to - kWalPageSize;
-  if (flush) position->acknowledged_to = position->written_to;
 }
 
 void send_and_wait() {
@@ -90,7 +95,8 @@ void note_write(std::string_view pages, uint64_t offset) {
 }
 
 ssize_t on_pwrite(int fd, const void* data, size_t size, off_t offset) {
-  if (*my_wait_event_info != WAIT_EVENT_WAL_WRITE) return next_pwrite(fd, data, size, offset);
+  if (*my_wait_event_info != WAIT_EVENT_WAL_WRITE || !position->is_sending)
+    return next_pwrite(fd, data, size, offset);
   const auto* bytes = static_cast<const char*>(data);
   pg::guard([&] { note_write({bytes, size}, offset); });
   // All or nothing, so that every call is of whole pages.
@@ -107,18 +113,48 @@ ssize_t on_pwrite(int fd, const void* data, size_t size, off_t offset) {
 
 // The local copy needs no sync: each start restores it from the sidecar.
 int on_fdatasync(int fd) {
-  if (*my_wait_event_info != WAIT_EVENT_WAL_SYNC) return next_fdatasync(fd);
+  if (*my_wait_event_info != WAIT_EVENT_WAL_SYNC || !position->is_sending)
+    return next_fdatasync(fd);
   pg::guard(send_and_wait);
   return 0;
 }
 
 void verify(Lsn commit_end) {
+  if (!position->is_sending) return;
   const Lsn flushed{GetFlushRecPtr(nullptr)};
-  if (flushed > position->acknowledged_to.load() ||
-      (commit_end <= flushed && commit_end > durable_head())) {
+  const bool is_behind = flushed > position->acknowledged_to.load() ||
+                         (commit_end <= flushed && commit_end > durable_head());
+  if (is_behind && position->is_sending) {
     ereport(PANIC, errmsg("varve: PostgreSQL has flushed WAL that the sidecar does not have"),
             errhint("This build of PostgreSQL bypasses the WAL hook, and cannot be used."));
   }
+}
+
+// Nobody knows whether a failed commit point has reached the disk, so start again from what has.
+void commit_or_panic(const std::function<void()>& commit) {
+  CritSectionCount = CritSectionCount + 1;
+  pg::guard(commit);
+  CritSectionCount = CritSectionCount - 1;
+}
+
+// In steps, so that each has a limit on its wait.
+void catch_up() {
+  constexpr uint64_t kStepBytes = 16 << 20;
+  for (Lsn end;
+       (end = Lsn{GetFlushRecPtr(nullptr)}.round_down(kWalPageSize)) > position->unsent_from;) {
+    const bool is_near = end - position->unsent_from <= kStepBytes;
+    client::Wait wait(client::Wait::Kind::kRead);
+    send_to(std::min(end, position->unsent_from + kStepBytes), true, wait);
+    if (is_near) return;
+  }
+}
+
+void sync_local_wal() {
+  const PlainFile directory("pg_wal", O_RDONLY);
+  for (const auto& entry : fs::directory_iterator("pg_wal")) {
+    if (const auto file = PlainFile::open_if_exists(entry, O_RDONLY)) file->sync();
+  }
+  directory.sync();
 }
 
 }  // namespace
@@ -133,11 +169,48 @@ void install_hook() {
   next_fdatasync = pg::intercept("fdatasync", on_fdatasync);
 }
 
-void reset_hook(Lsn head, uint32_t timeline) {
-  position.reset();
+void reset_hook() { position.reset(); }
+
+void send_from(Lsn head, uint32_t timeline) {
   position->unsent_from = position->written_to = head.round_up(kWalPageSize);
   position->acknowledged_to = position->durable_head = head;
   position->timeline = timeline;
+  position->is_sending = true;
+}
+
+void begin_sending(Lsn head, uint32_t timeline, const std::function<void()>& commit) {
+  position->unsent_from = head.round_down(kWalPageSize);
+  position->durable_head = head;
+  position->timeline = timeline;
+  for (;;) {
+    catch_up();
+    const pg::LockGuard lock(WALWriteLock, LW_EXCLUSIVE);
+    position->written_to = Lsn{GetXLogWriteRecPtr()}.round_up(kWalPageSize);
+    position->unsent_from = std::min(position->unsent_from, position->written_to - kWalPageSize);
+    try {
+      // Every commit waits meanwhile.
+      client::Wait wait(client::Wait::Kind::kGlance);
+      send_to(position->written_to, true, wait);
+    } catch (const Error& error) {
+      if (error.code() != Code::kTimedOut) throw;
+      position->unsent_from =
+          std::min(position->unsent_from,
+                   Lsn{GetFlushRecPtr(nullptr)}.round_down(kWalPageSize) - kWalPageSize);
+      continue;
+    }
+    commit_or_panic(commit);
+    position->writes_allowed = true;
+    position->is_sending = true;
+    return;
+  }
+}
+
+void end_sending(const std::function<void()>& commit) {
+  sync_local_wal();  // So that there is little left for when commits wait.
+  const pg::LockGuard lock(WALWriteLock, LW_EXCLUSIVE);
+  sync_local_wal();
+  commit_or_panic(commit);
+  position->is_sending = false;
 }
 
 void allow_writes() { position->writes_allowed = true; }

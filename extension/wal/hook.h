@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "common/lsn.h"
 
@@ -9,8 +10,16 @@ namespace varve::wal {
 
 void install_hook();
 
-// In the postmaster, at each initialisation of shared memory. WAL will go on from `head`.
-void reset_hook(Lsn head, uint32_t timeline);
+// In the postmaster, at each initialisation of shared memory. The hook then does nothing.
+void reset_hook();
+// Before any other process runs. WAL will go on from `head`.
+void send_from(Lsn head, uint32_t timeline);
+
+// These switch a running server, and call `commit` at a moment when no WAL is being written, and
+// all that was flushed is durable both in the sidecar and in pg_wal.
+void begin_sending(Lsn head, uint32_t timeline, const std::function<void()>& commit);
+void end_sending(const std::function<void()>& commit);
+
 // Until this is called, writing WAL is a fatal error.
 void allow_writes();
 

@@ -22,9 +22,11 @@ struct Arguments {
   std::string duration;
   std::string table;
   std::string file;
+  std::string conninfo;
   uint64_t xid = 0;
   InitOptions init;
   StartOptions start;
+  MaskingOptions masking;
   bool immediate = false;
   bool json = false;
   bool force = false;

@@ -3,6 +3,7 @@
 #include "proto/convert.h"
 #include "sidecar/cli/client.h"
 #include "sidecar/cli/json.h"
+#include "sidecar/cli/masking.h"
 #include "sidecar/cli/tcp_access.h"
 #include "sidecar/cli/terminal.h"
 
@@ -61,10 +62,27 @@ void with_server_stopped(const BranchRef& ref, const std::function<void()>& rewi
   if (again) start(ref, *again);
 }
 
+v1::BranchInfo create_masked(const Client& client, const v1::CreateBranchRequest& request,
+                             const v1::Masking& masking) {
+  const BranchRef from{request.from().tenant(), request.from().branch()};
+  // Fails before the script has taken its time.
+  v1::ListBranchesRequest listing;
+  listing.set_tenant(from.tenant);
+  bool exists = false;
+  client.read(&Client::Stub::ListBranches, listing,
+              [&](const v1::BranchInfo& each) { exists |= each.name() == request.name(); });
+  if (exists)
+    throw Error(Code::kExists, "branch {}/{} already exists", from.tenant, request.name());
+  const Progress progress("Masking");
+  return MaskedBranch(client, from, proto::get_point(request.point()), masking)
+      .publish(request.name(), request.expires_us(), false);
+}
+
 }  // namespace
 
 void create_branch(const BranchRef& ref, const Moment& from,
-                   std::optional<std::chrono::microseconds> lifetime) {
+                   std::optional<std::chrono::microseconds> lifetime,
+                   const MaskingOptions& masking) {
   if (ref.tenant != from.ref.tenant) {
     throw Error(Code::kInvalid, "{} cannot be a branch of {}, which is another tenant's",
                 ref.text(), from.ref.text());
@@ -74,7 +92,9 @@ void create_branch(const BranchRef& ref, const Moment& from,
   proto::set_point(*request.mutable_point(), from.point.value_or(HeadPoint{}));
   request.set_name(ref.branch);
   if (lifetime) request.set_expires_us(to_us(now() + *lifetime));
-  const auto made = Client().call(&Client::Stub::CreateBranch, request);
+  const Client client;
+  const auto made = masking.file.empty() ? client.call(&Client::Stub::CreateBranch, request)
+                                         : create_masked(client, request, read_masking(masking));
   fmt::print(stderr, "Made {} from {} at {}.\n", ref.text(), from.ref.text(), Lsn{made.fork_lsn()});
 }
 
@@ -129,10 +149,14 @@ void reset_branch(const BranchRef& ref) {
   v1::ResetBranchRequest request;
   proto::set_branch(*request.mutable_branch(), ref);
   request.set_dry_run(true);
-  client.call(&Client::Stub::ResetBranch, request);
+  const v1::BranchInfo old = client.call(&Client::Stub::ResetBranch, request);
+  std::optional<MaskedBranch> masked;
+  if (old.has_masking())
+    masked.emplace(client, BranchRef{ref.tenant, old.parent()}, HeadPoint{}, old.masking());
   request.set_dry_run(false);
   with_server_stopped(ref, [&] {
-    const auto reset = client.call(&Client::Stub::ResetBranch, request);
+    const auto reset = masked ? masked->publish(ref.branch, 0, true)
+                              : client.call(&Client::Stub::ResetBranch, request);
     fmt::print(stderr, "{} is now {}/{} as of {}.\n", ref.text(), ref.tenant, reset.parent(),
                Lsn{reset.fork_lsn()});
   });

@@ -30,12 +30,19 @@ struct InitOptions {
 };
 void init(const InitOptions& options);
 
+// follow.cc. `pg_config` may be empty.
+void follow(const std::string& tenant, const std::string& conninfo, const std::string& pg_config);
+
+// export.cc
+void export_cluster(const Moment& moment, const std::string& path);
+
 // start.cc
 struct StartOptions {
   std::string pgdata;
   int port = 0;
   std::vector<std::string> settings;
   bool take_over = false;
+  bool replica = false;
   bool only_if_stopped = false;
   std::string listen;
   std::string role;
@@ -43,8 +50,8 @@ struct StartOptions {
 };
 // Returns the URL.
 std::string start(const BranchRef& ref, const StartOptions& options);
-void stop(const BranchRef& ref, const std::string& pgdata, bool immediate);
-RunningServer require_server(const BranchRef& ref);
+void stop(const BranchRef& ref, const std::string& pgdata, bool replica, bool immediate);
+RunningServer require_server(const BranchRef& ref, bool replica = false);
 // Stops the branch's servers on this host, and removes their directories.
 void remove_computes(const BranchRef& ref);
 
@@ -55,8 +62,13 @@ int psql(const Moment& moment, std::vector<std::string> words);
 void status(const std::optional<BranchRef>& ref, bool json);
 
 // branch.cc
+struct MaskingOptions {
+  std::string file;  // Empty for none.
+  std::string database = "postgres";
+};
 void create_branch(const BranchRef& ref, const Moment& from,
-                   std::optional<std::chrono::microseconds> lifetime);
+                   std::optional<std::chrono::microseconds> lifetime,
+                   const MaskingOptions& masking);
 void list_branches(const std::string& tenant, bool json);
 void delete_branch(const BranchRef& ref, bool force);
 void protect_branch(const BranchRef& ref, bool is_protected);
@@ -69,6 +81,8 @@ void set_tenant(const std::string& tenant, const std::vector<std::string>& setti
 void delete_tenant(const std::string& tenant, bool force, bool confirmed);
 void compact(const BranchRef& ref);
 void collect_garbage(const std::string& tenant);
+// Checkpoints the branch's server, and says whether its skeleton came in time.
+bool refresh_skeleton(const BranchRef& ref);
 
 // log.cc
 void show_log(const BranchRef& ref, const std::optional<Point>& since, const std::string& table,

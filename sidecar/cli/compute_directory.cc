@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/claim_file.h"
+#include "common/data_directory.h"
 #include "common/error.h"
 
 namespace varve::cli {
@@ -59,6 +60,10 @@ ComputeDirectory ComputeDirectory::managed(const BranchRef& ref) {
   return ComputeDirectory(branch_folder(ref) / kManaged);
 }
 
+ComputeDirectory ComputeDirectory::managed_replica(const BranchRef& ref) {
+  return ComputeDirectory(branch_folder(ref) / "replica");
+}
+
 std::optional<ComputeDirectory> ComputeDirectory::last_used(const BranchRef& ref) {
   const auto all = all_used(ref, false);
   return all.empty() ? std::nullopt : std::optional(all.back());
@@ -74,7 +79,7 @@ std::vector<ComputeDirectory> ComputeDirectory::all_used(const BranchRef& ref,
   for (size_t i = 1; i < lines.size(); ++i) {
     if (lines[i] != kManaged && lines[0] != fs::canonical(home_directory())) continue;
     const ComputeDirectory directory(branch_folder(ref) / lines[i]);
-    if (directory.branch() == ref) {
+    if (directory.branch() == ref && !directory.is_replica()) {
       found.push_back(directory);
     } else if (i + 1 == lines.size() && !keep_superseded) {
       return {};
@@ -97,8 +102,15 @@ void ComputeDirectory::remember_for(const BranchRef& ref) const {
 }
 
 std::optional<BranchRef> ComputeDirectory::branch() const {
-  const auto claim = ClaimFile::load(path_);
+  const auto claim = ClaimFile::load(path_, is_replica() ? kReplicaFile : kClaimFile);
   return claim ? std::optional(claim->ref) : std::nullopt;
+}
+
+bool ComputeDirectory::is_replica() const { return fs::exists(path_ / kReplicaFile); }
+
+bool ComputeDirectory::is_plain() const {
+  return fs::exists(path_ / kControlFile) && !fs::exists(path_ / kClaimFile) && !is_replica() &&
+         !is_blank();
 }
 
 void ComputeDirectory::require_branch(const BranchRef& ref) const {

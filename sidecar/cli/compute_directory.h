@@ -45,6 +45,7 @@ class ComputeDirectory {
 
   // The one that varve keeps for the branch when no --pgdata is given.
   static ComputeDirectory managed(const BranchRef& ref);
+  static ComputeDirectory managed_replica(const BranchRef& ref);
   // The one in which the branch was last started, if it is still the branch's.
   static std::optional<ComputeDirectory> last_used(const BranchRef& ref);
   // All that still exist, oldest first. If the last one used is gone, the rest are superseded.
@@ -56,6 +57,9 @@ class ComputeDirectory {
 
   // Empty if this is no compute's directory.
   std::optional<BranchRef> branch() const;
+  bool is_replica() const;
+  // A cluster that holds its own pages, as after varve.detach(). It may be their only copy.
+  bool is_plain() const;
   // Throws unless it is this branch's.
   void require_branch(const BranchRef& ref) const;
   // Lines that are missing are empty.

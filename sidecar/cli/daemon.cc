@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/posix.h"
 #include "sidecar/cli/commands.h"
+#include "sidecar/cli/recovery.h"
 #include "sidecar/cli/waiting.h"
 #include "sidecar/io/process.h"
 #include "sidecar/service/server.h"
@@ -35,10 +36,13 @@ bool listens(pid_t pid, const fs::path& socket) {
 
 void serve(const std::vector<std::string>& overrides) {
   const fs::path home = home_directory();
-  service::serve(home, service::Config::load(home, overrides), [](const BranchRef& ref) {
+  ::unsetenv("VARVE_ADDRESS");  // The commands that it runs are to call this sidecar.
+  const auto remove = [](const BranchRef& ref) {
     remove_computes(ref);
-    fs::remove_all(branch_folder(ref));
-  });
+    if (!ComputeDirectory::managed(ref).is_plain()) fs::remove_all(branch_folder(ref));
+  };
+  service::serve(home, service::Config::load(home, overrides),
+                 {remove, recover_in_another_process});
 }
 
 void up(const std::vector<std::string>& overrides) {

@@ -34,10 +34,19 @@ void add_branch_commands(CLI::App& app, Arguments& arguments) {
   const CLI::Option* expires =
       command->add_option("--expires", arguments.duration, "Delete it after this long, such as 2h")
           ->check(checked_by([](const std::string& text) { parse_duration(text); }));
+  CLI::Option* run =
+      command
+          ->add_option("--run", arguments.masking.file,
+                       "A masking script for psql. The branch's history begins after it")
+          ->type_name("FILE");
+  command
+      ->add_option("--database", arguments.masking.database, "Where it runs; by default postgres")
+      ->needs(run);
   command->callback([&, expires] {
     const BranchRef ref = arguments.branch();
     create_branch(ref, read_moment(arguments.moment.empty() ? ref.tenant : arguments.moment),
-                  *expires ? std::optional(parse_duration(arguments.duration)) : std::nullopt);
+                  *expires ? std::optional(parse_duration(arguments.duration)) : std::nullopt,
+                  arguments.masking);
   });
 
   command = branch.add_subcommand("list", "Show the branches as a tree");

@@ -39,9 +39,9 @@ class ImportStream {
 };
 
 void send_wal(ImportStream& stream, const fs::path& directory, const wal::ControlFile& control) {
-  constexpr uint64_t kCheckpointRecordBytesAtMost = 256;
+  constexpr uint64_t kCheckpointRecordBytes = 114;
   const uint64_t segment_size = control.wal.segment_size;
-  const Lsn end = (control.checkpoint + kCheckpointRecordBytesAtMost).round_up(kWalPageSize);
+  const Lsn end = (control.checkpoint + kCheckpointRecordBytes).round_up(kWalPageSize);
   for (Lsn lsn = control.checkpoint.round_down(segment_size); lsn < end;) {
     const auto segment = PlainFile::open_if_exists(
         directory / wal_segment_path(control.timeline, lsn, segment_size), O_RDONLY);

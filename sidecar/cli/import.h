@@ -1,13 +1,9 @@
 #pragma once
 
 #include "sidecar/cli/client.h"
+#include "sidecar/cli/installation.h"
 
 namespace varve::cli {
-
-struct Installation {
-  std::filesystem::path bindir;
-  uint32_t major = 0;
-};
 
 // Streams a stopped cluster to the sidecar as a new tenant. The directory is only read.
 // `verify` checks its data checksums first.

@@ -14,4 +14,7 @@ void disown_files(const fs::path& directory);
 // run. `command` would start the server.
 void disown_subscriptions(const Client& client, const BranchRef& ref, Words command);
 
+// Makes the caller a superuser of a cluster that may never have heard of them.
+void admit_caller(Words command);
+
 }  // namespace varve::cli

@@ -14,21 +14,6 @@
 namespace varve::cli {
 namespace {
 
-Installation find_installation(const std::string& pg_config) {
-  const auto ask = [&](const char* option) { return io::run_checked({pg_config, option}); };
-  Installation postgres{ask("--bindir")};
-  const std::string version = ask("--version");
-  postgres.major = std::strtoul(version.c_str() + version.find(' ') + 1, nullptr, 10);
-  wal::check_major(postgres.major);
-
-  const fs::path libraries = ask("--pkglibdir");
-  if (!fs::exists(libraries / "varve.so") || !fs::exists(libraries / "varve_redo.so")) {
-    throw Error(Code::kRefused, "varve's extension is not installed in \"{}\"", libraries.native())
-        .with_hint(fmt::format("Run \"make install PG_CONFIG={}\".", pg_config));
-  }
-  return postgres;
-}
-
 // Fails before initdb has taken its time.
 void require_free(const Client& client, const std::string& tenant) {
   const auto all = client.call(&Client::Stub::ListTenants, v1::ListTenantsRequest());

@@ -1,6 +1,9 @@
 #include "sidecar/cli/launch.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -8,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <thread>
@@ -62,7 +66,11 @@ void adopt(const fs::path& lock) {
 int choose_port(const BranchRef& ref) {
   int port = 0;
   if (!absl::SimpleAtoi(read_file(port_file(ref)).value_or(""), &port)) port = 0;
-  for (int attempt = 0; attempt < 100; ++attempt, port = 0) {
+  return free_port(port);
+}
+
+int free_port(int preferred) {
+  for (int attempt = 0, port = preferred; attempt < 100; ++attempt, port = 0) {
     port = try_port(port);
     // A server that listens only on its socket holds no TCP port.
     if (port != 0 && !is_held(socket_lock(socket_directory(), port))) return port;
@@ -74,17 +82,25 @@ void remember_port(const BranchRef& ref, int port) {
   write_file(port_file(ref), std::to_string(port));
 }
 
+std::optional<Words> preloaded_libraries(Words command) {
+  command.insert(command.begin() + 1, {"-C", "shared_preload_libraries"});
+  const io::Outcome outcome = io::run(command);
+  if (outcome.status != 0) return std::nullopt;
+  Words libraries = absl::StrSplit(outcome.output, ',', absl::SkipWhitespace());
+  for (std::string& library : libraries) absl::StripAsciiWhitespace(&library);
+  return libraries;
+}
+
+bool is_our_library(const std::string& library) {
+  return fs::path(absl::StrReplaceAll(library, {{"\"", ""}})).stem() == "varve";
+}
+
 void keep_library_loaded(Words& command) {
-  Words query = command;
-  query.insert(query.begin() + 1, {"-C", "shared_preload_libraries"});
-  const io::Outcome outcome = io::run(query);
-  if (outcome.status != 0) return;  // The start will say what is wrong.
-  for (const auto library : absl::StrSplit(outcome.output, absl::ByAnyChar(", \""))) {
-    if (fs::path(std::string(library)).stem() == "varve") return;
-  }
+  auto libraries = preloaded_libraries(command);
+  if (!libraries || std::ranges::any_of(*libraries, is_our_library)) return;
+  libraries->insert(libraries->begin(), "varve");
   command.insert(command.end(),
-                 {"-c", fmt::format("shared_preload_libraries=varve{}{}",
-                                    outcome.output.empty() ? "" : ",", outcome.output)});
+                 {"-c", "shared_preload_libraries=" + absl::StrJoin(*libraries, ",")});
 }
 
 void outlast_dead_server(const ComputeDirectory& directory) {

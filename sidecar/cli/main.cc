@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "sidecar/cli/arguments.h"
+#include "sidecar/cli/recovery.h"
 
 namespace varve::cli {
 namespace {
@@ -45,6 +46,31 @@ void add_init(CLI::App& app, Arguments& arguments) {
   });
 }
 
+void add_moving_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand(
+      "follow", "Keep the history of a running server that has no extension installed");
+  command->footer(
+      "For a tenant that follows that cluster already, this changes its address or password.");
+  add_tenant(command, arguments)->required();
+  command
+      ->add_option("CONNINFO", arguments.conninfo,
+                   "A connection string or URL, for a role with REPLICATION")
+      ->required();
+  command->add_option("--pg-config", arguments.file,
+                      "Of this host's Postgres of the same major; by default it is looked for");
+  command->callback([&] { follow(arguments.tenant, arguments.conninfo, arguments.file); });
+
+  command = app.add_subcommand("export", "Write a plain data directory that needs no varve");
+  command->add_option("REF", arguments.moment, "REF, or REF@POINT")->required();
+  command->add_option("DIR", arguments.file, "Missing or empty")->required();
+  command->callback([&] { export_cluster(read_moment(arguments.moment), arguments.file); });
+
+  // Unlisted: the sidecar runs it.
+  command = app.add_subcommand("recover")->group("");
+  add_ref(command, arguments)->required();
+  command->callback([&] { recover(arguments.branch()); });
+}
+
 void add_start(CLI::App& app, Arguments& arguments) {
   CLI::App* command = app.add_subcommand("start", "Start a server on a branch, and print its URL");
   StartOptions& options = arguments.start;
@@ -54,11 +80,16 @@ void add_start(CLI::App& app, Arguments& arguments) {
   command->add_option("--port", options.port, "Its port; by default a free one")
       ->check(CLI::Range(1, 65535));
   add_pairs(command, "-c", options.settings, "A Postgres setting");
-  command->add_flag("--take-over", options.take_over, "Supersede the branch's running primary");
+  CLI::Option* take_over = command->add_flag(
+      "--take-over", options.take_over,
+      "Supersede the branch's running primary, or its attached or followed server");
   CLI::Option* listen =
       command->add_option("--listen", options.listen, "Accept TCP connections on this address");
   CLI::Option* role = command->add_option(
       "--role", options.role, "The one role that may log in over TCP; it gets a fresh password");
+  command->add_flag("--replica", options.replica, "A read-only server that follows the branch")
+      ->excludes(take_over)
+      ->excludes(listen);
   listen->needs(role);
   role->needs(listen);
   command->callback([&] { fmt::print("{}\n", start(arguments.branch(), options)); });
@@ -69,11 +100,17 @@ void add_compute_commands(CLI::App& app, Arguments& arguments) {
   add_ref(command, arguments)->required();
   command->add_option("--pgdata", arguments.start.pgdata, "Its directory")->type_name("DIR");
   command->add_flag("--immediate", arguments.immediate, "Stop as a crash would");
-  command->callback([&] { stop(arguments.branch(), arguments.start.pgdata, arguments.immediate); });
+  command->add_flag("--replica", arguments.start.replica, "Its replica");
+  command->callback([&] {
+    stop(arguments.branch(), arguments.start.pgdata, arguments.start.replica, arguments.immediate);
+  });
 
   command = app.add_subcommand("url", "Print the URL of a branch's running server");
   add_ref(command, arguments)->required();
-  command->callback([&] { fmt::print("{}\n", require_server(arguments.branch()).url()); });
+  command->add_flag("--replica", arguments.start.replica, "Of its replica");
+  command->callback([&] {
+    fmt::print("{}\n", require_server(arguments.branch(), arguments.start.replica).url());
+  });
 
   command = app.add_subcommand("psql", "Connect to a branch, starting a server if need be");
   command->footer(
@@ -99,6 +136,7 @@ int run(std::vector<std::string> words) {
   app.require_subcommand(0, 1);
   add_sidecar_commands(app, arguments);
   add_init(app, arguments);
+  add_moving_commands(app, arguments);
   add_start(app, arguments);
   add_compute_commands(app, arguments);
   add_history_commands(app, arguments);

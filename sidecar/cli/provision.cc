@@ -5,8 +5,10 @@
 #include <fcntl.h>
 
 #include "common/claim_file.h"
+#include "common/settings.h"
 #include "proto/convert.h"
 #include "sidecar/cli/inheritance.h"
+#include "sidecar/cli/source_settings.h"
 #include "sidecar/tenant/skeletons.h"
 
 namespace varve::cli {
@@ -18,13 +20,11 @@ constexpr std::string_view kDefaultAccess =
     "host all all 127.0.0.1/32 scram-sha-256\n"
     "host all all ::1/128 scram-sha-256\n";
 
-std::string quote_setting(const std::string& value) {
-  return fmt::format("'{}'", absl::StrReplaceAll(value, {{"'", "''"}, {"\\", "\\\\"}}));
-}
+std::string include_line() { return setting_line("include_if_exists", kComputeSettingsFile); }
 
 // First in the file, so that whatever the user sets there wins.
 void include_our_settings(const fs::path& directory) {
-  const std::string line = fmt::format("include_if_exists = '{}'\n", kComputeSettingsFile);
+  const std::string line = include_line();
   const std::string settings = read_file(directory / "postgresql.conf").value_or("");
   if (settings.find(line) != std::string::npos) return;
   replace_file_durably(directory / "postgresql.conf", line + settings);
@@ -49,13 +49,15 @@ void remove_trust(const fs::path& directory) {
   write_file(path, rules);
 }
 
-// Says whether the skeleton is an ancestor's.
-bool write_pieces(const Client& client, const BranchRef& ref, const fs::path& directory) {
+// Returns a message without its pieces.
+v1::SkeletonPieces write_pieces(const Client& client, const BranchRef& ref,
+                                const fs::path& directory) {
   v1::GetSkeletonRequest request;
   proto::set_branch(*request.mutable_branch(), ref);
-  bool inherited = false;
+  v1::SkeletonPieces about;
   client.read(&Client::Stub::GetSkeleton, request, [&](const v1::SkeletonPieces& message) {
-    inherited = message.inherited();
+    about.set_inherited(message.inherited());
+    about.set_branch_id(message.branch_id());
     for (const auto& piece : message.pieces()) {
       tenant::check_skeleton_path(piece.path());
       const fs::path path = directory / piece.path();
@@ -65,7 +67,7 @@ bool write_pieces(const Client& client, const BranchRef& ref, const fs::path& di
       file.write(file.size(), piece.data());
     }
   });
-  return inherited;
+  return about;
 }
 
 // The user may have mended these, and a skeleton would bring the fault back.
@@ -79,50 +81,76 @@ std::map<fs::path, std::string> settings_of_failed_start(const ComputeDirectory&
   return files;
 }
 
-}  // namespace
-
-bool lay_skeleton(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
-                  bool take_over) {
+// Says whether the skeleton is an ancestor's.
+bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
+               Purpose purpose) {
   // Find out now if the directory cannot be made, before another one is superseded for it.
   make_private_directories(directory.path());
   fs::permissions(directory.path(), fs::perms::owner_all);
-
   const ClaimFile claim{ref, random_id()};
-  v1::ClaimRequest request;
-  proto::set_branch(*request.mutable_branch(), ref);
-  request.set_token(claim.token);
-  request.set_take_over(take_over);
-  client.call(&Client::Stub::Claim, request);
+  if (purpose != Purpose::kReplica) {
+    v1::ClaimRequest request;
+    proto::set_branch(*request.mutable_branch(), ref);
+    request.set_token(claim.token);
+    request.set_take_over(purpose == Purpose::kTakeOver);
+    client.call(&Client::Stub::Claim, request);
+  }
 
-  const auto edited = settings_of_failed_start(directory, ref);
   directory.clear();
   make_private_directories(directory.path() / kComputeFolder);
   replace_file_durably(directory.path() / kUnrecoveredMark, "");
-  const bool inherited = write_pieces(client, ref, directory.path());
+  const v1::SkeletonPieces about = write_pieces(client, ref, directory.path());
+  if (purpose == Purpose::kReplica) {
+    ClaimFile{ref, about.branch_id()}.save(directory.path(), kReplicaFile);
+  } else {
+    claim.save(directory.path());
+  }
+  return about.inherited();
+}
+
+}  // namespace
+
+LaidSkeleton lay_skeleton(const Client& client, const BranchRef& ref,
+                          const ComputeDirectory& directory, Purpose purpose) {
+  const auto edited = settings_of_failed_start(directory, ref);
+  const LaidSkeleton laid{lay_files(client, ref, directory, purpose),
+                          fs::exists(directory.path() / kSourceSettingsFile)};
+  if (laid.foreign) adopt_source_settings(directory.path(), client.describe(ref).pg_bindir());
   for (const auto& [path, contents] : edited) write_file(path, contents);
-  if (inherited) disown_files(directory.path());
+  if (laid.inherited || purpose == Purpose::kReplica) disown_files(directory.path());
   remove_trust(directory.path());
-  claim.save(directory.path());
-  return inherited;
+  return laid;
+}
+
+void lay_unchanged_skeleton(const Client& client, const BranchRef& ref,
+                            const ComputeDirectory& directory) {
+  lay_files(client, ref, directory, Purpose::kPrimary);
+}
+
+std::string branch_settings(const Client& client, const BranchRef& ref) {
+  return setting_line("shared_preload_libraries", "varve") +
+         setting_line("varve.sidecar", client.socket().native()) +
+         setting_line("varve.branch", ref.text()) +
+         "# Only the library knows this name, so Postgres will not start here without it.\n" +
+         setting_line("wal_consistency_checking", kLibraryGuard);
 }
 
 void write_settings(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
                     int port) {
   replace_file_durably(
       directory.path() / kComputeSettingsFile,
-      fmt::format(
-          "# \"varve start\" rewrites this file. Put your own settings in postgresql.conf.\n"
-          "shared_preload_libraries = 'varve'\n"
-          "varve.sidecar = {}\n"
-          "varve.branch = '{}'\n"
-          "listen_addresses = ''\n"
-          "unix_socket_directories = {}\n"
-          "port = {}\n"
-          "# Only the library knows this name, so Postgres will not start here without it.\n"
-          "wal_consistency_checking = '{}'\n",
-          quote_setting(client.socket()), ref.text(),
-          quote_setting(fmt::format("\"{}\"", socket_directory().native())), port, kLibraryGuard));
+      "# \"varve start\" rewrites this file. Put your own settings in postgresql.conf.\n" +
+          setting_line("listen_addresses", "") +
+          setting_line("unix_socket_directories",
+                       fmt::format("\"{}\"", socket_directory().native())) +
+          fmt::format("port = {}\n", port) + branch_settings(client, ref));
   include_our_settings(directory.path());
+}
+
+void remove_our_settings(const ComputeDirectory& directory) {
+  const fs::path path = directory.path() / "postgresql.conf";
+  replace_file_durably(path,
+                       absl::StrReplaceAll(read_file(path).value_or(""), {{include_line(), ""}}));
 }
 
 }  // namespace varve::cli

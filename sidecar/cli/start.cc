@@ -36,6 +36,11 @@ Choice choose_directory(const BranchRef& ref, const StartOptions& options) {
     throw Error(Code::kRefused, "a primary is already running in \"{}\"", directory.path().native())
         .with_hint(fmt::format("Connect to {}, or stop it first.", server->url()));
   }
+  if (options.pgdata.empty() && directory.is_plain()) {
+    throw Error(Code::kRefused, "\"{}\" has been detached, and holds data of its own",
+                directory.path().native())
+        .with_hint("Move it away, or give --pgdata.");
+  }
   // The sidecar cannot tell a server in a crash restart from one that has gone.
   if (is_running && !options.take_over) {
     throw Error(Code::kRefused, "{} already has a primary, running in \"{}\"", ref.text(),
@@ -43,36 +48,71 @@ Choice choose_directory(const BranchRef& ref, const StartOptions& options) {
         .with_hint("Stop that server first, or use --take-over.");
   }
   // Our own directory is stale once the branch has run elsewhere.
-  const bool needs_skeleton = (options.pgdata.empty() && !reuse) || directory.is_blank();
+  const bool needs_skeleton = (options.pgdata.empty() && !reuse) || directory.is_blank() ||
+                              (directory.is_replica() && directory.branch() == ref);
   if (!needs_skeleton) directory.require_branch(ref);
   return {directory, needs_skeleton};
 }
 
-std::string start_locked(const Client& client, const BranchRef& ref, const fs::path& bindir,
-                         const StartOptions& options) {
+Words server_command(const fs::path& bindir, const ComputeDirectory& directory,
+                     const StartOptions& options) {
+  Words command{bindir / "postgres", "-D", directory.path()};
+  for (const auto& setting : options.settings) command.insert(command.end(), {"-c", setting});
+  keep_library_loaded(command);
+  return command;
+}
+
+std::string start_primary(const Client& client, const BranchRef& ref, const fs::path& bindir,
+                          const StartOptions& options) {
   const auto [directory, needs_skeleton] = choose_directory(ref, options);
   outlast_dead_server(directory);
-  bool inherited = false;
+  LaidSkeleton laid;
   if (needs_skeleton) {
-    inherited = lay_skeleton(client, ref, directory, options.take_over);
+    laid = lay_skeleton(client, ref, directory,
+                        options.take_over ? Purpose::kTakeOver : Purpose::kPrimary);
     directory.remember_for(ref);
   }
   const int port = options.port != 0 ? options.port : choose_port(ref);
   write_settings(client, ref, directory, port);
   free_dead_sockets(options.settings, port);
 
-  Words command{bindir / "postgres", "-D", directory.path()};
-  for (const auto& setting : options.settings) command.insert(command.end(), {"-c", setting});
-  keep_library_loaded(command);
-  if (inherited) disown_subscriptions(client, ref, command);
+  Words command = server_command(bindir, directory, options);
+  if (laid.foreign) admit_caller(command);
+  if (laid.inherited) disown_subscriptions(client, ref, command);
   if (options.port != 0) command.insert(command.end(), {"-p", std::to_string(port)});
   if (!options.listen.empty()) prepare_tcp_access(directory, options, command);
-
   const RunningServer server = launch(command, directory);
   fs::remove(directory.path() / kUnrecoveredMark);
   directory.remember_for(ref);
   remember_port(ref, server.port);
   return options.listen.empty() ? server.url() : admit_role(directory, server, options);
+}
+
+ComputeDirectory replica_directory(const BranchRef& ref, const std::string& pgdata) {
+  return pgdata.empty() ? ComputeDirectory::managed_replica(ref) : ComputeDirectory(pgdata);
+}
+
+// A replica's directory holds nothing of value, so it is laid anew each time.
+std::string start_replica(const Client& client, const BranchRef& ref, const fs::path& bindir,
+                          const StartOptions& options) {
+  const ComputeDirectory directory = replica_directory(ref, options.pgdata);
+  if (const auto server = directory.server()) {
+    throw Error(Code::kRefused, "a server is already running in \"{}\"", directory.path().native())
+        .with_hint(fmt::format("Connect to {}, or give another replica a --pgdata of its own.",
+                               server->url()));
+  }
+  if (!directory.is_blank()) directory.require_branch(ref);
+  if (!directory.is_blank() && !directory.is_replica()) {
+    throw Error(Code::kRefused, "\"{}\" is a primary's directory", directory.path().native());
+  }
+  outlast_dead_server(directory);
+  lay_skeleton(client, ref, directory, Purpose::kReplica);
+  const int port = options.port != 0 ? options.port : free_port();
+  write_settings(client, ref, directory, port);
+  free_dead_sockets(options.settings, port);
+  const RunningServer server = launch(server_command(bindir, directory, options), directory);
+  fs::remove(directory.path() / kUnrecoveredMark);
+  return server.url();
 }
 
 }  // namespace
@@ -84,32 +124,42 @@ std::string start(const BranchRef& ref, const StartOptions& options) {
   const PlainFile lock = lock_branch(ref);
   if (const auto server = options.only_if_stopped ? find_server(ref) : std::nullopt)
     return server->url();
-  return start_locked(client, ref, bindir, options);
+  return (options.replica ? start_replica : start_primary)(client, ref, bindir, options);
 }
 
-void stop(const BranchRef& ref, const std::string& pgdata, bool immediate) {
-  const auto directory =
-      pgdata.empty() ? ComputeDirectory::last_used(ref) : ComputeDirectory(pgdata);
+void stop(const BranchRef& ref, const std::string& pgdata, bool replica, bool immediate) {
+  auto directory = replica || !pgdata.empty() ? replica_directory(ref, pgdata)
+                                              : ComputeDirectory::last_used(ref);
+  if (!directory && ComputeDirectory::managed(ref).is_plain())
+    directory = ComputeDirectory::managed(ref);
   if (!directory) Client().describe(ref);  // A misspelt name is an error.
   if (!directory || !directory->server()) {
     fmt::print(stderr, "No server is running for {}.\n", ref.text());
     return;
   }
-  directory->require_branch(ref);
+  const bool was_ours =
+      directory->is_plain() && fs::exists(directory->path() / kComputeSettingsFile);
+  if (!was_ours) directory->require_branch(ref);
   stop_server(*directory, immediate);
 }
 
-RunningServer require_server(const BranchRef& ref) {
-  if (const auto server = find_server(ref)) return *server;
+RunningServer require_server(const BranchRef& ref, bool replica) {
+  if (const auto server =
+          replica ? ComputeDirectory::managed_replica(ref).server() : find_server(ref))
+    return *server;
   Client().describe(ref);
-  throw Error(Code::kNotFound, "no server is running for {}", ref.text())
-      .with_hint(fmt::format("Start one with \"varve start {}\".", ref.text()));
+  throw Error(Code::kNotFound, "no {} is running for {}", replica ? "replica" : "server",
+              ref.text())
+      .with_hint(fmt::format("Start one with \"varve start {}{}\".", ref.text(),
+                             replica ? " --replica" : ""));
 }
 
 void remove_computes(const BranchRef& ref) {
   auto directories = ComputeDirectory::all_used(ref, true);
   directories.push_back(ComputeDirectory::managed(ref));
+  directories.push_back(ComputeDirectory::managed_replica(ref));
   for (const ComputeDirectory& directory : directories) {
+    if (directory.is_plain()) continue;
     stop_server(directory, true);
     std::error_code ignored;  // It may be a mount point, which is left empty.
     fs::remove_all(directory.path(), ignored);

@@ -12,6 +12,32 @@ uint64_t own_bytes(const v1::BranchStatus& branch) {
   return branch.layer_bytes() + branch.wal_bytes() + branch.skeleton_bytes();
 }
 
+const char* writer_name(const v1::BranchStatus& branch) {
+  if (branch.writer() == v1::WRITER_COMPUTE) return "compute";
+  return branch.writer() == v1::WRITER_ATTACHED ? "attached" : "followed";
+}
+
+uint64_t source_lag(const v1::BranchStatus& branch) {
+  return std::max(branch.source().lsn(), branch.head_lsn()) - branch.head_lsn();
+}
+
+Json source_json(const v1::BranchStatus& branch) {
+  if (!branch.has_source()) return nullptr;
+  const v1::SourceStatus& source = branch.source();
+  return {{"address", or_null(source.address())},
+          {"slot", source.slot()},
+          {"streaming", source.streaming()},
+          {"lag_bytes", source.streaming() ? Json(source_lag(branch)) : Json()}};
+}
+
+std::string primary_text(const v1::BranchStatus& branch) {
+  if (branch.has_source())
+    return branch.source().streaming() ? "follows " + branch.source().address() : "source lost";
+  if (branch.writer() == v1::WRITER_ATTACHED)
+    return branch.primary_connected() ? "attached" : "attached, down";
+  return branch.primary_connected() ? fmt::format("epoch {}", branch.epoch()) : "none";
+}
+
 Json to_json(const v1::BranchStatus& branch) {
   const auto server = find_server({branch.tenant(), branch.branch()});
   return {{"tenant", branch.tenant()},
@@ -19,12 +45,15 @@ Json to_json(const v1::BranchStatus& branch) {
           {"pg_major", branch.pg_major()},
           {"epoch", branch.epoch()},
           {"primary_connected", branch.primary_connected()},
+          {"writer", writer_name(branch)},
+          {"source", source_json(branch)},
           {"url", or_null(server ? server->url() : "")},
           {"start_lsn", lsn_text(branch.start_lsn())},
           {"start_time", time_json(branch.start_time_us())},
           {"head_lsn", lsn_text(branch.head_lsn())},
           {"ingested_lsn", lsn_text(branch.ingested_lsn())},
           {"flushed_lsn", lsn_text(branch.flushed_lsn())},
+          {"skeleton_lsn", lsn_text(branch.skeleton_lsn())},
           {"ingest_lag_bytes", branch.head_lsn() - branch.ingested_lsn()},
           {"logical_bytes", branch.logical_bytes()},
           {"own_bytes", own_bytes(branch)},
@@ -72,9 +101,8 @@ void print_text(const v1::GetStatusResponse& status) {
       {"BRANCH", "PG", "PRIMARY", "LAG", "SIZE", "OWN BYTES", "RESTORABLE SINCE", "WINDOW"}};
   for (const auto& branch : status.branches()) {
     rows.push_back({BranchRef{branch.tenant(), branch.branch()}.text(),
-                    std::to_string(branch.pg_major()),
-                    branch.primary_connected() ? fmt::format("epoch {}", branch.epoch()) : "none",
-                    pretty_size(branch.head_lsn() - branch.ingested_lsn()),
+                    std::to_string(branch.pg_major()), primary_text(branch),
+                    pretty_size(source_lag(branch) + branch.head_lsn() - branch.ingested_lsn()),
                     pretty_size(branch.logical_bytes()), pretty_size(own_bytes(branch)),
                     short_time(time_from_us(branch.start_time_us())),
                     fmt::format("{} to {}", Lsn{branch.start_lsn()}, Lsn{branch.head_lsn()})});

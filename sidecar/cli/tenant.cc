@@ -26,18 +26,19 @@ std::vector<BranchRef> running_branches(const Client& client, const std::string&
   return running;
 }
 
-// WAL is kept from the newest skeleton's checkpoint on, so a new one lets more of it go.
-void refresh_skeleton(const Client& client, const BranchRef& ref) {
+}  // namespace
+
+bool refresh_skeleton(const BranchRef& ref) {
+  const Client client;
   const uint64_t head = client.describe(ref).head_lsn();
   Connection(require_server(ref)).query("CHECKPOINT");
   const auto deadline = std::chrono::steady_clock::now() + kSkeletonPatience;
-  while (client.describe(ref).skeleton_lsn() < head &&
-         std::chrono::steady_clock::now() < deadline) {
+  while (client.describe(ref).skeleton_lsn() < head) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(20ms);
   }
+  return true;
 }
-
-}  // namespace
 
 void list_tenants(bool json) {
   const auto response = Client().call(&Client::Stub::ListTenants, v1::ListTenantsRequest());
@@ -88,7 +89,8 @@ void delete_tenant(const std::string& tenant, bool force, bool confirmed) {
   v1::DeleteTenantRequest request;
   request.set_tenant(tenant);
   request.set_force(force);
-  client.call(&Client::Stub::DeleteTenant, request);
+  const v1::Done done = client.call(&Client::Stub::DeleteTenant, request);
+  if (!done.warning().empty()) fmt::print(stderr, "{}\n", done.warning());
 }
 
 void compact(const BranchRef& ref) {
@@ -103,7 +105,8 @@ void collect_garbage(const std::string& tenant) {
   const Progress progress("Collecting");
   for (const BranchRef& ref : running_branches(client, tenant)) {
     try {
-      refresh_skeleton(client, ref);
+      // WAL is kept from the newest skeleton's checkpoint on, so a new one lets more of it go.
+      refresh_skeleton(ref);
     } catch (const Error& error) {
       fmt::print(stderr, "Could not checkpoint {}, so more of its WAL stays: {}\n", ref.text(),
                  error.what());

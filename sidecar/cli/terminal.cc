@@ -1,7 +1,6 @@
 #include "sidecar/cli/terminal.h"
 
 #include <fmt/core.h>
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,6 +47,18 @@ Progress::Progress(const char* activity) {
     }
     fmt::print(stderr, "\r\033[K");
   });
+}
+
+CopyProgress::CopyProgress() : is_terminal_(::isatty(STDERR_FILENO) != 0) {}
+
+CopyProgress::~CopyProgress() {
+  if (is_terminal_) std::fputs("\r\033[K", stderr);
+}
+
+void CopyProgress::show(uint64_t done_bytes, uint64_t total_bytes) const {
+  if (!is_terminal_) return;
+  fmt::print(stderr, "\rCopying: {} of {}\033[K", pretty_size(done_bytes),
+             pretty_size(std::max(done_bytes, total_bytes)));
 }
 
 void print_table(const std::vector<std::vector<std::string>>& rows) {

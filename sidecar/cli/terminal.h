@@ -30,6 +30,20 @@ class Progress {
   std::jthread ticker_;
 };
 
+// The same for work whose size is known.
+class CopyProgress {
+ public:
+  CopyProgress();
+  CopyProgress(const CopyProgress&) = delete;
+  CopyProgress& operator=(const CopyProgress&) = delete;
+  ~CopyProgress();
+
+  void show(uint64_t done_bytes, uint64_t total_bytes) const;
+
+ private:
+  bool is_terminal_;
+};
+
 // Prints aligned columns. The first row is the heading.
 void print_table(const std::vector<std::vector<std::string>>& rows);
 

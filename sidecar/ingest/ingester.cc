@@ -190,6 +190,12 @@ void Ingester::wait_for(Lsn lsn, const Cancelled& cancelled) {
   if (ingested() < lsn) wait_until([&] { return ingested() >= lsn; }, cancelled);
 }
 
+Lsn Ingester::wait_beyond(Lsn lsn, std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  progress_.wait_for(lock, patience, [&] { return ingested() > lsn; });
+  return ingested();
+}
+
 void Ingester::push(wal::Span logged) {
   const std::lock_guard lock(mutex_);
   queued_bytes_ += logged.bytes.size();

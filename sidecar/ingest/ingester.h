@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -38,6 +39,8 @@ class Ingester {
   Lsn ingested() const { return ingested_; }
   // `lsn` must be in the log. Throws if ingest has stopped short of it.
   void wait_for(Lsn lsn, const Cancelled& cancelled);
+  // Returns ingested() once that is past `lsn`, or else after the time given.
+  Lsn wait_beyond(Lsn lsn, std::chrono::milliseconds patience);
   // Returns when all that has been logged so far is in layer files.
   void flush_now(const Cancelled& cancelled);
   // Why ingest has stopped or stalled; empty if all is well.

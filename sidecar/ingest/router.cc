@@ -15,6 +15,14 @@ constexpr uint32_t kHeapBlocksPerMapPage = (kPageSize - 24) * 4;
 
 }  // namespace
 
+RouterState read_state(store::Lookup lookup, Lsn lsn) {
+  lookup.plan(store::Stretch{kStateKey, {Lsn{}, lsn}});
+  lookup.read();
+  const auto versions = lookup.versions(0);
+  return versions.empty() ? RouterState{}
+                          : read_at<RouterState>(versions.back().value, 0, "ingest's state");
+}
+
 Router::Router(store::Store& store, Relations& relations, Landmarks& landmarks,
                const wal::ControlFile& cluster)
     : store_(store),
@@ -29,12 +37,7 @@ Router::Router(store::Store& store, Relations& relations, Landmarks& landmarks,
     sizes_[file] = blocks;
     total_blocks_ += blocks;
   }
-  store::Lookup lookup = store_.lookup();
-  lookup.plan(store::Stretch{kStateKey, {Lsn{}, Lsn::max()}});
-  lookup.read();
-  for (const auto& version : lookup.versions(0)) {
-    state_ = read_at<RouterState>(version.value, 0, "ingest's state");
-  }
+  state_ = read_state(store_.lookup(), Lsn::max());
 }
 
 void Router::save_state() {
@@ -50,6 +53,7 @@ void Router::route(const wal::Record& record) {
       route_images(decoded);
       route_parameters(decoded);
       route_restore_point(decoded);
+      note_checkpoint(decoded);
       break;
     case Manager::kTransaction:
       route_transaction_end(decoded);
@@ -160,15 +164,28 @@ void Router::route_database(const wal::DecodedRecord& decoded) {
 }
 
 void Router::route_parameters(const wal::DecodedRecord& decoded) {
-  const auto log_hints = wal::changed_wal_log_hints(decoded);
-  if (!log_hints) return;
-  state_.wal_log_hints = *log_hints ? 1 : 0;
+  auto changed = wal::changed_parameters(decoded);
+  if (!changed) return;
+  changed->limits.raise_to(state_.parameters.limits);
+  state_.parameters = *changed;
   save_state();
 }
 
+void Router::note_checkpoint(const wal::DecodedRecord& decoded) {
+  const auto found = wal::checkpoint(effects_.record, decoded);
+  if (!found) return;
+  const std::lock_guard lock(checkpoint_mutex_);
+  checkpoint_ = found;
+}
+
+std::optional<wal::Checkpoint> Router::newest_checkpoint() const {
+  const std::lock_guard lock(checkpoint_mutex_);
+  return checkpoint_;
+}
+
 void Router::put_record(const PageKey& page, bool base) {
-  encode_record(effects_.record.bytes, cluster_.data_checksums || state_.wal_log_hints != 0,
-                value_);
+  encode_record(effects_.record.bytes,
+                cluster_.data_checksums || state_.parameters.wal_log_hints != 0, value_);
   put_value(page, base);
 }
 

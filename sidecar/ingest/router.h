@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
+#include <optional>
 
 #include "sidecar/ingest/landmarks.h"
 #include "sidecar/ingest/relations.h"
@@ -10,6 +12,9 @@
 #include "sidecar/wal/record.h"
 
 namespace varve::ingest {
+
+// Its parameters are those in force at `lsn`. The rest is as of some flush before.
+RouterState read_state(store::Lookup lookup, Lsn lsn);
 
 // Files each WAL record under the pages that it changes, and tracks relations and their sizes.
 class Router {
@@ -22,8 +27,10 @@ class Router {
   // Call before each flush, so that the next Router can go on from there.
   void save_state();
 
-  // May be called from any thread.
+  // These may be called from any thread.
   uint64_t total_blocks() const { return total_blocks_; }
+  // Empty if this Router has seen none.
+  std::optional<wal::Checkpoint> newest_checkpoint() const;
 
  private:
   // What the record in hand has done so far. A key takes only one value at an LSN.
@@ -43,6 +50,7 @@ class Router {
   void route_parameters(const wal::DecodedRecord& decoded);
 
   void route_restore_point(const wal::DecodedRecord& decoded);
+  void note_checkpoint(const wal::DecodedRecord& decoded);
   void note_xid(uint32_t xid);
   void note_commit(int64_t time_us);
   void add_landmark(const Landmark& landmark);
@@ -73,6 +81,9 @@ class Router {
   std::atomic<uint64_t> total_blocks_ = 0;
   Effects effects_;
   std::string value_;
+
+  mutable std::mutex checkpoint_mutex_;
+  std::optional<wal::Checkpoint> checkpoint_;
 };
 
 }  // namespace varve::ingest

@@ -6,6 +6,7 @@
 
 #include "common/page.h"
 #include "sidecar/store/key.h"
+#include "sidecar/wal/control_file.h"
 #include "sidecar/wal/record.h"
 
 namespace varve::ingest {
@@ -22,8 +23,9 @@ inline constexpr store::Key kLandmarksKey{{UINT64_MAX, 0}, 2};
 
 // What ingest remembers from one record to the next.
 struct RouterState {
-  uint32_t wal_log_hints = 0;
+  wal::Parameters parameters;  // The newest, with the highest limits that there have been.
   uint32_t newest_xid = 0;
+  uint32_t unused = 0;
   int64_t newest_commit_us = 0;
 };
 

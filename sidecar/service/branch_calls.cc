@@ -56,7 +56,19 @@ grpc::Status Service::HoldTemporaryBranch(Context* context,
     stream->Write(info);
     while (stream->Read(&request)) {
     }
-    tenant->remove(info.name(), true);
+    if (tenant->catalog().named(info.name()) != nullptr) tenant->remove(info.name(), true);
+  });
+}
+
+grpc::Status Service::PublishBranch(Context* context, const v1::PublishBranchRequest* request,
+                                    v1::BranchInfo* response) {
+  return answer([&] {
+    const auto tenant = registry_.find(request->temporary().tenant());
+    const tenant::MaskedBranch masked{
+        branch_name(request->temporary()),   request->name(),
+        time_from_us(request->expires_us()), request->masking().script(),
+        request->masking().database(),       request->replace()};
+    *response = describe(*tenant, tenant->publish(masked, cancelled(context)));
   });
 }
 
@@ -92,8 +104,14 @@ grpc::Status Service::ResetBranch(Context*, const v1::ResetBranchRequest* reques
                                   v1::BranchInfo* response) {
   return answer([&] {
     const auto tenant = registry_.find(request->branch().tenant());
-    *response =
-        describe(*tenant, tenant->reset(branch_name(request->branch()), request->dry_run()));
+    const std::string id = tenant->reset(branch_name(request->branch()), request->dry_run());
+    const tenant::Catalog catalog = tenant->catalog();
+    *response = describe(tenant->name(), catalog, id);
+    if (const tenant::BranchRecord& record = *catalog.with_id(id);
+        !record.masking_script().empty()) {
+      response->mutable_masking()->set_script(record.masking_script());
+      response->mutable_masking()->set_database(record.masking_database());
+    }
   });
 }
 

@@ -33,6 +33,10 @@ Target::Target(tenant::Registry& registry, const v1::Branch& named)
     : tenant_(registry.find(named.tenant())),
       branch_(tenant_->branch(branch_name(named))),
       epoch_{named.epoch()} {
+  if (epoch_ == Epoch{} && !named.id().empty() && named.id() != branch_->id()) {
+    throw Error(Code::kSuperseded, "{} has been reset or restored", branch_->name())
+        .with_hint("Start the replica again.");
+  }
   if (epoch_ == Epoch{}) return;
   if (named.id() != branch_->id()) throw branch_->primary().superseded();
   connection_ = branch_->primary().connect(epoch_);

@@ -25,9 +25,10 @@ bool are_neighbours(const PageKey& a, const PageKey& b) {
   return a.file == b.file && std::max(a.block, b.block) - std::min(a.block, b.block) <= 2;
 }
 
-std::span<const Ask> first_batch(std::span<const Ask> asks) {
+std::span<const Ask> first_batch(std::span<const Ask> asks, bool exact) {
   size_t count = 1;
   for (size_t places = 1; count < std::min(asks.size(), kBatchPages); ++count) {
+    if (exact && asks[count].least != asks[0].least) break;
     if (!are_neighbours(asks[count - 1].key, asks[count].key) && ++places > kBatchPlaces) break;
   }
   return asks.first(count);
@@ -35,8 +36,9 @@ std::span<const Ask> first_batch(std::span<const Ask> asks) {
 
 }  // namespace
 
-Channel::Channel(io::Loop& loop, redo::Lane& lane, const Target& branch, UniqueFd socket)
-    : loop_(loop), lane_(lane), branch_(branch), socket_(std::move(socket)) {
+Channel::Channel(io::Loop& loop, redo::Lane& lane, const Target& branch, bool exact,
+                 UniqueFd socket)
+    : loop_(loop), lane_(lane), branch_(branch), exact_(exact), socket_(std::move(socket)) {
   const UniqueFd memory = channel::Frames::create();
   frames_.emplace(memory);
   if (!channel::send_descriptor(socket_, memory)) {
@@ -76,7 +78,7 @@ bool Channel::dispatch(std::span<const Ask> asks, const Busy& busy) {
   // Twice, since a frame may be asked for again before we learn that its answer has gone out.
   if (unanswered_ > 2 * channel::kFrames || !std::ranges::all_of(asks, is_valid)) return false;
   while (!asks.empty()) {
-    const auto batch = first_batch(asks);
+    const auto batch = first_batch(asks, exact_);
     serve({batch.begin(), batch.end()}, busy);
     asks = asks.subspan(batch.size());
   }
@@ -96,7 +98,7 @@ io::Task Channel::serve(std::vector<Ask> asks, Busy busy) {
 
   bool served = false;
   try {
-    if (auto batch = branch_->plan_now({keys.data(), asks.size()}, least)) {
+    if (auto batch = branch_->plan_now({keys.data(), asks.size()}, least, !exact_)) {
       // Now that the LSN is chosen, so that a superseded primary never sees its successor's pages.
       branch_.check_epoch();
       io::Reading reading(loop_, batch->reads(), branch_->store().disk().alignment());

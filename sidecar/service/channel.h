@@ -12,7 +12,7 @@ namespace varve::service {
 // loop.
 class Channel {
  public:
-  Channel(io::Loop& loop, redo::Lane& lane, const Target& branch, UniqueFd socket);
+  Channel(io::Loop& loop, redo::Lane& lane, const Target& branch, bool exact, UniqueFd socket);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
@@ -29,6 +29,7 @@ class Channel {
   io::Loop& loop_;
   redo::Lane& lane_;
   const Target& branch_;
+  bool exact_;
   UniqueFd socket_;
   std::optional<channel::Frames> frames_;
   std::future<void> idle_;

@@ -31,6 +31,7 @@ grpc::Status Service::OpenChannel(Context*,
     const Target branch(registry_, request.branch());
     if (loops_.size() == 0 || request.version() != channel::kVersion) return;
 
+    const bool exact = request.exact();
     v1::OpenChannelResponse offer;
     offer.set_name("varve-" + random_id());
     offer.set_secret(random_id());
@@ -40,7 +41,7 @@ grpc::Status Service::OpenChannel(Context*,
     if (!stream->Read(&request)) return;
 
     const Loops::Place place = loops_.take_place(branch.tenant().redo());
-    const Channel channel(*place.loop, *place.lane, branch,
+    const Channel channel(*place.loop, *place.lane, branch, exact,
                           accept_caller(listener, offer.secret()));
     listener = {};
     while (stream->Read(&request)) {

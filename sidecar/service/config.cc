@@ -48,6 +48,10 @@ io::Codec parse_codec(const std::string& text) {
 
 const std::map<std::string, Setter>& setters() {
   static const std::map<std::string, Setter> all{
+      {"follow.skeleton_distance",
+       [](auto& config, auto& text) {
+         config.skeleton_distance_bytes = std::max<uint64_t>(parse_size(text), 1);
+       }},
       {"gc.interval", [](auto& config, auto& text) { config.gc_interval = parse_duration(text); }},
       {"io.direct", [](auto& config, auto& text) { config.io_direct = parse_switch(text); }},
       {"io.loops", [](auto& config, auto& text) { config.io_loops = parse_count(text, 256); }},

@@ -20,6 +20,7 @@ struct Config {
   uint64_t io_loops = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
   uint64_t open_layer_bytes = 32 << 20;
   uint64_t redo_workers = 2;
+  uint64_t skeleton_distance_bytes = 256 << 20;
   io::Codec codec = io::Codec::kLz4;
   std::chrono::microseconds gc_interval = std::chrono::minutes(10);
 

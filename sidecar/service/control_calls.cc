@@ -1,11 +1,10 @@
-// The calls that make tenants, hand branches over, and report on them.
+// The calls that hand branches over, manage tenants, and report on both.
 #include <unistd.h>
 
 #include "proto/convert.h"
 #include "sidecar/io/counters.h"
 #include "sidecar/service/call.h"
 #include "sidecar/service/service.h"
-#include "sidecar/tenant/importer.h"
 
 namespace varve::service {
 namespace {
@@ -30,6 +29,19 @@ void describe_branch(tenant::Tenant& tenant, v1::BranchStatus& status) {
   status.set_skeleton_bytes(branch->skeletons().size_bytes());
   status.set_skeleton_lsn(branch->newest_skeleton().index.redo_lsn());
   status.set_problem(branch->ingester().problem());
+  status.set_writer(static_cast<v1::Writer>(branch->primary().writer()));
+}
+
+void describe_source(const tenant::Followers& followers, v1::BranchStatus& status) {
+  const auto follower =
+      status.writer() == v1::WRITER_FOLLOWER ? followers.status(status.tenant()) : std::nullopt;
+  if (!follower) return;
+  v1::SourceStatus& source = *status.mutable_source();
+  source.set_address(follower->address);
+  source.set_slot(follower->slot);
+  source.set_streaming(follower->streaming);
+  source.set_lsn(follower->source_end.value);
+  if (status.problem().empty()) status.set_problem(follower->problem);
 }
 
 // What cannot be opened is listed with the reason.
@@ -70,17 +82,6 @@ void describe_io(v1::IoCounters& out) {
   out.set_would_block(io::counters.would_block);
 }
 
-tenant::TenantRecord tenant_record(const v1::ImportTenantRequest::Header& header) {
-  if (!io::Path(header.pg_bindir()).is_absolute()) {
-    throw Error(Code::kInvalid, "pg_bindir must be an absolute path");
-  }
-  tenant::TenantRecord record;
-  record.set_pg_major(header.pg_major());
-  record.set_pg_bindir(header.pg_bindir());
-  record.set_control_file(header.control_file());
-  return record;
-}
-
 }  // namespace
 
 grpc::Status Service::Claim(Context*, const v1::ClaimRequest* request, v1::ClaimResponse*) {
@@ -104,35 +105,6 @@ grpc::Status Service::BeginEpoch(Context*, const v1::BeginEpochRequest* request,
   });
 }
 
-grpc::Status Service::ImportTenant(Context*, grpc::ServerReader<v1::ImportTenantRequest>* reader,
-                                   v1::ImportTenantResponse* response) {
-  return answer([&] {
-    v1::ImportTenantRequest request;
-    if (!reader->Read(&request) || !request.has_header()) {
-      throw Error(Code::kInvalid, "an import begins with its header");
-    }
-    tenant::Importer importer(registry_, request.header().tenant(),
-                              tenant_record(request.header()));
-    while (reader->Read(&request)) {
-      if (request.has_wal()) {
-        importer.add_wal(Lsn{request.wal().lsn()}, request.wal().data());
-      } else if (request.has_pages()) {
-        importer.add_pages(proto::get_page(request.pages().first()), request.pages().data());
-      } else if (request.has_skeleton()) {
-        for (const auto& piece : request.skeleton().pieces()) {
-          importer.add_skeleton_piece(proto::get_piece(piece));
-        }
-      } else if (request.has_end()) {
-        response->set_lsn(importer.finish().value);
-        return;
-      } else {
-        throw Error(Code::kInvalid, "an import has one header, and no empty parts");
-      }
-    }
-    throw Error(Code::kCancelled, "the import has no end");
-  });
-}
-
 grpc::Status Service::GetStatus(Context*, const v1::GetStatusRequest* request,
                                 v1::GetStatusResponse* response) {
   return answer([&] {
@@ -144,14 +116,16 @@ grpc::Status Service::GetStatus(Context*, const v1::GetStatusRequest* request,
     response->set_loops(loops_.size());
     describe_io(*response->mutable_io());
     for (const auto& fallback : disk_.fallbacks()) response->add_io_fallbacks(fallback);
-    if (!request->has_branch()) {
+    if (request->has_branch()) {
+      v1::BranchStatus& status = *response->add_branches();
+      status.set_tenant(request->branch().tenant());
+      status.set_branch(branch_name(request->branch()));
+      describe_branch(*registry_.find(status.tenant()), status);
+    } else {
       for (const std::string& name : registry_.names()) describe_tenant(registry_, name, *response);
-      return;
     }
-    v1::BranchStatus& status = *response->add_branches();
-    status.set_tenant(request->branch().tenant());
-    status.set_branch(branch_name(request->branch()));
-    describe_branch(*registry_.find(status.tenant()), status);
+    for (v1::BranchStatus& status : *response->mutable_branches())
+      describe_source(followers_, status);
   });
 }
 
@@ -185,8 +159,12 @@ grpc::Status Service::SetTenant(Context*, const v1::SetTenantRequest* request, v
   });
 }
 
-grpc::Status Service::DeleteTenant(Context*, const v1::DeleteTenantRequest* request, v1::Done*) {
-  return answer([&] { registry_.remove(request->tenant(), request->force()); });
+grpc::Status Service::DeleteTenant(Context*, const v1::DeleteTenantRequest* request,
+                                   v1::Done* response) {
+  return answer([&] {
+    registry_.remove(request->tenant(), request->force(),
+                     [&] { response->set_warning(followers_.end(request->tenant())); });
+  });
 }
 
 }  // namespace varve::service

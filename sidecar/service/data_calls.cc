@@ -1,4 +1,5 @@
 // The calls that move pages, WAL and skeletons.
+#include "common/data_directory.h"
 #include "proto/convert.h"
 #include "sidecar/service/call.h"
 #include "sidecar/service/service.h"
@@ -37,6 +38,15 @@ void read_pages(const Target& branch, const v1::GetPageRequest& request,
   response.set_head_lsn(branch->head().value);
 }
 
+// Recovery must have room for whatever the servers after the skeleton's have logged.
+size_t add_control_file(v1::SkeletonPieces& message, const SkeletonPiece& piece, uint32_t pg_major,
+                        const wal::Limits& limits) {
+  wal::Parameters parameters = wal::ControlFile::parse(piece.data, pg_major).parameters;
+  parameters.limits.raise_to(limits);
+  const std::string bytes = wal::with_parameters(std::string(piece.data), pg_major, parameters);
+  return proto::add_piece(message, {.path = piece.path, .hash = hash_chunk(bytes), .data = bytes});
+}
+
 // Regroups contiguous WAL into messages of one size.
 class WalSender {
  public:
@@ -72,6 +82,42 @@ class WalSender {
 
   grpc::ServerWriter<v1::WalChunk>* writer_;
   v1::WalChunk chunk_;
+};
+
+// Only ingested WAL, so that a replica's reads never wait.
+class WalFeed {
+ public:
+  explicit WalFeed(tenant::Branch& branch) : branch_(branch) {}
+
+  std::string next(Lsn from) {
+    if (from != next_ || taken_ == bytes_.size()) fill(from);
+    std::string chunk = bytes_.substr(taken_, proto::kChunkBytes);
+    taken_ += chunk.size();
+    next_ = from + chunk.size();
+    return chunk;
+  }
+
+ private:
+  // A read from the disk starts at a file's beginning, so make the most of it.
+  static constexpr uint64_t kFillBytes = 16 << 20;
+  static constexpr std::chrono::milliseconds kPatience{40};
+
+  void fill(Lsn from) {
+    if (from < branch_.wal_start()) throw branch_.outside_window(fmt::format("LSN {}", from), true);
+    bytes_.clear();
+    taken_ = 0;
+    branch_.read_wal(from, branch_.ingester().wait_beyond(from, kPatience),
+                     [&](const wal::Span& span) {
+                       bytes_.append(span.bytes);
+                       bytes_.resize(span.end - from);
+                       return bytes_.size() < kFillBytes;
+                     });
+  }
+
+  tenant::Branch& branch_;
+  std::string bytes_;
+  size_t taken_ = 0;
+  Lsn next_;
 };
 
 }  // namespace
@@ -143,6 +189,27 @@ grpc::Status Service::ReadWal(Context*, const v1::ReadWalRequest* request,
   });
 }
 
+grpc::Status Service::Replicate(Context*,
+                                Stream<v1::ReplicateResponse, v1::ReplicateRequest>* stream) {
+  return answer([&] {
+    v1::ReplicateRequest request;
+    if (!stream->Read(&request)) return;
+    const v1::Branch named = request.branch();
+    const Target branch(registry_, named);
+    const auto position = branch->replicas().add(Lsn{request.replayed_lsn()});
+    const auto tail = branch->log().keep_tail();
+    WalFeed feed(*branch);
+    do {
+      const Target still_named(registry_, named);
+      *position = Lsn{request.replayed_lsn()};
+      v1::ReplicateResponse response;
+      response.set_data(feed.next(Lsn{request.from_lsn()}));
+      response.set_head_lsn(branch->head().value);
+      send(stream, response);
+    } while (stream->Read(&request));
+  });
+}
+
 grpc::Status Service::PutSkeleton(Context*, grpc::ServerReader<v1::PutSkeletonRequest>* reader,
                                   v1::PutSkeletonResponse*) {
   return answer([&] {
@@ -165,16 +232,20 @@ grpc::Status Service::PutSkeleton(Context*, grpc::ServerReader<v1::PutSkeletonRe
   });
 }
 
-grpc::Status Service::GetSkeleton(Context*, const v1::GetSkeletonRequest* request,
+grpc::Status Service::GetSkeleton(Context* context, const v1::GetSkeletonRequest* request,
                                   grpc::ServerWriter<v1::SkeletonPieces>* writer) {
   return answer([&] {
     const Target branch(registry_, request->branch());
     const auto [owner, index, inherited] = branch->newest_skeleton();
     v1::SkeletonPieces message;
     message.set_inherited(inherited);
+    message.set_branch_id(branch->id());
+    const wal::Limits limits = branch->parameters_at(Lsn{}, cancelled(context)).limits;
     size_t size = 0;
     owner->skeletons().read(index, [&](const SkeletonPiece& piece) {
-      size += proto::add_piece(message, piece);
+      size += piece.path == kControlFile
+                  ? add_control_file(message, piece, branch->cluster().pg_major, limits)
+                  : proto::add_piece(message, piece);
       if (size < proto::kChunkBytes) return;
       send(writer, message);
       message.clear_pieces();

@@ -102,8 +102,7 @@ std::optional<pid_t> running_sidecar(const fs::path& home) {
   return lock.l_pid;
 }
 
-void serve(const fs::path& home, const Config& config,
-           const std::function<void(const BranchRef&)>& on_deleted) {
+void serve(const fs::path& home, const Config& config, const Computes& computes) {
   refuse_root();
   const fs::path socket = socket_path((home / kSocketName).native());
   prepare_process();
@@ -121,18 +120,22 @@ void serve(const fs::path& home, const Config& config,
 
   io::LocalDisk disk(home, {config.io_uring, config.io_direct});
   for (const auto& fallback : disk.fallbacks()) log::warn("{}", fallback);
-  tenant::Registry registry(
-      disk, home, {config.open_layer_bytes, config.redo_workers, config.codec, on_deleted});
-  const tenant::Janitor janitor(registry, config.gc_interval);
+  tenant::Registry registry(disk, home,
+                            {config.open_layer_bytes, config.redo_workers, config.codec,
+                             computes.remove, computes.recover});
+  tenant::Followers followers(registry);
+
   Loops loops(disk.uses_uring() ? config.io_loops : 0, config.io_sqpoll);
-  Service service(registry, disk, loops, home);
+  Service service(registry, followers, disk, loops, home);
   const auto server = listen(socket, service);
+  tenant::Janitor janitor(registry, config.gc_interval, config.skeleton_distance_bytes);
   log::info("varve {} is ready on {}", VARVE_VERSION, socket.native());
 
   int signal = 0;
   sigwait(&stop_signals, &signal);
   log::info("stopping");
   service.stop();
+  janitor.stop();
   // Streams never end by themselves. Computes will send again whatever was not acknowledged.
   server->Shutdown(std::chrono::system_clock::now());
 }

@@ -4,15 +4,21 @@
 
 #include <functional>
 #include <optional>
+#include <stop_token>
 
 #include "common/home.h"
 #include "sidecar/service/config.h"
 
 namespace varve::service {
 
-// Runs the sidecar until SIGINT or SIGTERM. `on_deleted` cleans up after a branch on this host.
-void serve(const std::filesystem::path& home, const Config& config,
-           const std::function<void(const BranchRef&)>& on_deleted);
+// What the sidecar needs done to servers on its host. See tenant::Options.
+struct Computes {
+  std::function<void(const BranchRef&)> remove;
+  std::function<std::filesystem::path(const BranchRef&, const std::stop_token&)> recover;
+};
+
+// Runs the sidecar until SIGINT or SIGTERM.
+void serve(const std::filesystem::path& home, const Config& config, const Computes& computes);
 
 // The sidecar that has this directory locked, if any.
 std::optional<pid_t> running_sidecar(const std::filesystem::path& home);

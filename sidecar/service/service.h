@@ -6,6 +6,8 @@
 #include "proto/varve.grpc.pb.h"
 #include "sidecar/io/local_disk.h"
 #include "sidecar/service/loops.h"
+#include "sidecar/service/running_imports.h"
+#include "sidecar/tenant/followers.h"
 #include "sidecar/tenant/registry.h"
 
 namespace varve::service {
@@ -17,8 +19,13 @@ class Service final : public v1::Sidecar::Service {
   template <typename Response, typename Request>
   using Stream = grpc::ServerReaderWriter<Response, Request>;
 
-  Service(tenant::Registry& registry, const io::LocalDisk& disk, Loops& loops, io::Path home)
-      : registry_(registry), disk_(disk), loops_(loops), home_(std::move(home)) {}
+  Service(tenant::Registry& registry, tenant::Followers& followers, const io::LocalDisk& disk,
+          Loops& loops, io::Path home)
+      : registry_(registry),
+        followers_(followers),
+        disk_(disk),
+        loops_(loops),
+        home_(std::move(home)) {}
 
   // Makes long calls end soon.
   void stop() { stopping_.request_stop(); }
@@ -32,6 +39,8 @@ class Service final : public v1::Sidecar::Service {
                    Stream<v1::AppendWalResponse, v1::AppendWalRequest>* stream) override;
   Status ReadWal(Context* context, const v1::ReadWalRequest* request,
                  grpc::ServerWriter<v1::WalChunk>* writer) override;
+  Status Replicate(Context* context,
+                   Stream<v1::ReplicateResponse, v1::ReplicateRequest>* stream) override;
   Status PutSkeleton(Context* context, grpc::ServerReader<v1::PutSkeletonRequest>* reader,
                      v1::PutSkeletonResponse* response) override;
   Status GetSkeleton(Context* context, const v1::GetSkeletonRequest* request,
@@ -46,8 +55,6 @@ class Service final : public v1::Sidecar::Service {
                v1::ClaimResponse* response) override;
   Status BeginEpoch(Context* context, const v1::BeginEpochRequest* request,
                     v1::BeginEpochResponse* response) override;
-  Status ImportTenant(Context* context, grpc::ServerReader<v1::ImportTenantRequest>* reader,
-                      v1::ImportTenantResponse* response) override;
   Status GetStatus(Context* context, const v1::GetStatusRequest* request,
                    v1::GetStatusResponse* response) override;
   Status ListTenants(Context* context, const v1::ListTenantsRequest* request,
@@ -57,11 +64,20 @@ class Service final : public v1::Sidecar::Service {
   Status DeleteTenant(Context* context, const v1::DeleteTenantRequest* request,
                       v1::Done* response) override;
 
+  // In import_calls.cc.
+  Status ImportTenant(Context* context, grpc::ServerReader<v1::ImportTenantRequest>* reader,
+                      v1::ImportTenantResponse* response) override;
+  Status Release(Context* context, const v1::ReleaseRequest* request, v1::Done* response) override;
+  Status Follow(Context* context, const v1::FollowRequest* request,
+                grpc::ServerWriter<v1::FollowProgress>* writer) override;
+
   // In branch_calls.cc.
   Status CreateBranch(Context* context, const v1::CreateBranchRequest* request,
                       v1::BranchInfo* response) override;
   Status HoldTemporaryBranch(Context* context,
                              Stream<v1::BranchInfo, v1::CreateBranchRequest>* stream) override;
+  Status PublishBranch(Context* context, const v1::PublishBranchRequest* request,
+                       v1::BranchInfo* response) override;
   Status ListBranches(Context* context, const v1::ListBranchesRequest* request,
                       grpc::ServerWriter<v1::BranchInfo>* writer) override;
   Status DeleteBranch(Context* context, const v1::DeleteBranchRequest* request,
@@ -88,10 +104,12 @@ class Service final : public v1::Sidecar::Service {
 
  private:
   tenant::Registry& registry_;
+  tenant::Followers& followers_;
   const io::LocalDisk& disk_;
   Loops& loops_;
   io::Path home_;
   std::stop_source stopping_;
+  RunningImports imports_;
 };
 
 }  // namespace varve::service

@@ -19,6 +19,8 @@ class NewLayers {
   void add(const Key& key, std::span<const Version> versions);
   // For image layers.
   void add_base(const Key& key, std::string_view value);
+  // The keys that follow may begin again from any.
+  void end_layer();
   Lsn last_lsn() const { return lsns_.last; }
 
   // Syncs the layers, and opens them.
@@ -27,8 +29,6 @@ class NewLayers {
   void keep() { paths_.clear(); }
 
  private:
-  void end_layer();
-
   io::Disk& disk_;
   io::Path directory_;
   LayerKind kind_;

@@ -2,12 +2,13 @@
 
 namespace varve::tenant {
 
-void Branch::create(io::Disk& disk, const io::Path& directory, wal::Head fork) {
+void Branch::create(io::Disk& disk, const io::Path& directory, wal::Head fork,
+                    const PrimaryRecord& primary) {
   disk.make_directory_durably(directory);
   disk.make_directory(directory / kSkeletonsFolder);
   wal::Log::create(disk, directory / kWalFolder, fork);
   store::Store::create(disk, directory, fork.end);
-  kPrimaryFile.write(disk, directory, {});
+  kPrimaryFile.write(disk, directory, primary);
 }
 
 Branch::Branch(const BranchContext& context, const io::Path& directory, const BranchRecord& record,
@@ -78,13 +79,27 @@ Lsn Branch::read_at(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled,
   }
 }
 
-std::optional<PageBatch> Branch::plan_now(std::span<const PageKey> keys, Lsn least) const {
-  const Lsn at = ingester_.ingested();
-  if (at < least) return std::nullopt;
+std::optional<PageBatch> Branch::plan_now(std::span<const PageKey> keys, Lsn lsn,
+                                          bool or_later) const {
+  const Lsn ingested = ingester_.ingested();
+  if (ingested < lsn) return std::nullopt;
+  const Lsn at = or_later ? ingested : lsn;
   // The plan keeps its layers, so it is enough that GC had not passed `at` when it was made.
   PageBatch batch = reader_.plan(keys, at, PastEnd::kZeros);
   if (at < horizon().lsn) return std::nullopt;
   return batch;
+}
+
+wal::Parameters Branch::parameters_at(Lsn lsn, const ingest::Cancelled& cancelled) {
+  ingest::RouterState state;
+  read_at(lsn, false, cancelled, [&](Lsn at) { state = ingest::read_state(store_.lookup(), at); });
+  return state.parameters;
+}
+
+Lsn Branch::wal_start() const {
+  const Lsn stored = base_ ? base_->wal_start() : log_.start();
+  const std::lock_guard lock(mutex_);
+  return std::max(stored, Lsn{record_.wal_floor_lsn()});
 }
 
 bool Branch::read_wal(Lsn from, Lsn to,

@@ -2,6 +2,7 @@
 
 #include "sidecar/tenant/page_reader.h"
 #include "sidecar/tenant/primary.h"
+#include "sidecar/tenant/replicas.h"
 #include "sidecar/tenant/skeletons.h"
 #include "sidecar/wal/control_file.h"
 
@@ -29,7 +30,8 @@ struct Horizon {
 class Branch {
  public:
   // Makes the folder of a branch that goes on from `fork`.
-  static void create(io::Disk& disk, const io::Path& directory, wal::Head fork);
+  static void create(io::Disk& disk, const io::Path& directory, wal::Head fork,
+                     const PrimaryRecord& primary);
 
   // The base must have ingested as far as the branch's start.
   Branch(const BranchContext& context, const io::Path& directory, const BranchRecord& record,
@@ -46,12 +48,13 @@ class Branch {
   Lsn read_at(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled,
               const std::function<void(Lsn)>& body);
 
-  // The same without a wait, at `least` or later. Empty if it would take one.
-  std::optional<PageBatch> plan_now(std::span<const PageKey> keys, Lsn least) const;
+  // The same without a wait. Empty if it would take one.
+  std::optional<PageBatch> plan_now(std::span<const PageKey> keys, Lsn lsn, bool or_later) const;
+  wal::Parameters parameters_at(Lsn lsn, const ingest::Cancelled& cancelled);
 
   // These reach into the ancestors. A visitor returns false to stop.
   bool read_wal(Lsn from, Lsn to, const std::function<bool(const wal::Span&)>& visitor) const;
-  Lsn wal_start() const { return base_ ? base_->wal_start() : log_.start(); }
+  Lsn wal_start() const;
   // A record's end at or before `lsn`, and not long before.
   Lsn boundary_before(Lsn lsn) const;
   struct FoundSkeleton {
@@ -74,6 +77,7 @@ class Branch {
   const PageReader& reader() const { return reader_; }
   ingest::Ingester& ingester() { return ingester_; }
   Primary& primary() { return primary_; }
+  Replicas& replicas() { return replicas_; }
   Skeletons& skeletons() { return skeletons_; }
   const Skeletons& skeletons() const { return skeletons_; }
 
@@ -95,6 +99,7 @@ class Branch {
   ingest::Ingester ingester_;
   Primary primary_;
   Skeletons skeletons_;
+  Replicas replicas_;
 };
 
 }  // namespace varve::tenant

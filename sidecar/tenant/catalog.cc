@@ -26,13 +26,13 @@ std::vector<store::LsnRange> unite(std::vector<store::LsnRange> ranges) {
 
 }  // namespace
 
-Catalog Catalog::of_root(const std::string& id, Lsn start) {
+Catalog Catalog::of_root(const std::string& id, Lsn start, Lsn horizon) {
   BranchRecord root;
   root.set_id(id);
   root.set_name(std::string(kMainBranch));
   root.set_start_lsn(start.value);
   root.set_created_us(to_us(now()));
-  root.set_horizon_lsn(start.value);
+  root.set_horizon_lsn(horizon.value);
   // Rounded down, for those who note times in whole seconds.
   root.set_horizon_us(to_us(std::chrono::floor<std::chrono::seconds>(now())));
   Catalog catalog({});
@@ -76,7 +76,13 @@ BranchRecord Catalog::sprout(const BranchRecord& base, Lsn fork) {
   branch.set_horizon_lsn(base.horizon_lsn());
   branch.set_horizon_us(base.horizon_us());
   branch.set_horizon_xid(base.horizon_xid());
+  branch.set_wal_floor_lsn(base.wal_floor_lsn());
   return branch;
+}
+
+void Catalog::forget(const std::string& id) {
+  auto& branches = *record_.mutable_branches();
+  branches.erase(std::ranges::find(branches, id, &BranchRecord::id));
 }
 
 void Catalog::succeed(const std::string& old_id, BranchRecord heir) {
@@ -87,6 +93,8 @@ void Catalog::succeed(const std::string& old_id, BranchRecord heir) {
   heir.set_name(old.name());
   heir.set_parent_id(old.parent_id());
   heir.set_expires_us(old.expires_us());
+  heir.set_masking_script(old.masking_script());
+  heir.set_masking_database(old.masking_database());
   old.clear_name();
   old.set_parent_id(heir.id());
   add(std::move(heir));

@@ -16,7 +16,8 @@ class Catalog {
   using Retained = std::map<std::string, std::vector<store::LsnRange>>;
 
   explicit Catalog(CatalogRecord record) : record_(std::move(record)) {}
-  static Catalog of_root(const std::string& id, Lsn start);
+  // What lies between `start` and `horizon` cannot be read.
+  static Catalog of_root(const std::string& id, Lsn start, Lsn horizon);
 
   const CatalogRecord& record() const { return record_; }
   std::chrono::seconds retention() const {
@@ -36,6 +37,8 @@ class Catalog {
   // A record for a branch that goes on from `base` at `fork`. It is not yet in the catalog.
   static BranchRecord sprout(const BranchRecord& base, Lsn fork);
   void add(BranchRecord branch) { *record_.add_branches() = std::move(branch); }
+  // Drops the record, for one with the same id to be added.
+  void forget(const std::string& id);
   // `heir` takes the old branch's name and its place among parents and children.
   void succeed(const std::string& old_id, BranchRecord heir);
   // Takes its name away, and forgets the branches that no named one's history runs through.

@@ -25,7 +25,7 @@ class CatalogTest : public testing::Test {
     return text;
   }
 
-  Catalog catalog = Catalog::of_root("main", Lsn{100});
+  Catalog catalog = Catalog::of_root("main", Lsn{100}, Lsn{100});
 };
 
 TEST_F(CatalogTest, AncestorsKeepWhatDescendantsCanRead) {

@@ -1,26 +1,50 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
+#include "sidecar/ingest/page_import.h"
+#include "sidecar/ingest/wal_import.h"
+#include "sidecar/tenant/metadata.h"
 #include "sidecar/tenant/registry.h"
+#include "sidecar/tenant/skeletons.h"
 
 namespace varve::tenant {
 
-// Builds a tenant from a cluster that was shut down cleanly. Leaves nothing unless it finishes.
+// Builds a tenant from a copy of a cluster. Leaves nothing unless it finishes.
+//
+// A running server's files are copied at different moments, and may be torn. As in a base backup,
+// the WAL from the copy's start to its end mends that. So the pages are filed under the start, and
+// the history begins at the end.
 class Importer {
  public:
-  Importer(Registry& registry, std::string name, TenantRecord record);
+  struct Start {
+    wal::WalFormat format;
+    Lsn redo;  // Of a checkpoint that ended before the copy began.
+    ingest::WalImport::Origin origin;
+  };
+  struct End {
+    TenantRecord tenant;  // Its control file is the skeleton's.
+    Lsn lsn;              // The WAL must reach this, and the checkpoint's record.
+    PrimaryRecord primary;
+    std::optional<SourceRecord> source;
+  };
 
-  // The WAL comes first, and then the pages in order.
-  void add_wal(Lsn lsn, std::string_view bytes);
-  void add_pages(PageKey first, std::string_view pages);
+  Importer(Registry& registry, std::string name, const Start& start);
+
+  // One thread may add WAL while another adds the rest.
+  ingest::WalImport& wal() { return wal_; }
+  void add_pages(PageKey first, std::string_view pages) { pages_.add(first, pages); }
   void add_skeleton_piece(const SkeletonPiece& piece) { skeleton_.add(piece); }
+
   // Returns the LSN at which the history begins.
-  Lsn finish();
+  Lsn finish(const End& end);
 
  private:
   // Removes the folder, if it has not become the tenant's.
   class Draft {
    public:
-    Draft(io::Disk& disk, io::Path path);
+    Draft(io::Disk& disk, io::Path path, Lsn base);
     Draft(const Draft&) = delete;
     Draft& operator=(const Draft&) = delete;
     ~Draft();
@@ -34,23 +58,16 @@ class Importer {
     io::Path branch_path_;
   };
 
-  store::NewLayers& images();
-  void log_checkpoint();
-  void end_fork();
-
   Registry& registry_;
   io::Disk& disk_;
   std::string name_;
-  TenantRecord record_;
-  wal::ControlFile control_;
+  Lsn base_;
   Draft draft_;
   Skeletons skeletons_;
   Skeletons::Upload skeleton_;
-  wal::Span wal_;
-  std::optional<store::Store> store_;
-  std::unique_ptr<store::NewLayers> images_;
-  std::optional<ForkSize> fork_;
-  std::string events_;
+  store::Store store_;
+  ingest::PageImport pages_;
+  ingest::WalImport wal_;
 };
 
 }  // namespace varve::tenant

@@ -3,6 +3,7 @@
 #include "sidecar/io/logging.h"
 #include "sidecar/io/threads.h"
 #include "sidecar/tenant/maintenance.h"
+#include "sidecar/tenant/rolling.h"
 
 namespace varve::tenant {
 namespace {
@@ -47,7 +48,8 @@ void patrol(Registry& registry, const std::stop_token& stop, Clock::duration int
 
 }  // namespace
 
-Janitor::Janitor(Registry& registry, std::chrono::microseconds gc_interval)
+Janitor::Janitor(Registry& registry, std::chrono::microseconds gc_interval,
+                 uint64_t skeleton_distance_bytes)
     : rewriter_([&registry, gc_interval](const std::stop_token& stop) {
         io::name_thread("varve compact");
         std::map<std::string, Clock::time_point> collected_at;
@@ -64,6 +66,12 @@ Janitor::Janitor(Registry& registry, std::chrono::microseconds gc_interval)
       tidier_([&registry](const std::stop_token& stop) {
         patrol(registry, stop, kTidyInterval, [](Tenant& tenant) {
           tenant.tidy();
+          return false;
+        });
+      }),
+      roller_([&registry, skeleton_distance_bytes](const std::stop_token& stop) {
+        patrol(registry, stop, kTidyInterval, [&](Tenant& tenant) {
+          roll_skeleton(tenant, skeleton_distance_bytes, stop);
           return false;
         });
       }) {}

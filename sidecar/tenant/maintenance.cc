@@ -24,7 +24,7 @@ bool compact_once(Branch& branch, const std::stop_token& stop) {
 // write since the commit before, so that a quiet branch's next transaction can still be undone.
 Horizon horizon_at(Branch& branch, Time cutoff, const ingest::Cancelled& cancelled) {
   const History history(branch, cancelled);
-  const Lsn limit = history.at_time(cutoff);
+  const Lsn limit = std::min(history.at_time(cutoff), branch.replicas().slowest());
 
   // The newest xid is known at the old horizon and at each reading of the clock.
   Horizon at = branch.horizon();

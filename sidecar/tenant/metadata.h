@@ -24,9 +24,17 @@ inline constexpr const char* kTenantsFolder = "tenants";
 inline constexpr Document<TenantRecord> kTenantFile{"tenant", {"VARVETEN", 1, "tenant file"}};
 inline constexpr Document<CatalogRecord> kCatalogFile{"catalog", {"VARVECAT", 1, "catalog"}};
 
+inline constexpr Document<SourceRecord> kSourceFile{"source", {"VARVESRC", 1, "source file"}};
 inline constexpr const char* kBranchesFolder = "branches";
 
 inline constexpr Document<PrimaryRecord> kPrimaryFile{"primary", {"VARVEPRI", 1, "primary file"}};
+inline PrimaryRecord follower_record() {
+  PrimaryRecord record;
+  record.set_epoch(1);
+  record.set_writer(WRITER_FOLLOWER);
+  return record;
+}
+
 inline constexpr const char* kWalFolder = "wal";
 inline constexpr const char* kSkeletonsFolder = "skeletons";
 

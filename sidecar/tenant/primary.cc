@@ -1,5 +1,6 @@
 #include "sidecar/tenant/primary.h"
 
+#include "common/posix.h"
 #include "sidecar/io/logging.h"
 
 namespace varve::tenant {
@@ -36,15 +37,58 @@ Primary::Primary(io::Disk& disk, io::Path directory, std::function<std::string()
       ingester_(ingester),
       record_(kPrimaryFile.read(disk, directory_)),
       assembler_(format, log.head()),
-      epoch_(Epoch{record_.epoch()}) {
+      epoch_(Epoch{record_.epoch()}),
+      writer_(record_.writer()) {
   if (!record_.server_id().empty()) expected_until_ = kProcessStart + kConnectGrace;
 }
 
 void Primary::claim(const std::string& token, bool take_over) {
   check_token(token);
   const std::lock_guard lock(handover_mutex_);
-  if (!take_over) require_vacant();
-  advance(token, "");
+  if (!take_over) {
+    require_own_writer(
+        "have another primary",
+        "Start a branch of it. Or use --take-over, if that server is gone for good.");
+    require_vacant();
+  }
+  advance(token, "", WRITER_COMPUTE);
+}
+
+void Primary::require_own_writer(std::string_view action, std::string hint) const {
+  if (writer_ == WRITER_COMPUTE) return;
+  throw Error(Code::kRefused, "{} is written by {} server, so it cannot {}", name_(),
+              writer_ == WRITER_ATTACHED ? "an attached" : "a followed", action)
+      .with_hint(std::move(hint));
+}
+
+bool Primary::is_held_by(const std::string& token) {
+  check_token(token);
+  const std::lock_guard lock(handover_mutex_);
+  return record_.token() == token;
+}
+
+bool Primary::release(const std::string& token) {
+  check_token(token);
+  const std::lock_guard lock(handover_mutex_);
+  if (record_.token() != token) return false;
+  advance(random_id(), "", WRITER_COMPUTE);
+  return true;
+}
+
+Primary::Start Primary::begin_following() {
+  const std::lock_guard lock(handover_mutex_);
+  if (writer_ != WRITER_FOLLOWER) throw superseded();
+  const std::lock_guard write_lock(write_mutex_);
+  log_.fence();
+  return {epoch_, log_.head()};
+}
+
+void Primary::append_whole(Epoch epoch, wal::Span span, const ingest::Cancelled& cancelled) {
+  ingester_.wait_for_room(span.bytes.size(), cancelled);
+  const std::lock_guard lock(write_mutex_);
+  check(epoch);
+  log_.append(span);
+  ingester_.push(std::move(span));
 }
 
 Primary::Start Primary::begin_epoch(const std::string& token, const std::string& next_token,
@@ -53,7 +97,7 @@ Primary::Start Primary::begin_epoch(const std::string& token, const std::string&
   const std::lock_guard lock(handover_mutex_);
   if (record_.token() != token && record_.token() != next_token) throw superseded();
   if (record_.server_id() != server_id) require_vacant();
-  advance(next_token, server_id);
+  advance(next_token, server_id, writer_);
   log::info("{}: epoch {} begins at {}", name_(), record_.epoch(), log_.head().end);
   return {epoch_, log_.head()};
 }
@@ -73,7 +117,7 @@ void Primary::require_vacant() {
   }
 }
 
-void Primary::advance(const std::string& token, const std::string& server_id) {
+void Primary::advance(const std::string& token, const std::string& server_id, Writer writer) {
   const std::lock_guard write_lock(write_mutex_);
   // Whether or not it fails, nobody was promised what is being written.
   if (writing_.valid()) std::exchange(writing_, {}).wait();
@@ -82,6 +126,7 @@ void Primary::advance(const std::string& token, const std::string& server_id) {
   next.set_epoch(record_.epoch() + 1);
   next.set_token(token);
   next.set_server_id(server_id);
+  next.set_writer(writer);
   kPrimaryFile.write(disk_, directory_, next);
   record_ = next;
   assembler_ = wal::Assembler(format_, log_.head());
@@ -89,6 +134,7 @@ void Primary::advance(const std::string& token, const std::string& server_id) {
 
   const std::lock_guard connection_lock(connection_mutex_);
   epoch_ = Epoch{next.epoch()};
+  writer_ = writer;
   connections_ = 0;
   expected_until_ = server_id.empty() ? Clock::time_point() : Clock::now() + kConnectGrace;
 }

@@ -39,6 +39,17 @@ class Primary {
   // Returns false if earlier WAL is missing. With `flush`, all whole records are then durable.
   bool append(const Append& request, const ingest::Cancelled& cancelled);
 
+  // For a follower, in place of begin_epoch() and append(). The span must begin at the head.
+  Start begin_following();
+  void append_whole(Epoch epoch, wal::Span span, const ingest::Cancelled& cancelled);
+
+  // The directory with this token gives the branch up. Says whether it had it.
+  bool release(const std::string& token);
+  bool is_held_by(const std::string& token);
+  Writer writer() const { return writer_; }
+  // Throws if the writer is a server that varve did not start. `action` is what cannot be done.
+  void require_own_writer(std::string_view action, std::string hint) const;
+
   // Lets the WAL so far be sealed or removed.
   void finish_log_file();
 
@@ -58,7 +69,7 @@ class Primary {
   void require_vacant();
   void write(bool flush);
   void or_rewind(absl::FunctionRef<void()> work);
-  void advance(const std::string& token, const std::string& server_id);
+  void advance(const std::string& token, const std::string& server_id, Writer writer);
 
   io::Disk& disk_;
   io::Path directory_;
@@ -83,6 +94,7 @@ class Primary {
   Clock::time_point expected_until_;
 
   std::atomic<Epoch> epoch_;
+  std::atomic<Writer> writer_;
 };
 
 }  // namespace varve::tenant

@@ -48,29 +48,32 @@ std::shared_ptr<Tenant> Registry::find(const std::string& name) {
   return found->second;
 }
 
-void Registry::require_free(const std::string& name) const {
+void Registry::require_free_locked(const std::string& name) const {
   if (tenants_.contains(name)) throw Error(Code::kExists, "tenant \"{}\" already exists", name);
 }
 
-io::Path Registry::new_draft(const std::string& name) {
+void Registry::require_free(const std::string& name) const {
   check_name("tenant", name);
   const std::lock_guard lock(mutex_);
+  require_free_locked(name);
+}
+
+io::Path Registry::new_draft(const std::string& name) {
   require_free(name);
   return directory_ / fmt::format("{}{}", kDraftPrefix, random_id());
 }
 
-void Registry::remove(const std::string& name, bool force) {
+void Registry::remove(const std::string& name, bool force, const std::function<void()>& let_go) {
   std::shared_ptr<Tenant> tenant;
   try {
     tenant = find(name);
   } catch (const Error& error) {
     if (error.code() != Code::kDamaged || !force) throw;
   }
+  if (tenant) tenant->shut_down(force);
+  let_go();
   std::unique_lock<std::mutex> no_maintenance;
-  if (tenant) {
-    tenant->shut_down(force);
-    no_maintenance = std::unique_lock(tenant->maintenance_mutex());
-  }
+  if (tenant) no_maintenance = std::unique_lock(tenant->maintenance_mutex());
   // Under this name, a crash leaves it to be removed at the next start.
   const io::Path doomed = directory_ / fmt::format("{}{}", kDraftPrefix, random_id());
   {
@@ -84,7 +87,7 @@ void Registry::remove(const std::string& name, bool force) {
 
 void Registry::adopt(const io::Path& draft, const std::string& name) {
   const std::lock_guard lock(mutex_);
-  require_free(name);
+  require_free_locked(name);
   disk_.rename(draft, directory_ / name);
   disk_.sync_directory(directory_);
   tenants_[name];

@@ -13,18 +13,20 @@ class Registry {
   std::vector<std::string> names() const;
   std::shared_ptr<Tenant> find(const std::string& name);
 
+  void require_free(const std::string& name) const;
   // A tenant is built in a draft folder, which adopt() then gives its name.
   io::Path new_draft(const std::string& name);
   void adopt(const io::Path& draft, const std::string& name);
 
-  // `force` stops running primaries rather than refuse.
-  void remove(const std::string& name, bool force);
+  // `force` stops running primaries rather than refuse. `let_go` is called once nothing can refuse.
+  void remove(const std::string& name, bool force, const std::function<void()>& let_go);
+  io::Path directory_of(const std::string& name) const { return directory_ / name; }
 
   const Options& options() const { return options_; }
   io::Disk& disk() { return disk_; }
 
  private:
-  void require_free(const std::string& name) const;
+  void require_free_locked(const std::string& name) const;
 
   io::Disk& disk_;
   io::Path directory_;

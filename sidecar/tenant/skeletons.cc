@@ -190,11 +190,7 @@ void Skeletons::Upload::add(const SkeletonPiece& piece) {
   if (index_.pieces_size() == kMaxPieces) {
     throw Error(Code::kInvalid, "a skeleton has at most {} pieces", kMaxPieces);
   }
-  if (index_.pieces().empty()) {
-    if (piece.path != kControlFile)
-      throw Error(Code::kInvalid, "a skeleton begins with {}", kControlFile);
-    index_.set_redo_lsn(wal::redo_position(piece.data).value);
-  }
+  if (piece.path == kControlFile) index_.set_redo_lsn(wal::redo_position(piece.data).value);
   SkeletonIndex::Piece& stored = *index_.add_pieces();
   if (!piece.data.empty() && hash_chunk(piece.data) != piece.hash) {
     throw Error(Code::kInvalid, "a chunk of {} does not match its hash", piece.path);
@@ -219,7 +215,7 @@ void Skeletons::Upload::add(const SkeletonPiece& piece) {
 }
 
 void Skeletons::Upload::commit(Lsn end, Lsn wanted) {
-  if (index_.pieces().empty()) throw Error(Code::kInvalid, "the skeleton is empty");
+  if (index_.redo_lsn() == 0) throw Error(Code::kInvalid, "the skeleton lacks {}", kControlFile);
   index_.set_end_lsn(end.value);
   index_.set_wanted_lsn(wanted.value);
   file_.finish(index_.SerializeAsString());

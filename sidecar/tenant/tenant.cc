@@ -8,9 +8,10 @@
 namespace varve::tenant {
 namespace {
 
-std::string name_for_old_head(const Catalog& catalog, const std::string& name) {
+std::string name_for_old_head(const Catalog& catalog, const std::string& name,
+                              std::string_view occasion) {
   for (int number = 1;; ++number) {
-    std::string candidate = fmt::format("{:.40}-before-restore-{}", name, number);
+    std::string candidate = fmt::format("{:.40}-before-{}-{}", name, occasion, number);
     if (catalog.named(candidate) == nullptr) return candidate;
   }
 }
@@ -77,11 +78,11 @@ void Tenant::commit(Catalog next) {
 }
 
 // GC moves horizons under the same lock, so the fork is either refused here or kept.
-BranchRecord Tenant::sprout(Branch& base, wal::Head fork) {
+BranchRecord Tenant::sprout(Branch& base, wal::Head fork, const PrimaryRecord& primary) {
   if (fork.end < base.horizon().lsn)
     throw base.outside_window(fmt::format("LSN {}", fork.end), true);
   BranchRecord record = Catalog::sprout(*catalog_.with_id(base.id()), fork.end);
-  Branch::create(context_.disk, directory_ / kBranchesFolder / record.id(), fork);
+  Branch::create(context_.disk, directory_ / kBranchesFolder / record.id(), fork, primary);
   return record;
 }
 
@@ -140,6 +141,10 @@ std::string Tenant::reset(const std::string& name, bool dry_run) {
   if (old.parent_id().empty())
     throw Error(Code::kRefused, "{}/{} has no parent to be reset to", context_.tenant, name);
   if (dry_run) return old.id();
+  if (!old.masking_script().empty()) {
+    throw Error(Code::kRefused, "{}/{} is masked, and would lose that", context_.tenant, name)
+        .with_hint("\"varve branch reset\" runs its script again.");
+  }
   const auto parent = branch_with_id(old.parent_id());
   stop_primary(old.id(), false);
 
@@ -157,17 +162,81 @@ std::string Tenant::restore(const std::string& name, const Point& point, bool dr
   const std::lock_guard change(change_mutex_);
   require_unprotected(name);
   const auto old = branch(name);
+  old->primary().require_own_writer("be restored", "Make a branch from that point instead.");
   const wal::Head fork = History(*old, cancelled).resolve(point);
   if (dry_run) return old->id();
   stop_primary(old->id(), false);
 
   const std::lock_guard lock(mutex_);
-  Catalog next = catalog_;
-  next.succeed(old->id(), sprout(*old, fork));
-  next.edit(old->id()).set_name(name_for_old_head(next, name));
-  next.edit(old->id()).set_renamed_at_lsn(old->head().value);
-  commit(std::move(next));
+  set_aside(*old, sprout(*old, fork), "restore");
   return old->id();
+}
+
+std::string Tenant::set_aside(Branch& old, const BranchRecord& heir, std::string_view occasion) {
+  Catalog next = catalog_;
+  next.succeed(old.id(), heir);
+  std::string name = name_for_old_head(next, next.with_id(heir.id())->name(), occasion);
+  next.edit(old.id()).set_name(name);
+  next.edit(old.id()).set_renamed_at_lsn(old.head().value);
+  commit(std::move(next));
+  return name;
+}
+
+std::string Tenant::rewind_followed(Lsn lsn, const ingest::Cancelled& cancelled) {
+  const std::lock_guard change(change_mutex_);
+  const auto old = branch(std::string(kMainBranch));
+  const wal::Head fork = History(*old, cancelled).resolve(lsn);
+  old->primary().begin_following();
+  std::unique_lock lock(mutex_);
+  std::string name = set_aside(*old, sprout(*old, fork, follower_record()), "failover");
+  lock.unlock();
+  old->primary().claim(random_id(), true);
+  return name;
+}
+
+std::string Tenant::publish(const MaskedBranch& masked, const ingest::Cancelled& cancelled) {
+  check_name("branch", masked.name);
+  const std::lock_guard change(change_mutex_);
+  const auto made = branch(masked.temporary);
+  Catalog next = catalog();
+  BranchRecord record = *next.with_id(made->id());
+  if (!record.temporary()) throw Error(Code::kInvalid, "{} is not temporary", made->name());
+  if (!masked.replaces && next.named(masked.name) != nullptr) {
+    throw Error(Code::kExists, "branch {}/{} already exists", context_.tenant, masked.name);
+  }
+  stop_primary(made->id(), false);
+  const Lsn floor =
+      Lsn{made->newest_skeleton().index.redo_lsn()}.round_down(cluster().wal.segment_size);
+  if (floor <= made->start()) {
+    throw Error(Code::kRefused, "{} has no skeleton that is clear of its parent's WAL",
+                made->name());
+  }
+  made->ingester().wait_for(made->head(), cancelled);
+
+  record.set_name(masked.name);
+  record.set_temporary(false);
+  record.set_expires_us(to_us(masked.expires));
+  record.set_horizon_lsn(made->head().value);
+  record.set_horizon_us(to_us(std::chrono::floor<std::chrono::seconds>(now())));
+  record.set_wal_floor_lsn(floor.value);
+  record.set_masking_script(masked.script);
+  record.set_masking_database(masked.database);
+  next.forget(made->id());
+  if (masked.replaces) {
+    require_unprotected(masked.name);
+    const std::string old_id = next.named(masked.name)->id();
+    stop_primary(old_id, false);
+    next.succeed(old_id, record);
+    next.remove(old_id);
+  } else {
+    next.add(record);
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    commit(std::move(next));
+  }
+  options_.on_deleted({context_.tenant, masked.temporary});
+  return made->id();
 }
 
 void Tenant::remove(const std::string& name, bool force) {

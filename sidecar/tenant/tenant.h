@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stop_token>
+
 #include "common/home.h"
 #include "sidecar/tenant/open_branches.h"
 
@@ -11,6 +13,8 @@ struct Options {
   io::Codec codec = io::Codec::kLz4;
   // Called when a branch's name is gone, to stop its servers and remove their directories.
   std::function<void(const BranchRef&)> on_deleted;
+  // Has another process replay the branch's WAL into a directory, and returns that.
+  std::function<io::Path(const BranchRef&, const std::stop_token&)> recover;
 };
 
 struct NewBranch {
@@ -18,6 +22,16 @@ struct NewBranch {
   std::string from;
   Point point;
   Time expires;  // The epoch for never.
+};
+
+// A temporary branch on which a masking script has run, and what it is to become.
+struct MaskedBranch {
+  std::string temporary;
+  std::string name;
+  Time expires;
+  std::string script;
+  std::string database;
+  bool replaces = false;
 };
 
 // One Postgres cluster with its history: the operations on its branches.
@@ -29,6 +43,9 @@ class Tenant {
   const std::string& name() const { return context_.tenant; }
   const wal::ControlFile& cluster() const { return context_.cluster; }
   const std::string& pg_bindir() const { return record_.pg_bindir(); }
+  const Options& options() const { return options_; }
+  const TenantRecord& record() const { return record_; }
+  const io::Path& directory() const { return directory_; }
   Catalog catalog() const;
   redo::Pool& redo() { return redo_; }
 
@@ -42,6 +59,10 @@ class Tenant {
   std::string reset(const std::string& name, bool dry_run);
   std::string restore(const std::string& name, const Point& point, bool dry_run,
                       const ingest::Cancelled& cancelled);
+  std::string publish(const MaskedBranch& masked, const ingest::Cancelled& cancelled);
+  // The followed server has taken another path from `lsn` on. Returns the name of the saved head.
+  std::string rewind_followed(Lsn lsn, const ingest::Cancelled& cancelled);
+
   void remove(const std::string& name, bool force);
   void protect(const std::string& name, bool is_protected);
   void set_retention(std::chrono::seconds retention);
@@ -58,7 +79,8 @@ class Tenant {
  private:
   // These need the lock.
   const BranchRecord& require(const std::string& name) const;
-  BranchRecord sprout(Branch& base, wal::Head fork);
+  BranchRecord sprout(Branch& base, wal::Head fork, const PrimaryRecord& primary = {});
+  std::string set_aside(Branch& old, const BranchRecord& heir, std::string_view occasion);
   void commit(Catalog next);
 
   void require_unprotected(const std::string& name) const;

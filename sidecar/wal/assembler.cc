@@ -12,24 +12,33 @@ bool Assembler::add(Lsn lsn, std::string_view pages) {
     throw Error(Code::kInvalid, "the WAL sent for {} is not whole pages", lsn);
   }
   if (lsn > std::max(base_ + bytes_.size(), head_.end)) return false;
-  const Lsn end = lsn + pages.size();
-  if (pages.empty() || end <= head_.end) return true;
+  extend(lsn, pages, lsn + pages.size() - kWalPageSize);
+  return true;
+}
 
+void Assembler::add_final(Lsn lsn, std::string_view bytes) {
+  if (const Lsn due = std::max(base_ + bytes_.size(), head_.end); lsn > due) {
+    throw Error(Code::kInvalid, "WAL came for {}, where {} was due", lsn, due);
+  }
+  extend(lsn, bytes, Lsn::max());
+}
+
+void Assembler::extend(Lsn lsn, std::string_view bytes, Lsn unfinished) {
+  if (bytes.empty() || lsn + bytes.size() <= head_.end) return;
   const Lsn from = std::max(lsn, head_.end);
   bytes_.resize(from - base_);
-  bytes_.append(pages.substr(from - lsn));
+  bytes_.append(bytes.substr(from - lsn));
 
   RecordCursor cursor(format_, base_, bytes_, head_.end);
-  cursor.follow(head_.last_record);
+  if (head_.last_record != Lsn{}) cursor.follow(head_.last_record);
   while (const auto record = cursor.next()) {
     head_ = {record->end, record->start};
     data_end_ = cursor.data_end();
   }
-  if (const auto& flaw = cursor.flaw(); flaw && flaw->page + kWalPageSize < end) {
+  if (const auto& flaw = cursor.flaw(); flaw && flaw->page < unfinished) {
     bytes_.resize(head_.end - base_);
     throw Error(Code::kInvalid, "the WAL after {} is not valid: {}", head_.end, flaw->what);
   }
-  return true;
 }
 
 Span Assembler::take() {

@@ -25,8 +25,10 @@ enum StorageOperation : uint8_t { kStorageCreate = 0x10, kStorageTruncate = 0x20
 enum DatabaseOperation : uint8_t { kDatabaseFileCopy = 0x00, kDatabaseDrop = 0x20 };
 enum XlogOperation : uint8_t {
   kShutdownCheckpoint = 0x00,
+  kOnlineCheckpoint = 0x10,
   kParameterChange = 0x60,
-  kRestorePoint = 0x70
+  kRestorePoint = 0x70,
+  kEndOfRecovery = 0x90,
 };
 
 // The optional parts of a transaction's end.
@@ -198,10 +200,24 @@ std::vector<DatabaseId> dropped_databases(const DecodedRecord& record) {
   return dropped;
 }
 
-std::optional<bool> changed_wal_log_hints(const DecodedRecord& record) {
+std::optional<Parameters> changed_parameters(const DecodedRecord& record) {
   if (!is(record, Manager::kXlog, kParameterChange)) return std::nullopt;
-  constexpr size_t kOffset = 6 * sizeof(int32_t);
-  return read_at<uint8_t>(record.main_data, kOffset, "a parameter change") != 0;
+  ByteReader reader = main_data(record);
+  return Parameters{reader.read<Limits>(), reader.read<uint32_t>(), reader.read<uint8_t>(),
+                    reader.read<uint8_t>()};
+}
+
+std::optional<Checkpoint> checkpoint(const Record& record, const DecodedRecord& decoded) {
+  if (!ends_a_server(decoded) && !is(decoded, Manager::kXlog, kOnlineCheckpoint))
+    return std::nullopt;
+  return Checkpoint{record.start, record.end, main_data(decoded).read<Checkpoint::Contents>()};
+}
+
+std::optional<size_t> timelines_offset(const DecodedRecord& record) {
+  const bool names_them = ends_a_server(record) || is(record, Manager::kXlog, kOnlineCheckpoint) ||
+                          is(record, Manager::kXlog, kEndOfRecovery);
+  // After the redo position, or the time.
+  return names_them ? std::optional(sizeof(uint64_t)) : std::nullopt;
 }
 
 bool ends_a_server(const DecodedRecord& record) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "sidecar/wal/control_file.h"
 #include "sidecar/wal/record.h"
 
 namespace varve::wal {
@@ -69,7 +70,10 @@ struct DatabaseCopy {
 std::optional<DatabaseCopy> database_copy(const DecodedRecord& record);
 std::vector<DatabaseId> dropped_databases(const DecodedRecord& record);
 
-std::optional<bool> changed_wal_log_hints(const DecodedRecord& record);
+std::optional<Parameters> changed_parameters(const DecodedRecord& record);
+std::optional<Checkpoint> checkpoint(const Record& record, const DecodedRecord& decoded);
+// Where the main data names Postgres timelines: the offset of two of them, the new and the old.
+std::optional<size_t> timelines_offset(const DecodedRecord& record);
 
 // The checkpoint at a shutdown or after a crash. What was running then logs no end of its own.
 bool ends_a_server(const DecodedRecord& record);

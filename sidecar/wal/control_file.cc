@@ -27,7 +27,11 @@ enum Offset : size_t {
   kCheckpoint = 32,
   kRedo = 40,
   kTimeline = 48,
+  kRecoveryState = 136,  // Where a standby or a backup has yet to get to.
+  kWalLevel = 172,
   kWalLogHints = 176,
+  kLimits = 180,
+  kTrackCommitTimestamp = 200,
   kBlockSize = 216,
   kSegmentBlocks = 220,
   kWalBlockSize = 224,
@@ -35,6 +39,12 @@ enum Offset : size_t {
   kChecksumVersion = 252,
 };
 constexpr uint32_t kStateShutDown = 1;
+constexpr uint32_t kStateInProduction = 6;
+
+template <Packed T>
+void put(std::string& control_file, size_t offset, const T& value) {
+  control_file.replace(offset, sizeof value, bytes_of(value));
+}
 
 const Major& find_major(uint32_t number) {
   for (const Major& major : kMajors) {
@@ -42,6 +52,12 @@ const Major& find_major(uint32_t number) {
   }
   throw Error(Code::kInvalid, "PostgreSQL {} is not supported", number)
       .with_hint("varve works with PostgreSQL 15 to 18.");
+}
+
+std::string sealed(std::string control_file, uint32_t pg_major) {
+  const size_t size = find_major(pg_major).crc_offset;
+  put(control_file, size, io::crc32c(std::string_view(control_file).substr(0, size)));
+  return control_file;
 }
 
 }  // namespace
@@ -54,6 +70,7 @@ void check_major(uint32_t pg_major) { find_major(pg_major); }
 
 ControlFile ControlFile::parse(std::string_view bytes, uint32_t pg_major) {
   const Major& major = find_major(pg_major);
+  const auto u8 = [&](size_t offset) { return read_at<uint8_t>(bytes, offset, "pg_control"); };
   const auto u32 = [&](size_t offset) { return read_at<uint32_t>(bytes, offset, "pg_control"); };
   const auto u64 = [&](size_t offset) { return read_at<uint64_t>(bytes, offset, "pg_control"); };
 
@@ -63,7 +80,8 @@ ControlFile ControlFile::parse(std::string_view bytes, uint32_t pg_major) {
   }
   if (u32(kBlockSize) != kPageSize || u32(kWalBlockSize) != kWalPageSize ||
       u32(kSegmentBlocks) != kPagesPerSegment) {
-    throw Error(Code::kInvalid, "this cluster's block size or segment size is not the default");
+    throw Error(Code::kInvalid, "this cluster's block size or segment size is not the default")
+        .with_hint("Move it with pg_dump to a PostgreSQL that is built with the default sizes.");
   }
   if (!std::has_single_bit(u32(kWalSegmentSize)) || u32(kWalSegmentSize) < (1 << 20)) {
     throw Error(Code::kInvalid, "pg_control has an impossible WAL segment size");
@@ -73,10 +91,36 @@ ControlFile ControlFile::parse(std::string_view bytes, uint32_t pg_major) {
           .shut_down = u32(kState) == kStateShutDown,
           .checkpoint = Lsn{u64(kCheckpoint)},
 
+          .redo = Lsn{u64(kRedo)},
           .timeline = u32(kTimeline),
           .data_checksums = u32(kChecksumVersion) != 0,
-          .wal_log_hints = bytes[kWalLogHints] != 0,
+          .parameters = {read_at<Limits>(bytes, kLimits, "pg_control"), u32(kWalLevel),
+                         u8(kWalLogHints), u8(kTrackCommitTimestamp)},
           .wal = {major.wal_magic, u32(kWalSegmentSize)}};
+}
+
+std::string with_parameters(std::string control_file, uint32_t pg_major,
+                            const Parameters& parameters) {
+  ControlFile::parse(control_file, pg_major);
+  put(control_file, kLimits, parameters.limits);
+  put(control_file, kWalLevel, parameters.wal_level);
+  put(control_file, kWalLogHints, static_cast<uint8_t>(parameters.wal_log_hints));
+  put(control_file, kTrackCommitTimestamp, static_cast<uint8_t>(parameters.track_commit_timestamp));
+  return sealed(std::move(control_file), pg_major);
+}
+
+std::string with_checkpoint(std::string control_file, uint32_t pg_major,
+                            const Checkpoint& checkpoint) {
+  ControlFile::parse(control_file, pg_major);
+  put(control_file, kState, kStateInProduction);
+  put(control_file, kCheckpoint, checkpoint.start);
+  put(control_file, kRedo, checkpoint.contents);
+  put(control_file, kRecoveryState, std::array<char, kWalLevel - kRecoveryState>{});
+  return sealed(std::move(control_file), pg_major);
+}
+
+WalFormat wal_format(uint32_t pg_major, uint64_t segment_size) {
+  return {find_major(pg_major).wal_magic, segment_size};
 }
 
 }  // namespace varve::wal

@@ -14,6 +14,7 @@ constexpr size_t kLongHeaderSize = 40;
 constexpr size_t kRecordAlignment = 8;
 constexpr uint32_t kMaxRecordSize = 1 << 30;
 constexpr uint16_t kPageContinuesRecord = 1;
+constexpr uint16_t kPageOverwritesRecord = 8;
 constexpr uint8_t kXlogSwitch = 0x40;
 
 }  // namespace
@@ -23,8 +24,23 @@ uint32_t record_crc(std::string_view record) {
                     io::crc32c(record.substr(sizeof(RecordHeader))));
 }
 
-size_t RecordCursor::header_size(Lsn page) const {
-  return page.offset_in(format_.segment_size) == 0 ? kLongHeaderSize : sizeof(PageHeader);
+size_t WalFormat::header_size(Lsn page) const {
+  return page.offset_in(segment_size) == 0 ? kLongHeaderSize : sizeof(PageHeader);
+}
+
+Lsn WalFormat::boundary_at(Lsn lsn) const {
+  const Lsn page = lsn.round_down(kWalPageSize);
+  return lsn - page == header_size(page) ? page : lsn;
+}
+
+// A server that crashed in the middle of a record goes on at the first page that it had lost.
+std::optional<Lsn> RecordCursor::overwritten_from(Lsn start, Lsn end) const {
+  for (Lsn page = (start + 1).round_up(kWalPageSize); page < end && has(page + sizeof(PageHeader));
+       page = page + kWalPageSize) {
+    const auto header = read_at<PageHeader>(bytes_, page - base_, "a WAL page");
+    if ((header.flags & kPageOverwritesRecord) != 0 && header.address == page) return page;
+  }
+  return std::nullopt;
 }
 
 Lsn RecordCursor::end_of(Lsn start, uint64_t size) const {
@@ -79,6 +95,10 @@ std::optional<Record> RecordCursor::next() {
     return flawed("a record has an impossible length", start);
   }
   const Lsn end = end_of(start, size);
+  if (const auto page = overwritten_from(start, end)) {
+    position_ = *page;
+    return next();
+  }
   if (!has(end)) return std::nullopt;
   const auto bytes = gather(start, size);
   if (!bytes) return std::nullopt;

@@ -12,6 +12,11 @@ namespace varve::wal {
 struct WalFormat {
   uint16_t page_magic = 0;
   uint64_t segment_size = 0;
+
+  size_t header_size(Lsn page) const;
+  // Postgres may name the place between two records by the start of the second, which can lie
+  // past a page's header. This gives the end of the first.
+  Lsn boundary_at(Lsn lsn) const;
 };
 
 // XLogRecord.
@@ -73,7 +78,8 @@ class RecordCursor {
   Lsn data_end() const { return data_end_; }
 
  private:
-  size_t header_size(Lsn page) const;
+  size_t header_size(Lsn page) const { return format_.header_size(page); }
+  std::optional<Lsn> overwritten_from(Lsn start, Lsn end) const;
   Lsn end_of(Lsn start, uint64_t size) const;
   bool has(Lsn end) const { return end <= base_ + bytes_.size(); }
   bool check_page(Lsn page, uint32_t continued_bytes);

@@ -1,11 +1,13 @@
 #include "sidecar/wal/log.h"
 
+#include <algorithm>
 #include <charconv>
 
 namespace varve::wal {
 namespace {
 
 constexpr uint64_t kFileBytes = 16 << 20;
+constexpr uint64_t kTailBytes = 16 << 20;
 
 std::string file_name(Lsn first) { return fmt::format("{:016X}.wal", first.value); }
 
@@ -86,6 +88,24 @@ void Log::append(const Span& span) {
   const std::lock_guard lock(mutex_);
   head_ = {span.end, span.last_record};
   file_sizes_.rbegin()->second = writer_->size_bytes();
+  if (tail_keepers_ == 0) return;
+  tail_.push_back(std::make_shared<Span>(span));
+  while (!tail_.empty() && span.end - tail_.front()->start > kTailBytes) tail_.pop_front();
+}
+
+std::shared_ptr<void> Log::keep_tail() {
+  const std::lock_guard lock(mutex_);
+  ++tail_keepers_;
+  return {nullptr, [this](void*) {
+            const std::lock_guard leaving(mutex_);
+            if (--tail_keepers_ == 0) tail_.clear();
+          }};
+}
+
+std::shared_ptr<const Span> Log::from_tail(Lsn lsn) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::upper_bound(tail_, lsn, {}, &Span::end);
+  return found != tail_.end() && (*found)->start <= lsn ? *found : nullptr;
 }
 
 void Log::finish_file() {
@@ -102,7 +122,18 @@ Lsn Log::boundary_before(Lsn lsn) const {
 }
 
 bool Log::read(Lsn from, Lsn to, const std::function<bool(const Span&)>& visitor) const {
+  const auto visit = [&](Span span, Lsn limit) {
+    span.end = std::min(span.end, limit);
+    span.bytes.resize(std::min<uint64_t>(span.bytes.size(), span.end - span.start));
+    span.bytes.erase(0, from - span.start);
+    span.start = std::exchange(from, span.end);
+    return visitor(span);
+  };
   while (from < to) {
+    if (const auto recent = from_tail(from)) {
+      if (!visit(*recent, to)) return false;
+      continue;
+    }
     const Lsn first = boundary_before(from);
     Lsn limit = to;
     {
@@ -112,12 +143,7 @@ bool Log::read(Lsn from, Lsn to, const std::function<bool(const Span&)>& visitor
     }
     for (LogFileReader reader(disk_, path_of(first)); from < limit;) {
       Span span = reader.require_next();
-      if (span.end <= from) continue;
-      span.end = std::min(span.end, limit);
-      span.bytes.resize(std::min<uint64_t>(span.bytes.size(), span.end - span.start));
-      span.bytes.erase(0, from - span.start);
-      span.start = std::exchange(from, span.end);
-      if (!visitor(span)) return false;
+      if (span.end > from && !visit(std::move(span), limit)) return false;
     }
   }
   return true;

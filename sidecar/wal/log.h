@@ -1,7 +1,9 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "sidecar/wal/log_file.h"
@@ -28,6 +30,8 @@ class Log {
   // Passes the WAL from `from` to `to`, a record's end, in order, until `visitor` returns false.
   // Returns false if it did.
   bool read(Lsn from, Lsn to, const std::function<bool(const Span&)>& visitor) const;
+  // While the result lives, the newest WAL stays in memory for read().
+  std::shared_ptr<void> keep_tail();
   // A record's end that is at or before `lsn`, and cheap to read from.
   Lsn boundary_before(Lsn lsn) const;
 
@@ -42,6 +46,7 @@ class Log {
  private:
   io::Path path_of(Lsn first) const;
   void begin_file();
+  std::shared_ptr<const Span> from_tail(Lsn lsn) const;
 
   io::Disk& disk_;
   io::Path directory_;
@@ -52,6 +57,8 @@ class Log {
   mutable std::mutex mutex_;
   std::map<Lsn, uint64_t> file_sizes_;  // By first LSN.
   Head head_;
+  int tail_keepers_ = 0;
+  std::deque<std::shared_ptr<const Span>> tail_;
 };
 
 }  // namespace varve::wal

@@ -1,0 +1,103 @@
+#include "common/settings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <sstream>
+
+#include "common/posix.h"
+
+namespace varve {
+namespace {
+
+constexpr auto kPortablePrefixes = std::to_array<std::string_view>(
+    {"autovacuum", "cpu_", "default_", "enable_", "geqo", "gin_", "idle_", "jit_above",
+     "jit_inline", "jit_optimize", "max_locks_", "max_parallel_", "max_pred_", "min_parallel_",
+     "parallel_", "track_", "vacuum_", "xml"});
+
+constexpr auto kPortableNames = std::to_array<std::string_view>({"DateStyle",
+                                                                 "IntervalStyle",
+                                                                 "TimeZone",
+                                                                 "array_nulls",
+                                                                 "backslash_quote",
+                                                                 "bytea_output",
+                                                                 "check_function_bodies",
+                                                                 "compute_query_id",
+                                                                 "constraint_exclusion",
+                                                                 "cursor_tuple_fraction",
+                                                                 "deadlock_timeout",
+                                                                 "effective_cache_size",
+                                                                 "extra_float_digits",
+                                                                 "from_collapse_limit",
+                                                                 "hash_mem_multiplier",
+                                                                 "jit",
+                                                                 "join_collapse_limit",
+                                                                 "lc_messages",
+                                                                 "lc_monetary",
+                                                                 "lc_numeric",
+                                                                 "lc_time",
+                                                                 "lo_compat_privileges",
+                                                                 "lock_timeout",
+                                                                 "maintenance_work_mem",
+                                                                 "max_active_replication_origins",
+                                                                 "max_connections",
+                                                                 "max_replication_slots",
+                                                                 "password_encryption",
+                                                                 "plan_cache_mode",
+                                                                 "quote_all_identifiers",
+                                                                 "random_page_cost",
+                                                                 "row_security",
+                                                                 "search_path",
+                                                                 "seq_page_cost",
+                                                                 "session_preload_libraries",
+                                                                 "shared_preload_libraries",
+                                                                 "standard_conforming_strings",
+                                                                 "statement_timeout",
+                                                                 "timezone_abbreviations",
+                                                                 "transaction_timeout",
+                                                                 "transform_null_equals",
+                                                                 "wal_level",
+                                                                 "wal_log_hints",
+                                                                 "work_mem"});
+
+}  // namespace
+
+bool is_portable_setting(std::string_view name) {
+  if (name.find('.') != std::string_view::npos) return !name.starts_with("varve.");
+  return std::ranges::count(kPortableNames, name) > 0 ||
+         std::ranges::any_of(kPortablePrefixes,
+                             [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+std::string setting_line(std::string_view name, std::string_view value) {
+  std::string quoted;
+  for (const char c : value) {
+    if (c == '\'' || c == '\\') quoted += c;
+    quoted += c == '\n' ? "\\n" : std::string(1, c);
+  }
+  return fmt::format("{} = '{}'\n", name, quoted);
+}
+
+std::string setting_name(std::string_view line) {
+  std::string name;
+  std::istringstream(std::string(line.substr(0, line.find_first_of("=#")))) >> name;
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return name;
+}
+
+void change_settings(const fs::path& file, const SettingChanges& changes) {
+  const std::string before = read_file(file).value_or("");
+  std::string after;
+  std::istringstream lines(before);
+  for (std::string line; std::getline(lines, line);) {
+    if (!changes.contains(setting_name(line))) after += line + '\n';
+  }
+  for (const auto& [name, value] : changes) {
+    if (value) after += setting_line(name, *value);
+  }
+  if (after != before) replace_file_durably(file, after);
+}
+
+}  // namespace varve

@@ -1,0 +1,38 @@
+// Whether this server is on a branch, and on which.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "extension/client/sidecar.h"
+
+namespace varve::client {
+
+// docs/compute.md says how a running server passes from one to another.
+enum class Mode : uint8_t {
+  kPlain,     // The library does nothing.
+  kDraining,  // Just attached. Writes are held, and a page that is not cached is read from its
+              // file.
+  kAttached,
+  kFilling,  // Being detached. Writes go to the files too.
+  kReplica,
+};
+
+// In the postmaster, at each initialisation of shared memory. The server is then plain.
+void reset_attachment();
+
+Mode mode();
+inline bool is_plain() { return mode() == Mode::kPlain; }
+inline bool is_replica() { return mode() == Mode::kReplica; }
+void set_mode(Mode mode);
+
+// For all processes.
+void set_target(const Target& target);
+// Changes with each set_target().
+uint64_t target_number();
+std::string target_socket();
+
+// This process's link to the target.
+Sidecar& sidecar();
+
+}  // namespace varve::client

@@ -1,0 +1,61 @@
+// What attaching and detaching have in common.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "common/settings.h"
+#include "extension/client/patience.h"
+
+namespace varve::moving {
+
+// In the postmaster, at each initialisation of shared memory.
+void reset_moves();
+
+// The process that is attaching or detaching the server; 0 if none is.
+int mover_pid();
+
+// The right to do either, for as long as it lives.
+class Move {
+ public:
+  // Throws if another process has it, or this transaction is unfit. Waits for databases' files
+  // that are being copied.
+  explicit Move(const char* function);
+  Move(const Move&) = delete;
+  Move& operator=(const Move&) = delete;
+  ~Move();
+
+  // Tells the client, every few seconds, and takes interrupts.
+  void show_progress(const char* activity, uint64_t done_bytes, uint64_t total_bytes);
+
+ private:
+  std::chrono::steady_clock::time_point shown_at_;
+};
+
+// Copying a database's files goes around the storage manager, and so cannot overlap a move. The
+// first throws if it would. The second is for the end of each transaction.
+void begin_file_copy();
+void end_file_copy();
+
+// Sleeps for a moment, and takes interrupts.
+void pause();
+
+// As ALTER SYSTEM would, but with no reload.
+void alter_system(const SettingChanges& changes);
+void reload_settings();
+
+// The data directory's files hold pages that nobody will read.
+void note_stale_files();
+// Grows with each of those. All up to the second have been seen to.
+uint64_t stale_files_noted();
+uint64_t stale_files_freed();
+void note_freed_files(uint64_t noted);
+
+// If a failed attach or a finished detach has left a mark, removes the settings that tie the server
+// to its branch, and tells the sidecar. The first two are for the holder of a Move.
+void let_go(client::Patience& patience);
+// Leaves it to a worker, if the sidecar does not answer at once.
+void try_to_let_go();
+void let_go_unless_moving();
+
+}  // namespace varve::moving

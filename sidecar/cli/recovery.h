@@ -1,0 +1,20 @@
+// Bringing the files that are not pages up to a branch's head.
+#pragma once
+
+#include <stop_token>
+
+#include "sidecar/cli/client.h"
+#include "sidecar/cli/compute_directory.h"
+
+namespace varve::cli {
+
+// Starts a server that nobody can connect to, and that uses none of the directory's settings. Stops
+// it cleanly once it has recovered.
+void replay_wal(const Client& client, const BranchRef& ref, const ComputeDirectory& directory);
+
+// "varve recover": lays a temporary branch's own directory, and does that in it.
+void recover(const BranchRef& ref);
+// For the sidecar. Returns the directory.
+fs::path recover_in_another_process(const BranchRef& ref, const std::stop_token& stop);
+
+}  // namespace varve::cli

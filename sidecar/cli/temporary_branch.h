@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "sidecar/cli/client.h"
+
+namespace varve::cli {
+
+// An unlisted branch. The sidecar removes it, with its server, when this is destroyed or this
+// process dies.
+class TemporaryBranch {
+ public:
+  TemporaryBranch(const Client& client, const BranchRef& from, const Point& point);
+  TemporaryBranch(const TemporaryBranch&) = delete;
+  TemporaryBranch& operator=(const TemporaryBranch&) = delete;
+  ~TemporaryBranch();
+
+  const BranchRef& ref() const { return ref_; }
+  Lsn fork() const { return fork_; }
+
+ private:
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReaderWriter<v1::CreateBranchRequest, v1::BranchInfo>> hold_;
+  BranchRef ref_;
+  Lsn fork_;
+};
+
+}  // namespace varve::cli

@@ -1,0 +1,106 @@
+#include "sidecar/tenant/followers.h"
+
+#include "sidecar/io/logging.h"
+
+namespace varve::tenant {
+namespace {
+
+constexpr std::chrono::seconds kDropPatience{20};
+
+std::string try_to_drop_slot(const SourceRecord& record) {
+  const auto deadline = std::chrono::steady_clock::now() + kDropPatience;
+  try {
+    drop_slot(record, [&] { return std::chrono::steady_clock::now() > deadline; });
+    return "";
+  } catch (const Error& error) {
+    return fmt::format(
+        "The source's replication slot could not be dropped, and will fill its disk. "
+        "Run this there: SELECT pg_drop_replication_slot('{}');\n{}",
+        record.slot(), error.what());
+  }
+}
+
+}  // namespace
+
+Followers::Followers(Registry& registry) : registry_(registry) {
+  for (const std::string& name : registry_.names()) {
+    try {
+      if (has_source(name)) start(name);
+    } catch (const Error& error) {
+      log::error("cannot follow {}: {}", name, error.what());
+    }
+  }
+}
+
+bool Followers::has_source(const std::string& tenant) const {
+  return std::ranges::count(registry_.names(), tenant) > 0 &&
+         std::ranges::count(registry_.disk().list(registry_.directory_of(tenant)),
+                            kSourceFile.name) > 0;
+}
+
+std::shared_ptr<Follower> Followers::start(const std::string& tenant) {
+  auto follower = std::make_shared<Follower>(registry_.disk(), registry_.find(tenant));
+  const std::lock_guard lock(mutex_);
+  return followers_[tenant] = follower;
+}
+
+void Followers::stop(const std::string& tenant) {
+  std::unique_lock lock(mutex_);
+  const auto taken = followers_.extract(tenant);
+  lock.unlock();
+  if (taken) taken.mapped()->stop();
+}
+
+void Followers::follow(const FollowRequest& request) {
+  const bool exists = has_source(request.tenant);
+  if (!exists) {
+    registry_.require_free(request.tenant);
+    make_first_copy(registry_, request);
+  }
+  std::unique_lock change(change_mutex_);
+  if (exists) change_address(request);
+  const auto follower = start(request.tenant);
+  change.unlock();
+  if (const FollowerStatus status = follower->await_start(); !status.streaming) {
+    throw Error::from_wire(static_cast<int>(Code::kRefused),
+                           fmt::format("tenant \"{}\" is not streaming, and will keep trying: {}",
+                                       request.tenant, status.problem));
+  }
+}
+
+void Followers::change_address(const FollowRequest& request) {
+  const auto tenant = registry_.find(request.tenant);
+  ingest::Source source(request.conninfo, ingest::Source::Protocol::kReplication,
+                        request.cancelled);
+  if (ingest::identify(source).system_identifier != tenant->cluster().system_identifier) {
+    throw Error(Code::kExists, "tenant \"{}\" already exists, and follows another cluster",
+                request.tenant);
+  }
+  const std::string old_address = status(request.tenant).value_or(FollowerStatus()).address;
+  stop(request.tenant);
+  SourceRecord record = kSourceFile.read(registry_.disk(), tenant->directory());
+  const SourceRecord old = record;
+  record.set_conninfo(request.conninfo);
+  kSourceFile.write(registry_.disk(), tenant->directory(), record);
+  if (old_address.empty() || old_address == source.address()) return;
+  if (const std::string warning = try_to_drop_slot(old); !warning.empty()) log::warn("{}", warning);
+}
+
+std::optional<FollowerStatus> Followers::status(const std::string& tenant) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = followers_.find(tenant);
+  return found == followers_.end() ? std::nullopt : std::optional(found->second->status());
+}
+
+std::string Followers::end(const std::string& tenant) {
+  const std::lock_guard change(change_mutex_);
+  stop(tenant);
+  if (!has_source(tenant)) return "";
+  try {
+    return try_to_drop_slot(kSourceFile.read(registry_.disk(), registry_.directory_of(tenant)));
+  } catch (const Error& error) {
+    return fmt::format("Drop the replication slot \"varve_...\" on the source: {}", error.what());
+  }
+}
+
+}  // namespace varve::tenant

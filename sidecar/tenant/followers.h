@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "sidecar/tenant/first_copy.h"
+#include "sidecar/tenant/follower.h"
+
+namespace varve::tenant {
+
+// The followers of all tenants.
+class Followers {
+ public:
+  explicit Followers(Registry& registry);
+
+  // Makes the tenant, or gives one that follows the same cluster a new address.
+  void follow(const FollowRequest& request);
+  std::optional<FollowerStatus> status(const std::string& tenant) const;
+  // Stops its follower, if it has one, and drops the slot. Returns a warning if that stays.
+  std::string end(const std::string& tenant);
+
+ private:
+  void stop(const std::string& tenant);
+  std::shared_ptr<Follower> start(const std::string& tenant);
+  bool has_source(const std::string& tenant) const;
+  void change_address(const FollowRequest& request);
+
+  Registry& registry_;
+  std::mutex change_mutex_;  // Held while a follower is stopped or started.
+  mutable std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<Follower>> followers_;
+};
+
+}  // namespace varve::tenant
