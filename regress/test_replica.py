@@ -43,7 +43,10 @@ def test_balances_add_up_during_pgbench_and_vacuum(compute, shared_memory):
             stop.set()
             thread.join()
     catch_up(replica, compute)
-    assert dump(replica) == dump(compute) and disk_usage(replica.pgdata / "base") < 2_000_000
+    assert dump(replica) == dump(compute)
+    assert not disk_usage(
+        replica.pgdata / replica.value("SELECT pg_relation_filepath('pgbench_accounts')")
+    )
     run("pg_amcheck", "--install-missing", compute.url)
     catch_up(replica, compute)
     run("pg_amcheck", "--heapallindexed", replica.url)

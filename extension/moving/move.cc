@@ -135,6 +135,7 @@ void let_go(client::Patience& patience) {
     alter_system(untie);
   change_settings(kComputeSettingsFile, untie);
   fs::remove(kSourceSettingsFile);
+  fs::remove(kBootFile);
 
   client::set_target({socket_path(client::address), claim->ref});
   client::sidecar().release(claim->token, mark == std::string_view(kAttachingFile), patience);

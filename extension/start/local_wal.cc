@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 
+#include "common/claim_file.h"
 #include "common/data_directory.h"
 #include "common/posix.h"
 
 namespace varve::start {
 namespace {
 
-constexpr const char* kBootFile = "varve/boot-id";
 constexpr const char* kArchiveStatus = "pg_wal/archive_status";
 
 std::string boot_id() {

@@ -50,6 +50,7 @@ void WalImport::add(Lsn lsn, std::string_view bytes) {
 
 void WalImport::write_prefix() {
   if (origin_ == Origin::kFollowed) wal::naturalise_pages(prefix_);
+  prefix_.last_record = prefix_.start;  // A frame must name one, and nobody reads it.
   log_->append(prefix_);
   prefix_ = {prefix_.end, prefix_.end};
 }
