@@ -9,7 +9,7 @@ extension := build/extension$(subst /,-,$(pg_config))
 other_extension := build/extension$(subst /,-,$(OTHER_PG_CONFIG))
 staged := OTHER_EXTENSION_BUILD=$(other_extension) tools/run-staged $(sidecar) $(extension) $(pg_config)
 
-.PHONY: all configure install demo check bench lint format clean
+.PHONY: all configure install demo check quick-check bench lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -36,6 +36,12 @@ check: all
 	ninja -C $(sidecar) unit_tests
 	ninja -C $(extension) unit_tests
 	$(staged) /usr/bin/python3 -m pytest regress -n 2 -k '$(ONLY)'
+
+# The tests that most depend on the version of Postgres.
+quick_tests := test_sql or test_oracle or no_wait or test_restarts or test_undo or dumps \
+  or there_and_back or skeletons_roll or past_moment or replica_follows
+quick-check:
+	$(MAKE) check ONLY='$(quick_tests)'
 
 bench: all
 	@tools/install-packages test

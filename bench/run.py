@@ -14,10 +14,13 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "regress"))
 import getpage  # noqa: E402
 import history  # noqa: E402
 import measure  # noqa: E402
+import moving  # noqa: E402
 import workloads  # noqa: E402
 
 BENCHMARKS = {
-    each.__name__: each for module in (getpage, workloads, history) for each in module.BENCHMARKS
+    each.__name__: each
+    for module in (getpage, workloads, history, moving)
+    for each in module.BENCHMARKS
 }
 
 

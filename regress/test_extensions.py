@@ -10,7 +10,7 @@ from plain import Plain
 
 
 def require(server, extension):
-    if not server.sql(f"SELECT FROM pg_available_extensions WHERE name = '{extension}'"):
+    if not server.sql(f"SELECT 1 FROM pg_available_extensions WHERE name = '{extension}'"):
         pytest.skip(f"{extension} is not installed in this Postgres")
     server.sql(f"CREATE EXTENSION {extension}")
 

@@ -54,8 +54,8 @@ executable('varve',
   install: true)
 
 alias_target('unit_tests', executable('sidecar_tests',
-  '../common/common_test.cc', '../common/point_test.cc', 'ingest/relations_test.cc',
-  'io/fake_disk.cc', 'io/io_test.cc',
+  '../common/common_test.cc', '../common/point_test.cc', 'ingest/page_import_test.cc',
+  'ingest/relations_test.cc', 'io/fake_disk.cc', 'io/io_test.cc',
   'service/config_test.cc', 'store/layer_map_test.cc', 'store/store_test.cc',
   'tenant/catalog_test.cc', 'wal/assembler_test.cc', 'wal/log_test.cc',
   dependencies: [engine, testing, dependency('libseccomp'), cpp.find_library('rapidcheck')],

@@ -37,6 +37,17 @@ TEST_F(AssemblerTest, FindsRecordsOfEverySizeAcrossPagesAndSwitches) {
   }
 }
 
+TEST_F(AssemblerTest, FinalWalMayComeInPiecesOfAnySizeButWithNoGap) {
+  for (int i = 0; i < 40; ++i) wal.add(std::string(997 * i, 'x'));
+  for (Lsn at = FakeWal::kStart; at < wal.head().end; at = at + 333) {
+    assembler.add_final(at, wal.bytes(at, at + 333));
+  }
+  EXPECT_EQ(assembler.take().bytes, wal.bytes(FakeWal::kStart, wal.head().end));
+  EXPECT_THAT([&] { assembler.add_final(wal.head().end + 8, "x"); }, FailsWith("was due"));
+  EXPECT_THAT([&] { assembler.add_final(wal.head().end, std::string(64, '\0')); },
+              FailsWith("not valid"));
+}
+
 TEST_F(AssemblerTest, RecordStillBeingCopiedInWaitsForItsPageAgain) {
   wal.add("first");
   const Lsn whole = wal.head().end;
