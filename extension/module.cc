@@ -83,11 +83,12 @@ void on_transaction_event(XactEvent event, void*) {
 void install_hooks() {
   start::check_configuration(branch_setting);
   start::install_slot_guard();
-  wal::install_hook();
+  const bool is_plain = start::find_role() == start::Role::kPlain;
+  wal::install_hook(is_plain);
   smgr::watch_database_directories();
   restrict_commands();
   register_workers();
-  if (start::find_role() != start::Role::kPlain) require_workers();
+  if (!is_plain) require_workers();
   register_library_guard();
   RegisterXactCallback(on_transaction_event, nullptr);
   next_shmem_startup = std::exchange(shmem_startup_hook, on_shmem_startup);

@@ -7,6 +7,7 @@ import threading
 import psycopg2
 import pytest
 
+import varve_pb2 as pb
 from harness import SMALL, disk_usage, kill, run, wait_until
 from plain import (
     Plain,
@@ -343,3 +344,34 @@ def test_detached_directory_is_never_removed(sidecar):
     assert "has been detached" in sidecar.refused("start", "t")
     sidecar.varve("tenant", "delete", "t")
     assert without_library(Plain(sidecar, "store/computes/t/main/data")).value("TABLE t") == 1
+
+
+def test_directory_that_is_attached_anew_outlives_its_old_tenant(sidecar):
+    sidecar.init("t")
+    url = sidecar.varve("start", "t").stdout.strip()
+    sidecar.psql(
+        "t", "CREATE EXTENSION varve", "CREATE UNLOGGED TABLE u AS SELECT 7", DETACH, ATTACH
+    )
+    sidecar.varve("tenant", "delete", "t")
+    assert run("psql", "-XAt", url, "-c", "TABLE u").stdout == "7\n"
+
+
+def test_copy_made_during_the_attach_cannot_delete_the_tenant(server):
+    server.sql(ATTACH, "CREATE TABLE t AS SELECT 1", "CHECKPOINT")
+    wait_until(lambda: len(server.sidecar.files("skeletons/*.skeleton")) > 1, "it has uploaded")
+    token = (server.pgdata / "varve/claim").read_text().split()[2]
+    server.kill()
+    request = pb.ReleaseRequest(tenant="a", branch="main", token=token, discard=True)
+    server.sidecar.rpc("Release", [request], pb.Done)
+    assert server.start().value("TABLE t") == 1
+
+
+@pytest.mark.parametrize(
+    "settings", [{"fsync": "off"}, {"wal_sync_method": "open_datasync"}], ids=str
+)
+def test_commits_reach_the_sidecar_however_the_server_syncs(server, settings):
+    server.restart(**settings)
+    assert all(server.value(f"SHOW {name}") == value for name, value in settings.items())
+    server.sql(ATTACH, "CREATE TABLE t AS SELECT 1")
+    server.kill()
+    assert server.sidecar.compute("a").start("--take-over").value("TABLE t") == 1

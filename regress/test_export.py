@@ -58,6 +58,7 @@ def test_export_of_a_past_moment_runs_without_varve(sidecar):
         "ALTER SYSTEM SET work_mem = '7MB'",
     )
     compute.restart()
+    compute.sql("BEGIN", "CREATE TABLE later ()", "PREPARE TRANSACTION 'p'")
     with under_pgbench(compute):
         with paused(compute):
             point, expected = compute.value("SELECT now()::text"), dump(compute)
@@ -74,7 +75,7 @@ def test_export_of_a_past_moment_runs_without_varve(sidecar):
         for name in ("shared_preload_libraries", "work_mem", "full_page_writes")
     ]
     assert shown == ["pg_stat_statements", "7MB", "on"]
-    plain.sql("INSERT INTO u VALUES (1)")
+    plain.sql("INSERT INTO u VALUES (1)", "COMMIT PREPARED 'p'", "TABLE later")
     assert_balanced(plain)
     assert_sound(plain)
 
@@ -133,8 +134,11 @@ def test_export_upgrade_attach_beside_the_old_major(sidecar):
     )
     old = sidecar.compute("old").start()
     old.sql("CREATE EXTENSION varve")
-    load_pgbench(old)
-    sidecar.varve("export", "old", sidecar.root / "exported")
+    old.sql(f"CREATE TABLESPACE s LOCATION '{sidecar.root}'")
+    run("pgbench", "-iq", "--tablespace=s", old.url)
+    sidecar.varve(
+        "export", "old", sidecar.root / "exported", "--tablespaces", sidecar.root / "spaces"
+    )
     new = Plain(sidecar).initdb()
     upgrade(sidecar, older_bindir(), sidecar.root / "exported", new.pgdata)
     new.start(shared_preload_libraries="varve").sql("SELECT varve.attach('new', true)")

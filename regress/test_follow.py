@@ -324,6 +324,7 @@ def test_wal_that_the_source_has_removed(source):
     assert "follow the server anew" in wait_until(
         lambda: sidecar.status("f")["problem"], "it is noticed"
     )
+    wait_until(lambda: not source.slots(), "the useless slot is dropped")
     sidecar.branch("f/b", "f")
     assert sidecar.psql("f/b", ROWS) == "1"
 
@@ -351,3 +352,28 @@ def test_deleting_the_tenant_drops_the_slot_or_says_how(source):
     (slot,) = source.slots()
     source.stop()
     assert f"pg_drop_replication_slot('{slot}')" in sidecar.varve("tenant", "delete", "f").stderr
+
+
+def test_new_address_takes_the_slot_along(source):
+    standby = source.standby("standby")
+    source.sidecar.varve("follow", "f", source.url)
+    source.sidecar.varve("follow", "f", source.url + "&connect_timeout=5")
+    assert len(source.slots()) == 1
+    source.sidecar.varve("follow", "f", standby.url)
+    assert (len(source.slots()), len(standby.slots())) == (0, 1)
+
+
+def test_role_for_replication_alone_still_brings_the_libraries(source):
+    source.sql(
+        "CREATE ROLE r LOGIN REPLICATION",
+        "ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements",
+        "ALTER SYSTEM SET primary_conninfo = 'password=sesame'",
+    )
+    source.restart()
+    assert (
+        "pg_read_all_settings" in source.sidecar.varve("follow", "f", source.url + "&user=r").stderr
+    )
+    source.sidecar.branch("f/b", "f")
+    branch = source.sidecar.compute("f/b").start()
+    assert branch.value("SHOW shared_preload_libraries") == "varve,pg_stat_statements"
+    assert not any("sesame" in path.read_text() for path in branch.pgdata.glob("*.conf*"))

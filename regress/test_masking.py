@@ -94,3 +94,15 @@ def test_failure_leaves_no_branch(main, text, words, reason):
     assert len(sidecar.json("branch", "list")) == 1 and not list(
         sidecar.home.glob("computes/t/past-*")
     )
+
+
+def test_prepared_transaction_does_not_escape_the_script(main):
+    main.restart(max_prepared_transactions=2)
+    main.sql(
+        "BEGIN",
+        "INSERT INTO people VALUES (2, 'secret-2')",
+        "UPDATE people SET id = id",
+        "PREPARE TRANSACTION 'p'",
+    )
+    mask(main.sidecar)
+    assert main.sidecar.psql("t/m", "SELECT count(*) FROM pg_prepared_xacts", EMAILS) == "0\nuser-1"

@@ -150,3 +150,14 @@ def test_replica_of_a_followed_server(sidecar):
         replica = replica_of(sidecar, "f")
     catch_up(replica, source)
     assert transactions(replica) == transactions(source)
+
+
+@pytest.mark.parametrize("has_replayed", [True, False])
+def test_pg_ctl_promote_stops_the_replica(sidecar, has_replayed):
+    sidecar.init("t")
+    if has_replayed:
+        sidecar.psql("t", "CREATE TABLE t ()")
+    replica = replica_of(sidecar)
+    run("pg_ctl", "promote", "-W", "-D", replica.pgdata)
+    wait_until(lambda: not replica.pid(), "it has stopped")
+    assert "cannot be promoted" in replica.log()

@@ -179,10 +179,10 @@ void copy_and_commit(Move& move, const ClaimFile& claim) {
   Wait wait(Wait::Kind::kRead);
   const client::EpochStart begun = client::sidecar().begin_epoch(claim, start::server_id(), wait);
   client::set_target(begun.target);
-  alter_system({{"varve.branch", claim.ref.text()},
-                {"varve.sidecar", begun.target.socket},
-                {"full_page_writes", "on"},
-                {"wal_consistency_checking", kLibraryGuard}});
+  alter_system_until_let_go({{"varve.branch", claim.ref.text()},
+                             {"varve.sidecar", begun.target.socket},
+                             {"full_page_writes", "on"},
+                             {"wal_consistency_checking", kLibraryGuard}});
   cache::page_cache().clear();
   wal::begin_sending(begun.head, copy.timeline(), [] {
     fs::rename(kAttachingFile, kClaimFile);
@@ -225,7 +225,7 @@ void attach(const std::string& tenant, bool confirmed) {
     try_to_let_go();
     throw;
   }
-  if (!pg::feeds_plain_recovery()) alter_system({{"full_page_writes", "off"}});
+  alter_system({{"full_page_writes", pg::feeds_plain_recovery() ? "on" : "off"}});
   reload_settings();
   pg::notice(fmt::format("attached as {}; freeing the local space", claim.ref.text()));
   wait_for_freed_space();

@@ -1,5 +1,7 @@
 #include "extension/moving/move.h"
 
+#include <sys/stat.h>
+
 #include <csignal>
 
 #include "common/claim_file.h"
@@ -9,6 +11,10 @@
 #include "extension/pg/shared_memory.h"
 #include "extension/smgr/locality.h"
 
+extern "C" {
+#include <common/file_perm.h>
+}
+
 namespace varve::moving {
 namespace {
 
@@ -16,9 +22,11 @@ using client::Mode;
 
 constexpr std::chrono::seconds kProgressInterval{2};
 constexpr int kPauseMs = 10;
+constexpr const char* kSettingsBefore = "varve/auto.conf.before";
 
 struct Moves {
-  std::atomic<int> mover = 0;
+  std::atomic<int> holder = 0;
+  std::atomic<int> mover = 0;  // The holder, unless that is a worker tidying up.
 
   std::atomic<int> file_copies = 0;
   std::atomic<uint64_t> stale_noted = 0;
@@ -30,19 +38,20 @@ bool is_copying_files = false;
 
 // Also at exit, since a FATAL error unwinds nothing.
 void end_move(int, Datum) {
-  if (moves->mover != MyProcPid) return;
+  if (moves->holder != MyProcPid) return;
   if (client::mode() == Mode::kFilling) {
     client::set_mode(Mode::kAttached);
     note_stale_files();
   }
   moves->mover = 0;
+  moves->holder = 0;
 }
 
 bool try_to_move() {
   static bool is_registered = false;
   if (!std::exchange(is_registered, true)) pg::call([] { on_shmem_exit(end_move, 0); });
   int nobody = 0;
-  return moves->mover.compare_exchange_strong(nobody, MyProcPid);
+  return moves->holder.compare_exchange_strong(nobody, MyProcPid);
 }
 
 const char* find_mark() {
@@ -69,10 +78,12 @@ Move::Move(const char* function) : shown_at_(std::chrono::steady_clock::now()) {
   // A worker has the right only for a moment.
   for (int tries = 0; !try_to_move(); ++tries) {
     if (tries * kPauseMs > 3000) {
-      throw Error(Code::kRefused, "process {} is attaching or detaching this server", mover_pid());
+      throw Error(Code::kRefused, "process {} is attaching or detaching this server",
+                  moves->holder.load());
     }
     pause();
   }
+  moves->mover = MyProcPid;
   try {
     while (moves->file_copies > 0) pause();
   } catch (...) {
@@ -116,6 +127,13 @@ void pause() {
 void alter_system(const SettingChanges& changes) {
   const pg::LockGuard lock(AutoFileLock, LW_EXCLUSIVE);
   change_settings(kAutoSettingsFile, changes);
+  ::chmod(kAutoSettingsFile, pg_file_create_mode);
+}
+
+void alter_system_until_let_go(const SettingChanges& changes) {
+  const pg::LockGuard lock(AutoFileLock, LW_EXCLUSIVE);
+  replace_file_durably(kSettingsBefore, read_file(kAutoSettingsFile).value_or(""));
+  change_settings(kAutoSettingsFile, changes);
 }
 
 void reload_settings() { ::kill(PostmasterPid, SIGHUP); }
@@ -129,6 +147,12 @@ void let_go(client::Patience& patience) {
   const char* mark = find_mark();
   const auto claim = mark != nullptr ? ClaimFile::load(DataDir, mark) : std::nullopt;
   if (!claim) return;
+  if (const auto before = read_file(kSettingsBefore);
+      before && mark == std::string_view(kAttachingFile)) {
+    const pg::LockGuard lock(AutoFileLock, LW_EXCLUSIVE);
+    replace_file_durably(kAutoSettingsFile, *before);
+  }
+  fs::remove(kSettingsBefore);
   const SettingChanges untie{{"varve.branch", std::nullopt},
                              {"wal_consistency_checking", std::nullopt}};
   if (read_file(kAutoSettingsFile).value_or("").find(kLibraryGuard) != std::string::npos)

@@ -42,6 +42,8 @@ void pause();
 
 // As ALTER SYSTEM would, but with no reload.
 void alter_system(const SettingChanges& changes);
+// The same for an attach that has yet to commit: if it does not, let_go() undoes this.
+void alter_system_until_let_go(const SettingChanges& changes);
 void reload_settings();
 
 // The data directory's files hold pages that nobody will read.

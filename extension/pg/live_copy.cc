@@ -16,6 +16,14 @@ namespace {
 
 constexpr const char* kCopySlot = "varve_attach";
 
+// The argument with which do_pg_abort_backup() gives no warning, unless that would fail an
+// assertion.
+#ifdef USE_ASSERT_CHECKING
+constexpr bool kQuietAbort = false;
+#else
+constexpr bool kQuietAbort = PG_VERSION_NUM >= 160000;
+#endif
+
 void create_slot() {
   CheckSlotRequirements();
 #if PG_VERSION_NUM >= 170000
@@ -58,8 +66,7 @@ LiveCopy::LiveCopy() {
 }
 
 LiveCopy::~LiveCopy() {
-  // The argument that asks for no warning.
-  quietly([] { do_pg_abort_backup(0, BoolGetDatum(PG_VERSION_NUM >= 160000)); });
+  quietly([] { do_pg_abort_backup(0, BoolGetDatum(kQuietAbort)); });
   quietly(drop_copy_slot);
 }
 

@@ -154,7 +154,10 @@ class RemoteStorage final : public pg::StorageManager {
 
   // Zeros come only at the end of a file, where they are a hole already.
   static void write_through(SMgrRelation relation, const PageKey& key, const char* page) {
-    if (page == nullptr || client::mode() != Mode::kFilling) return;
+    // It is plain if the detach has committed since this write began.
+    if (const Mode mode = client::mode();
+        page == nullptr || (mode != Mode::kFilling && mode != Mode::kPlain))
+      return;
     pg::write_plain_page(relation, static_cast<ForkNumber>(key.file.fork), key.block, page);
   }
 

@@ -1,5 +1,7 @@
 #include "extension/start/start.h"
 
+#include <sys/stat.h>
+
 #include <csignal>
 
 #include "common/claim_file.h"
@@ -19,6 +21,7 @@
 
 extern "C" {
 #include <access/xlogrecovery.h>
+#include <common/file_perm.h>
 }
 
 namespace varve::start {
@@ -178,6 +181,9 @@ void begin() {
   reset_slot_guard();
   make_private_directories(kComputeFolder);
   cache::page_cache().reset(kCacheFile, cache::size_pages, Lsn{});
+  // A plain server's backup may run as a user of its group.
+  ::chmod(kComputeFolder, pg_dir_create_mode);
+  ::chmod(kCacheFile, pg_file_create_mode);
   smgr::install_remote_storage();
   use_stock_redo();
 

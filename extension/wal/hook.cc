@@ -31,6 +31,7 @@ struct Position {
   uint32_t timeline = 0;
 };
 pg::Shared<Position> position;
+bool sync_follows_write = false;
 
 ssize_t (*next_pwrite)(int, const void*, size_t, off_t) = nullptr;
 int (*next_fdatasync)(int) = nullptr;
@@ -95,8 +96,10 @@ void note_write(std::string_view pages, uint64_t offset) {
 }
 
 ssize_t on_pwrite(int fd, const void* data, size_t size, off_t offset) {
-  if (*my_wait_event_info != WAIT_EVENT_WAL_WRITE || !position->is_sending)
-    return next_pwrite(fd, data, size, offset);
+  if (*my_wait_event_info != WAIT_EVENT_WAL_WRITE) return next_pwrite(fd, data, size, offset);
+  if (client::is_replica() && MyBackendType != B_WAL_RECEIVER)
+    ereport(PANIC, errmsg("varve: a replica cannot be promoted"));
+  if (!position->is_sending) return next_pwrite(fd, data, size, offset);
   const auto* bytes = static_cast<const char*>(data);
   pg::guard([&] { note_write({bytes, size}, offset); });
   // All or nothing, so that every call is of whole pages.
@@ -106,8 +109,7 @@ ssize_t on_pwrite(int fd, const void* data, size_t size, off_t offset) {
     if (put <= 0 && errno != EINTR) return -1;
     done += std::max<ssize_t>(put, 0);
   }
-  // Without fsync, no sync will follow.
-  pg::guard(enableFsync ? send_ahead : send_and_wait);
+  pg::guard(sync_follows_write ? send_ahead : send_and_wait);
   return static_cast<ssize_t>(size);
 }
 
@@ -159,12 +161,18 @@ void sync_local_wal() {
 
 }  // namespace
 
-void install_hook() {
-  // Fixed for the server's life, so that all processes agree on where the wait is.
-  pg::call([] {
-    SetConfigOption("wal_sync_method", "fdatasync", PGC_POSTMASTER, PGC_S_OVERRIDE);
-    SetConfigOption("fsync", enableFsync ? "on" : "off", PGC_POSTMASTER, PGC_S_OVERRIDE);
-  });
+void install_hook(bool is_plain) {
+  const auto fix = [](const char* name, const char* value) {
+    pg::call([&] { SetConfigOption(name, value, PGC_POSTMASTER, PGC_S_OVERRIDE); });
+  };
+  // All processes must agree that a sync will come. Where settings may change, the write waits.
+  if (!is_plain) fix("wal_sync_method", "fdatasync");
+  sync_follows_write = enableFsync && std::string_view(GetConfigOption("wal_sync_method", false,
+                                                                       false)) == "fdatasync";
+  if (sync_follows_write) {
+    fix("wal_sync_method", "fdatasync");
+    fix("fsync", "on");
+  }
   next_pwrite = pg::intercept("pwrite", on_pwrite);
   next_fdatasync = pg::intercept("fdatasync", on_fdatasync);
 }

@@ -8,7 +8,7 @@
 
 namespace varve::wal {
 
-void install_hook();
+void install_hook(bool is_plain);
 
 // In the postmaster, at each initialisation of shared memory. The hook then does nothing.
 void reset_hook();

@@ -23,6 +23,7 @@ struct Arguments {
   std::string table;
   std::string file;
   std::string conninfo;
+  std::string tablespaces;
   uint64_t xid = 0;
   InitOptions init;
   StartOptions start;

@@ -33,8 +33,8 @@ void init(const InitOptions& options);
 // follow.cc. `pg_config` may be empty.
 void follow(const std::string& tenant, const std::string& conninfo, const std::string& pg_config);
 
-// export.cc
-void export_cluster(const Moment& moment, const std::string& path);
+// export.cc. With no `tablespaces`, those stay inside the directory.
+void export_cluster(const Moment& moment, const std::string& path, const std::string& tablespaces);
 
 // start.cc
 struct StartOptions {

@@ -12,6 +12,7 @@
 #include "common/claim_file.h"
 #include "common/data_directory.h"
 #include "common/error.h"
+#include "common/settings.h"
 
 namespace varve::cli {
 namespace {
@@ -111,6 +112,10 @@ bool ComputeDirectory::is_replica() const { return fs::exists(path_ / kReplicaFi
 bool ComputeDirectory::is_plain() const {
   return fs::exists(path_ / kControlFile) && !fs::exists(path_ / kClaimFile) && !is_replica() &&
          !is_blank();
+}
+
+bool ComputeDirectory::has_left(const BranchRef& ref) const {
+  return is_plain() || (fs::exists(path_ / kSourceSettingsFile) && !is_blank() && branch() != ref);
 }
 
 void ComputeDirectory::require_branch(const BranchRef& ref) const {

@@ -60,6 +60,8 @@ class ComputeDirectory {
   bool is_replica() const;
   // A cluster that holds its own pages, as after varve.detach(). It may be their only copy.
   bool is_plain() const;
+  // That, or one that has since been attached as another tenant.
+  bool has_left(const BranchRef& ref) const;
   // Throws unless it is this branch's.
   void require_branch(const BranchRef& ref) const;
   // Lines that are missing are empty.

@@ -39,7 +39,7 @@ void serve(const std::vector<std::string>& overrides) {
   ::unsetenv("VARVE_ADDRESS");  // The commands that it runs are to call this sidecar.
   const auto remove = [](const BranchRef& ref) {
     remove_computes(ref);
-    if (!ComputeDirectory::managed(ref).is_plain()) fs::remove_all(branch_folder(ref));
+    if (!ComputeDirectory::managed(ref).has_left(ref)) fs::remove_all(branch_folder(ref));
   };
   service::serve(home, service::Config::load(home, overrides),
                  {remove, recover_in_another_process});

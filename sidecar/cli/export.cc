@@ -93,8 +93,6 @@ void fill_stubs(const Client& client, const BranchRef& ref, const fs::path& dire
 
 // Redo leaves them stale.
 void set_checksums(const v1::BranchStatus& branch, const fs::path& directory) {
-  const std::string control_file = read_file(directory / kControlFile).value_or("");
-  if (!wal::ControlFile::parse(control_file, branch.pg_major()).data_checksums) return;
   for (const char* action : {"--disable", "--enable"}) {
     io::run_checked(
         {fs::path(branch.pg_bindir()) / "pg_checksums", action, "--no-sync", directory});
@@ -106,7 +104,30 @@ void sync_filesystem(const fs::path& directory) {
     throw Error::system("could not sync \"{}\"", directory.native());
 }
 
-void forget_varve(const Words& command, const ComputeDirectory& directory) {
+void move_tablespaces(const fs::path& directory, const fs::path& target) {
+  for (const auto& entry : std::vector(fs::directory_iterator(directory / "pg_tblspc"), {})) {
+    const fs::path location = target / entry.path().filename();
+    make_private_directories(target);
+    fs::create_directory(location, entry);
+    // Without the stubs' holes, but these are about to be filled.
+    fs::copy(entry, location, fs::copy_options::recursive);
+    fs::remove_all(entry);
+    fs::create_directory_symlink(location, entry);
+  }
+}
+
+// The library takes this from the control file, and stock Postgres does not.
+void keep_room_for_prepared(Words command, const wal::ControlFile& control,
+                            const fs::path& directory) {
+  const uint32_t needed = control.parameters.limits.prepared_transactions();
+  command.insert(command.begin() + 1, {"-C", "max_prepared_transactions"});
+  if (std::strtoul(io::run(command).output.c_str(), nullptr, 10) >= needed) return;
+  change_settings(directory / kAutoSettingsFile,
+                  {{"max_prepared_transactions", std::to_string(needed)}});
+}
+
+void forget_varve(const Words& command, const wal::ControlFile& control,
+                  const ComputeDirectory& directory) {
   // Until now, the guard has kept Postgres from starting on a half-made copy.
   sync_filesystem(directory.path());
   remove_our_settings(directory);
@@ -120,6 +141,7 @@ void forget_varve(const Words& command, const ComputeDirectory& directory) {
     change_settings(directory.path() / "postgresql.conf",
                     {{"shared_preload_libraries", absl::StrJoin(libraries, ",")}});
   }
+  keep_room_for_prepared(command, control, directory.path());
   // It may have been off, which only a compute can afford.
   for (const char* file : {"postgresql.conf", kAutoSettingsFile}) {
     change_settings(directory.path() / file, {{"full_page_writes", std::nullopt}});
@@ -127,42 +149,70 @@ void forget_varve(const Words& command, const ComputeDirectory& directory) {
   sync_filesystem(directory.path());
 }
 
-void write_cluster(const Client& client, const BranchRef& ref, const ComputeDirectory& directory) {
+void write_cluster(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
+                   const fs::path& tablespaces) {
   const v1::BranchStatus branch = client.describe(ref);
   const Words plain_command{fs::path(branch.pg_bindir()) / "postgres", "-D", directory.path()};
   const LaidSkeleton laid = lay_skeleton(client, ref, directory, Purpose::kPrimary);
   write_settings(client, ref, directory, free_port());
+  const auto control = wal::ControlFile::parse(
+      read_file(directory.path() / kControlFile).value_or(""), branch.pg_major());
   Words command = plain_command;
   keep_library_loaded(command);
   if (laid.foreign) admit_caller(command);
   disown_subscriptions(client, ref, command);
   replay_wal(client, ref, directory);
+  if (!tablespaces.empty()) move_tablespaces(directory.path(), tablespaces);
   fill_stubs(client, ref, directory.path());
-  set_checksums(branch, directory.path());
-  forget_varve(plain_command, directory);
+  if (control.data_checksums) set_checksums(branch, directory.path());
+  if (fs::exists(tablespaces)) sync_filesystem(tablespaces);
+  forget_varve(plain_command, control, directory);
 }
+
+// A directory that was missing or empty.
+class Output {
+ public:
+  explicit Output(const std::string& path)
+      : directory_(path), existed_(fs::exists(directory_.path())) {
+    if (!existed_ || (fs::is_directory(directory_.path()) && fs::is_empty(directory_.path())))
+      return;
+    throw Error(Code::kRefused, "\"{}\" is not an empty directory", directory_.path().native())
+        .with_hint("Name one that is empty, or does not exist.");
+  }
+
+  const ComputeDirectory& directory() const { return directory_; }
+
+  void discard() const {
+    if (!fs::exists(directory_.path())) return;
+    stop_server(directory_, true);
+    directory_.clear();
+    if (!existed_) fs::remove(directory_.path());
+  }
+
+ private:
+  ComputeDirectory directory_;
+  bool existed_;
+};
 
 }  // namespace
 
-void export_cluster(const Moment& moment, const std::string& path) {
+void export_cluster(const Moment& moment, const std::string& path, const std::string& tablespaces) {
   service::refuse_root();
-  const ComputeDirectory directory(path);
-  const bool existed = fs::exists(directory.path());
-  if (existed && !(fs::is_directory(directory.path()) && fs::is_empty(directory.path()))) {
-    throw Error(Code::kRefused, "\"{}\" is not an empty directory", directory.path().native())
-        .with_hint("Name one that is empty, or does not exist.");
-  }
+  const Output cluster(path);
+  const ComputeDirectory& directory = cluster.directory();
+  const auto outside = tablespaces.empty() ? std::nullopt : std::optional(Output(tablespaces));
   const Client client;
   const TemporaryBranch branch(client, moment.ref, moment.point.value_or(HeadPoint{}));
   try {
-    write_cluster(client, branch.ref(), directory);
+    write_cluster(client, branch.ref(), directory, outside ? outside->directory().path() : "");
   } catch (const std::exception&) {
-    if (fs::exists(directory.path())) {
-      stop_server(directory, true);
-      directory.clear();
-      if (!existed) fs::remove(directory.path());
-    }
+    cluster.discard();
+    if (outside) outside->discard();
     throw;
+  }
+  if (!outside && !fs::is_empty(directory.path() / "pg_tblspc")) {
+    fmt::print(stderr,
+               "Its tablespaces lie inside it. For pg_upgrade, export with --tablespaces.\n");
   }
   fmt::print(stderr, "Exported {} as of {}. Start it with: {} -D {} start\n", moment.ref.text(),
              branch.fork(), (fs::path(client.describe(moment.ref).pg_bindir()) / "pg_ctl").native(),

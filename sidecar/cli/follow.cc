@@ -22,6 +22,14 @@ void warn_about(ingest::Source& source, const Installation& postgres) {
                "Warning: the source's synchronous_standby_names has \"*\", so commits may wait for "
                "the sidecar.\n");
   }
+  if (std::ranges::none_of(source.query("SHOW ALL"), [](const auto& row) {
+        return row.at(0) == "shared_preload_libraries";
+      })) {
+    fmt::print(
+        stderr,
+        "Note: without pg_read_all_settings this role cannot see which libraries the source loads. "
+        "Branches get those that the files in its data directory name.\n");
+  }
   if (const uint32_t minor = source.version() % 10000; minor > postgres.minor) {
     fmt::print(stderr,
                "Warning: the source runs PostgreSQL {0}.{1}, and this host {0}.{2}, which may not "
@@ -53,7 +61,8 @@ void follow(const std::string& tenant, const std::string& conninfo, const std::s
   {
     const CopyProgress progress;
     Client().read(&Client::Stub::Follow, request, [&](const v1::FollowProgress& sent) {
-      progress.show(sent.copied_bytes(), sent.total_bytes());
+      if (sent.warning().empty()) return progress.show(sent.copied_bytes(), sent.total_bytes());
+      fmt::print(stderr, "{}\n", sent.warning());
     });
   }
   fmt::print(stderr,

@@ -63,7 +63,13 @@ void add_moving_commands(CLI::App& app, Arguments& arguments) {
   command = app.add_subcommand("export", "Write a plain data directory that needs no varve");
   command->add_option("REF", arguments.moment, "REF, or REF@POINT")->required();
   command->add_option("DIR", arguments.file, "Missing or empty")->required();
-  command->callback([&] { export_cluster(read_moment(arguments.moment), arguments.file); });
+  command
+      ->add_option("--tablespaces", arguments.tablespaces,
+                   "Put them in this missing or empty directory, as pg_upgrade needs")
+      ->type_name("DIR");
+  command->callback([&] {
+    export_cluster(read_moment(arguments.moment), arguments.file, arguments.tablespaces);
+  });
 
   // Unlisted: the sidecar runs it.
   command = app.add_subcommand("recover")->group("");

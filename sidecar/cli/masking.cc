@@ -12,6 +12,16 @@ namespace {
 constexpr size_t kMaxScriptBytes = 1 << 20;
 constexpr int kMaskedSkeletonTries = 30;
 
+// The script could not see their rows, and might wait for their locks.
+void roll_back_prepared(const RunningServer& server) {
+  for (const auto& row :
+       Connection(server).query("SELECT database, gid FROM pg_catalog.pg_prepared_xacts")) {
+    const Connection connection(server, row.at(0).value_or(""));
+    connection.query("SET default_transaction_read_only = off");
+    connection.query("ROLLBACK PREPARED " + connection.quote_value(row.at(1)));
+  }
+}
+
 }  // namespace
 
 v1::Masking read_masking(const MaskingOptions& options) {
@@ -34,6 +44,7 @@ MaskedBranch::MaskedBranch(const Client& client, const BranchRef& from, const Po
   start(ref,
         {.settings = {"listen_addresses=", "unix_socket_directories=" + socket_directory().native(),
                       "unix_socket_permissions=0700"}});
+  roll_back_prepared(require_server(ref));
   run_script();
   // A server reads its first WAL segment whole, so that must begin after the script.
   Connection(require_server(ref)).query("CHECKPOINT; SELECT pg_catalog.pg_switch_wal()");

@@ -16,12 +16,14 @@ namespace {
 
 using SettingLines = std::map<std::string, std::string>;
 
-void read_settings(const fs::path& file, bool only_custom, SettingLines& lines) {
+void read_settings(const fs::path& file, bool only_unlisted, SettingLines& lines) {
   const std::string text = read_file(file).value_or("");
   for (const auto line : absl::StrSplit(text, '\n')) {
     const std::string name = setting_name(std::string(line));
-    const bool is_custom = name.find('.') != std::string::npos && is_portable_setting(name);
-    if (only_custom ? is_custom : !name.empty()) lines[name] = std::string(line) + '\n';
+    const bool may_be_unlisted =
+        name.find('.') != std::string::npos || name.ends_with("_libraries");
+    if (only_unlisted ? may_be_unlisted && is_portable_setting(name) : !name.empty())
+      lines[name] = std::string(line) + '\n';
   }
 }
 
@@ -32,8 +34,8 @@ bool is_installed(std::string library, const fs::path& libraries) {
 
 std::vector<std::string> installed_libraries(const std::string& line, const fs::path& libraries) {
   std::vector<std::string> kept;
-  const std::string list = line.substr(line.find('=') + 1);
-  for (const auto word : absl::StrSplit(list, absl::ByAnyChar(", \"'\n"), absl::SkipEmpty())) {
+  const std::string list = line.substr(0, line.find('#')).substr(line.find('=') + 1);
+  for (const auto word : absl::StrSplit(list, absl::ByAnyChar(", \"'\t\r\n"), absl::SkipEmpty())) {
     const std::string library(word);
     if (fs::path(library).stem() == "varve") continue;
     if (is_installed(library, libraries)) {
@@ -73,15 +75,19 @@ bool drop_rejected(const fs::path& directory, const fs::path& bindir, SettingLin
 }  // namespace
 
 void adopt_source_settings(const fs::path& directory, const fs::path& bindir) {
-  // Postgres does not list the settings of applications, so those come from its files.
+  // Postgres lists no settings of applications, and its libraries only to some roles.
   SettingLines lines;
   read_settings(directory / "postgresql.conf", true, lines);
   read_settings(directory / kAutoSettingsFile, true, lines);
   read_settings(directory / kSourceSettingsFile, false, lines);
   fs::remove(directory / kSourceSettingsFile);
   for (const char* name : {"postgresql.conf", kAutoSettingsFile, "pg_hba.conf", "pg_ident.conf"}) {
-    if (fs::exists(directory / name))
-      fs::rename(directory / name, directory / fmt::format("{}.source", name));
+    if (!fs::exists(directory / name)) continue;
+    // These may hold passwords.
+    change_settings(directory / name, {{"archive_command", std::nullopt},
+                                       {"primary_conninfo", std::nullopt},
+                                       {"restore_command", std::nullopt}});
+    fs::rename(directory / name, directory / fmt::format("{}.source", name));
   }
   write_file(directory / kAutoSettingsFile, "");
   write_file(directory / "pg_ident.conf", "");

@@ -36,7 +36,7 @@ Choice choose_directory(const BranchRef& ref, const StartOptions& options) {
     throw Error(Code::kRefused, "a primary is already running in \"{}\"", directory.path().native())
         .with_hint(fmt::format("Connect to {}, or stop it first.", server->url()));
   }
-  if (options.pgdata.empty() && directory.is_plain()) {
+  if (options.pgdata.empty() && directory.has_left(ref)) {
     throw Error(Code::kRefused, "\"{}\" has been detached, and holds data of its own",
                 directory.path().native())
         .with_hint("Move it away, or give --pgdata.");
@@ -159,7 +159,7 @@ void remove_computes(const BranchRef& ref) {
   directories.push_back(ComputeDirectory::managed(ref));
   directories.push_back(ComputeDirectory::managed_replica(ref));
   for (const ComputeDirectory& directory : directories) {
-    if (directory.is_plain()) continue;
+    if (directory.has_left(ref)) continue;
     stop_server(directory, true);
     std::error_code ignored;  // It may be a mount point, which is left empty.
     fs::remove_all(directory.path(), ignored);

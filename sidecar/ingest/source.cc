@@ -26,12 +26,6 @@ constexpr auto kCures = std::to_array<std::pair<std::string_view, std::string_vi
      "\"minimal\"."},
     {"53400", "Drop a replication slot on the source, or raise its max_replication_slots."},
     {"max_replication_slots", "Raise the source's max_replication_slots."},
-    {"already been removed",
-     "The history so far stays readable. To go on, follow the server anew as another tenant, with "
-     "a higher max_slot_wal_keep_size."},
-    {"can no longer",
-     "The history so far stays readable. To go on, follow the server anew as another tenant, with "
-     "a higher max_slot_wal_keep_size."},
 });
 
 using Options = std::unique_ptr<PQconninfoOption, void (*)(PQconninfoOption*)>;
@@ -88,10 +82,18 @@ Source::Source(const std::string& conninfo, Protocol protocol, Cancelled cancell
 }
 
 Error Source::failure(const char* message, const char* sqlstate) const {
-  Error error(Code::kRefused, "the source: {}", std::string(absl::StripAsciiWhitespace(message)));
+  const std::string text(absl::StripAsciiWhitespace(message));
+  // The second and third are said of a slot that has been invalidated.
+  for (const char* sign : {"already been removed", "can no longer", "cannot read from"}) {
+    if (text.find(sign) == std::string::npos) continue;
+    return Error(Code::kOutOfRange, "the source: {}", text)
+        .with_hint(
+            "The history so far stays readable. To go on, follow the server anew as another "
+            "tenant, with a higher max_slot_wal_keep_size.");
+  }
+  Error error(Code::kRefused, "the source: {}", text);
   for (const auto& [sign, cure] : kCures) {
-    if ((sqlstate != nullptr && sign == sqlstate) ||
-        std::string_view(message).find(sign) != std::string_view::npos) {
+    if ((sqlstate != nullptr && sign == sqlstate) || text.find(sign) != std::string::npos) {
       return std::move(error).with_hint(std::string(cure));
     }
   }

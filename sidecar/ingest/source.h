@@ -17,7 +17,8 @@ namespace varve::ingest {
 // Reads "0/16B3748".
 Lsn parse_lsn(const std::string& text);
 
-// A connection to a server that is followed, through libpq. No error shows the conninfo.
+// A connection to a server that is followed, through libpq. No error shows the conninfo. One for
+// WAL that the source has removed is kOutOfRange.
 class Source {
  public:
   using Row = std::vector<std::string>;  // A null is empty.

@@ -73,8 +73,10 @@ grpc::Status Service::Release(Context*, const v1::ReleaseRequest* request, v1::D
       const auto branch = tenant->branch(request->branch());
       if (!request->discard()) {
         branch->primary().release(request->token());
-      } else if (branch->primary().is_held_by(request->token())) {
-        registry_.remove(request->tenant(), true, [] {});
+      } else if (branch->primary().is_held_by(request->token()) &&
+                 !branch->skeletons().has_grown()) {
+        // After an upload the attach did commit, and the caller is a copy of its directory.
+        registry_.remove(request->tenant(), false, [] {});
       }
     } catch (const Error& error) {
       if (error.code() != Code::kNotFound) throw;
@@ -92,8 +94,11 @@ grpc::Status Service::Follow(Context* context, const v1::FollowRequest* request,
       message.set_total_bytes(total_bytes);
       send(writer, message);
     };
-    followers_.follow({request->tenant(), request->conninfo(), request->pg_bindir(),
-                       request->pg_major(), cancelled(context), progress});
+    v1::FollowProgress last;
+    last.set_warning(
+        followers_.follow({request->tenant(), request->conninfo(), request->pg_bindir(),
+                           request->pg_major(), cancelled(context), progress}));
+    if (!last.warning().empty()) send(writer, last);
   });
 }
 

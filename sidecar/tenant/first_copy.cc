@@ -23,13 +23,16 @@ constexpr uint64_t kProgressBytes = 16 << 20;
 
 void refuse_custom_managers(const FollowRequest& request) {
   Source::Rows found;
-  try {
-    found = Source("dbname=postgres " + request.conninfo, Source::Protocol::kSql, request.cancelled)
-                .query(
-                    "SELECT rm_name FROM pg_catalog.pg_get_wal_resource_managers()"
-                    " WHERE NOT rm_builtin AND rm_name NOT LIKE 'varve%'");
-  } catch (const Error&) {
-    // The role may be for replication alone. Such a manager's first record is refused too.
+  for (const char* database : {"", " dbname=postgres"}) {
+    try {
+      found = Source(request.conninfo + database, Source::Protocol::kSql, request.cancelled)
+                  .query(
+                      "SELECT rm_name FROM pg_catalog.pg_get_wal_resource_managers()"
+                      " WHERE NOT rm_builtin AND rm_name NOT LIKE 'varve%'");
+      break;
+    } catch (const Error&) {
+      // The role may be for replication alone. Such a manager's first record is refused too.
+    }
   }
   if (found.empty()) return;
   throw Error(Code::kRefused,

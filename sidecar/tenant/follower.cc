@@ -20,10 +20,10 @@ bool has_slot(Source& source, const std::string& slot) {
 
 }  // namespace
 
-void drop_slot(const SourceRecord& record, const ingest::Cancelled& cancelled) {
+void drop_slot(const SourceRecord& record, bool wait, const ingest::Cancelled& cancelled) {
   Source source(record.conninfo(), Source::Protocol::kReplication, cancelled);
   if (has_slot(source, record.slot()))
-    source.run(fmt::format("DROP_REPLICATION_SLOT {} WAIT", record.slot()));
+    source.run(fmt::format("DROP_REPLICATION_SLOT {} {}", record.slot(), wait ? "WAIT" : ""));
 }
 
 Follower::Follower(io::Disk& disk, std::shared_ptr<Tenant> tenant)
@@ -54,20 +54,26 @@ void Follower::update(const std::function<void(FollowerStatus&)>& change) {
 void Follower::run(const std::stop_token& stop) {
   io::name_thread("varve follow");
   const ingest::Cancelled cancelled = [&] { return stop.stop_requested(); };
-  while (!cancelled()) {
+  for (std::string dead_end; !cancelled();) {
     std::string problem;
     try {
       if (tenant_->branch(std::string(kMainBranch))->primary().writer() != WRITER_FOLLOWER) {
-        drop_slot(record_, cancelled);
+        drop_slot(record_, true, cancelled);
         disk_.remove(tenant_->directory() / kSourceFile.name);
         log::info("{} has been taken over, and follows its source no more", tenant_->name());
         return update([](auto& status) { status = {}; });
+      }
+      if (!dead_end.empty()) {
+        // The slot would fill the source's disk, for nothing.
+        drop_slot(record_, true, cancelled);
+        return update([&](auto& status) { status.problem = dead_end; });
       }
       follow(cancelled);
       continue;
     } catch (const Error& error) {
       problem =
           fmt::format("{}{}{}", error.what(), error.hint().empty() ? "" : "\nhint: ", error.hint());
+      if (error.code() == Code::kOutOfRange) dead_end = problem;
     } catch (const std::exception& error) {
       problem = error.what();
     }

@@ -20,7 +20,8 @@ struct FollowerStatus {
 };
 
 // A thread that is the standby of a followed server, and files its WAL in the tenant's main branch.
-// It reconnects for as long as it lives, or until a compute takes the branch over.
+// It reconnects for as long as it lives, until a compute takes the branch over or the WAL cannot be
+// followed any further.
 class Follower {
  public:
   Follower(io::Disk& disk, std::shared_ptr<Tenant> tenant);
@@ -48,7 +49,7 @@ class Follower {
   std::jthread thread_;
 };
 
-// Does nothing if it is gone already.
-void drop_slot(const SourceRecord& record, const ingest::Cancelled& cancelled);
+// Does nothing if it is gone already. Without `wait`, one that is in use is an error.
+void drop_slot(const SourceRecord& record, bool wait, const ingest::Cancelled& cancelled);
 
 }  // namespace varve::tenant

@@ -7,14 +7,17 @@ namespace {
 
 constexpr std::chrono::seconds kDropPatience{20};
 
-std::string try_to_drop_slot(const SourceRecord& record) {
+std::string try_to_drop_slot(const SourceRecord& record, bool wait = true) {
   const auto deadline = std::chrono::steady_clock::now() + kDropPatience;
   try {
-    drop_slot(record, [&] { return std::chrono::steady_clock::now() > deadline; });
+    drop_slot(record, wait, [&] { return std::chrono::steady_clock::now() > deadline; });
     return "";
   } catch (const Error& error) {
+    // Then the old address and the new lead to one server.
+    if (!wait && std::string_view(error.what()).find("is active") != std::string_view::npos)
+      return "";
     return fmt::format(
-        "The source's replication slot could not be dropped, and will fill its disk. "
+        "The replication slot on this server could not be dropped, and would fill its disk. "
         "Run this there: SELECT pg_drop_replication_slot('{}');\n{}",
         record.slot(), error.what());
   }
@@ -51,24 +54,28 @@ void Followers::stop(const std::string& tenant) {
   if (taken) taken.mapped()->stop();
 }
 
-void Followers::follow(const FollowRequest& request) {
+std::string Followers::follow(const FollowRequest& request) {
   const bool exists = has_source(request.tenant);
   if (!exists) {
     registry_.require_free(request.tenant);
     make_first_copy(registry_, request);
   }
   std::unique_lock change(change_mutex_);
-  if (exists) change_address(request);
+  const std::string old_address = status(request.tenant).value_or(FollowerStatus()).address;
+  const auto old = exists ? std::optional(change_address(request)) : std::nullopt;
   const auto follower = start(request.tenant);
   change.unlock();
-  if (const FollowerStatus status = follower->await_start(); !status.streaming) {
+  const FollowerStatus begun = follower->await_start();
+  if (!begun.streaming) {
     throw Error::from_wire(static_cast<int>(Code::kRefused),
-                           fmt::format("tenant \"{}\" is not streaming, and will keep trying: {}",
-                                       request.tenant, status.problem));
+                           fmt::format("tenant \"{}\" exists, but is not streaming: {}",
+                                       request.tenant, begun.problem));
   }
+  // Only now, since the old server may have had the last copy of some WAL.
+  return old && old_address != begun.address ? try_to_drop_slot(*old, false) : "";
 }
 
-void Followers::change_address(const FollowRequest& request) {
+SourceRecord Followers::change_address(const FollowRequest& request) {
   const auto tenant = registry_.find(request.tenant);
   ingest::Source source(request.conninfo, ingest::Source::Protocol::kReplication,
                         request.cancelled);
@@ -76,14 +83,12 @@ void Followers::change_address(const FollowRequest& request) {
     throw Error(Code::kExists, "tenant \"{}\" already exists, and follows another cluster",
                 request.tenant);
   }
-  const std::string old_address = status(request.tenant).value_or(FollowerStatus()).address;
   stop(request.tenant);
-  SourceRecord record = kSourceFile.read(registry_.disk(), tenant->directory());
-  const SourceRecord old = record;
+  SourceRecord old = kSourceFile.read(registry_.disk(), tenant->directory());
+  SourceRecord record = old;
   record.set_conninfo(request.conninfo);
   kSourceFile.write(registry_.disk(), tenant->directory(), record);
-  if (old_address.empty() || old_address == source.address()) return;
-  if (const std::string warning = try_to_drop_slot(old); !warning.empty()) log::warn("{}", warning);
+  return old;
 }
 
 std::optional<FollowerStatus> Followers::status(const std::string& tenant) const {

@@ -15,8 +15,10 @@ class Followers {
  public:
   explicit Followers(Registry& registry);
 
-  // Makes the tenant, or gives one that follows the same cluster a new address.
-  void follow(const FollowRequest& request);
+  // Makes the tenant, or gives one that follows the same cluster a new address. Returns a warning
+  // if
+  // a slot stays at the old one.
+  std::string follow(const FollowRequest& request);
   std::optional<FollowerStatus> status(const std::string& tenant) const;
   // Stops its follower, if it has one, and drops the slot. Returns a warning if that stays.
   std::string end(const std::string& tenant);
@@ -25,7 +27,8 @@ class Followers {
   void stop(const std::string& tenant);
   std::shared_ptr<Follower> start(const std::string& tenant);
   bool has_source(const std::string& tenant) const;
-  void change_address(const FollowRequest& request);
+  // Returns the old one.
+  SourceRecord change_address(const FollowRequest& request);
 
   Registry& registry_;
   std::mutex change_mutex_;  // Held while a follower is stopped or started.

@@ -114,6 +114,11 @@ void Skeletons::collect(std::span<const store::LsnRange> retained) {
   }
 }
 
+bool Skeletons::has_grown() const {
+  const std::lock_guard lock(mutex_);
+  return last_begun_ > 1;
+}
+
 uint64_t Skeletons::size_bytes() const {
   const std::lock_guard lock(mutex_);
   uint64_t total = 0;

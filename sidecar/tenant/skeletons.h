@@ -51,6 +51,8 @@ class Skeletons {
   // Keeps what it takes to start a server anywhere in these ranges.
   void collect(std::span<const store::LsnRange> retained);
   uint64_t size_bytes() const;
+  // Whether any has been begun after the first.
+  bool has_grown() const;
 
  private:
   struct Stored {

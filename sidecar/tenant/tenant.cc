@@ -177,6 +177,7 @@ std::string Tenant::set_aside(Branch& old, const BranchRecord& heir, std::string
   next.succeed(old.id(), heir);
   std::string name = name_for_old_head(next, next.with_id(heir.id())->name(), occasion);
   next.edit(old.id()).set_name(name);
+  next.edit(heir.id()).set_is_protected(next.with_id(old.id())->is_protected());
   next.edit(old.id()).set_renamed_at_lsn(old.head().value);
   commit(std::move(next));
   return name;
@@ -345,6 +346,7 @@ Catalog::Retained Tenant::advance_horizons(const std::map<std::string, Horizon>&
   for (const auto& [id, horizon] : horizons) {
     if (next.with_id(id) == nullptr) continue;
     BranchRecord& record = next.edit(id);
+    if (horizon.lsn.value < record.horizon_lsn()) continue;  // It has been masked meanwhile.
     record.set_horizon_lsn(horizon.lsn.value);
     record.set_horizon_us(to_us(horizon.time));
     record.set_horizon_xid(horizon.xid);

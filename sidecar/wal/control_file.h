@@ -15,6 +15,7 @@ struct Limits {
   // max_locks_per_transaction.
   std::array<uint32_t, 5> values{};
 
+  uint32_t prepared_transactions() const { return values[3]; }
   void raise_to(const Limits& other) {
     for (size_t i = 0; i < values.size(); ++i) values[i] = std::max(values[i], other.values[i]);
   }

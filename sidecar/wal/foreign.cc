@@ -14,14 +14,14 @@ constexpr uint8_t kFirstCustomManager = 128;
 
 std::optional<Error> objection_to(const Record& record, const DecodedRecord& decoded) {
   if (const auto id = static_cast<uint8_t>(decoded.manager); id >= kFirstCustomManager) {
-    return Error(Code::kRefused,
+    return Error(Code::kOutOfRange,
                  "the WAL at {} is of custom resource manager {}, which varve cannot redo",
                  record.start, id)
         .with_hint("pg_get_wal_resource_managers() on the source names its extension.");
   }
   if (const auto changed = changed_parameters(decoded);
       changed && changed->wal_level == Parameters::kMinimalWal) {
-    return Error(Code::kRefused,
+    return Error(Code::kOutOfRange,
                  "from {} on the source ran with wal_level \"minimal\", which leaves some pages "
                  "out of WAL",
                  record.start)

@@ -13,7 +13,7 @@ namespace varve::wal {
 inline constexpr uint32_t kOnlyTimeline = 1;
 
 // Rewrites the span as WAL of that timeline. At a record that varve cannot follow it cuts the span
-// short, perhaps to nothing, and returns the reason.
+// short, perhaps to nothing, and returns the reason, as kOutOfRange.
 std::optional<Error> naturalise(const WalFormat& format, Span& span);
 
 // The same for just the page headers, in WAL that will not be replayed.
