@@ -31,6 +31,21 @@ struct Answer {
   uint32_t served = 0;
 };
 
+// A channel for WAL has no memory, and the byte comes alone. It carries AppendWal's messages in
+// this form. At any failure the sidecar closes it, and AppendWal then says why.
+struct Append {
+  uint64_t sequence = 0;
+  Lsn lsn;
+  uint32_t size_bytes = 0;  // Of the pages that follow.
+  uint16_t flush = 0;
+  uint16_t acknowledge = 0;
+};
+
+struct Appended {
+  Lsn head;
+  uint64_t resend = 0;
+};
+
 // The memory that both ends map.
 class Frames {
  public:

@@ -40,8 +40,8 @@ void define_settings() {
                           smgr::kMaxReadaheadPages, PGC_USERSET, GUC_UNIT_BLOCKS, nullptr, nullptr,
                           nullptr);
   DefineCustomBoolVariable("varve.shared_memory",
-                           "Fetches pages through shared memory where it can.",
-                           "Otherwise they come over gRPC.", &client::use_shared_memory,
+                           "Reaches the sidecar through channels where it can.",
+                           "Otherwise pages and WAL go over gRPC.", &client::use_shared_memory,
                            client::use_shared_memory, PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
   DefineCustomIntVariable("varve.timeout", "How long a read waits for the sidecar.",
                           "0 means for ever. A commit always waits.", &client::timeout_ms,

@@ -48,7 +48,7 @@ executable('varve',
   'cli/undo_script.cc', 'cli/waiting.cc',
   'service/branch_calls.cc', 'service/call.cc', 'service/channel.cc', 'service/channel_calls.cc',
   'service/control_calls.cc', 'service/data_calls.cc', 'service/history_calls.cc',
-  'service/import_calls.cc', 'service/loops.cc', 'service/server.cc',
+  'service/import_calls.cc', 'service/loops.cc', 'service/server.cc', 'service/wal_channel.cc',
   dependencies: [engine, rpc, cpp.find_library('grpc++_reflection'), dependency('CLI11'),
                  dependency('nlohmann_json')],
   install: true)

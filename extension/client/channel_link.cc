@@ -7,44 +7,18 @@
 #include <array>
 
 #include "common/bytes.h"
+#include "extension/client/channel_call.h"
 
 namespace varve::client {
-namespace {
-
-Error closed() { return {Code::kUnavailable, "the channel was closed"}; }
-
-bool would_wait(ssize_t result) { return result < 0 && (errno == EAGAIN || errno == EINTR); }
-
-bool block_briefly(const UniqueFd& socket) {
-  const timeval limit{.tv_usec = std::chrono::microseconds(Patience::kInterval).count()};
-  return ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0 &&
-         ::fcntl(socket.get(), F_SETFL, 0) == 0;
-}
-
-}  // namespace
-
 std::unique_ptr<Link> ChannelLink::open(const fs::path& sidecar, const v1::Branch& branch,
                                         bool exact, Patience& patience) {
-  auto call = std::make_unique<Stream>(sidecar, "OpenChannel");
   v1::OpenChannelRequest request;
   *request.mutable_branch() = branch;
-  request.set_version(channel::kVersion);
   request.set_exact(exact);
-  call->send(request, patience);
-  v1::OpenChannelResponse offer;
-  if (!call->receive(offer, patience)) return nullptr;
-
-  UniqueFd socket = channel::connect_to(offer.name());
-  const std::string& secret = offer.secret();
-  if (!socket || ::send(socket.get(), secret.data(), secret.size(), MSG_NOSIGNAL) < 0) {
-    return nullptr;
-  }
-  call->send(v1::OpenChannelRequest(), patience);
-  while (patience.wait_for(socket.get(), POLLIN) == 0) {
-  }
-  const UniqueFd memory = channel::receive_descriptor(socket);
-  if (!memory || !block_briefly(socket)) return nullptr;
-  return std::make_unique<ChannelLink>(std::move(call), std::move(socket), memory);
+  auto opened = ChannelCall::open(sidecar, request, patience);
+  const UniqueFd memory = opened ? channel::receive_descriptor(opened->socket) : UniqueFd();
+  if (!opened || !memory) return nullptr;
+  return std::make_unique<ChannelLink>(std::move(opened->call), std::move(opened->socket), memory);
 }
 
 void ChannelLink::ask(std::span<const channel::Ask> asks, Patience&) {
@@ -57,7 +31,7 @@ void ChannelLink::send_some() {
   const ssize_t sent =
       ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
   if (would_wait(sent)) return;
-  if (sent < 0) throw closed();
+  if (sent < 0) throw channel_closed();
   unsent_.erase(0, sent);
 }
 
@@ -71,7 +45,7 @@ void ChannelLink::collect(std::vector<channel::Answer>& answers, Patience& patie
     patience.wait_for(socket_.get(), unsent_.empty() ? POLLIN : POLLIN | POLLOUT);
     return;
   }
-  if (got <= 0) throw closed();
+  if (got <= 0) throw channel_closed();
   received_.append(bytes.data(), got);
   ByteReader reader(received_, "an answer");
   while (reader.rest().size() >= sizeof(channel::Answer)) {

@@ -14,5 +14,6 @@ messages = declare_dependency(
 # All of it that is plain C++.
 client_deps = [common, messages, dependency('libnghttp2')]
 client = declare_dependency(dependencies: client_deps, link_with: static_library('client',
-  'channel_link.cc', 'fetcher.cc', 'patience.cc', 'sidecar.cc', 'stream.cc', 'stream_link.cc',
+  'channel_call.cc', 'channel_link.cc', 'fetcher.cc', 'patience.cc', 'sidecar.cc', 'stream.cc',
+  'stream_link.cc', 'wal_link.cc',
   dependencies: client_deps, gnu_symbol_visibility: 'hidden'))

@@ -4,6 +4,7 @@
 
 #include "extension/client/channel_link.h"
 #include "extension/client/stream_link.h"
+#include "extension/client/wal_link.h"
 #include "proto/convert.h"
 
 namespace varve::client {
@@ -40,6 +41,19 @@ Response expect(Stream& stream, Patience& patience) {
     throw Error(Code::kUnavailable, "the sidecar ended the call");
   }
   return response;
+}
+
+void send_wal(WalLink& link, const WalSource& source, Lsn lsn, Patience& patience) {
+  for (bool is_last = false; !is_last;) {
+    // A segment is a whole number of chunks.
+    const Lsn end = std::min(source.to, (lsn + 1).round_up(proto::kChunkBytes));
+    source.read(lsn, link.pages(end - lsn));
+    is_last = end == source.to;
+    link.send({source.next_sequence(), lsn, static_cast<uint32_t>(end - lsn),
+               is_last && source.flush, is_last},
+              patience);
+    lsn = end;
+  }
 }
 
 }  // namespace
@@ -171,35 +185,26 @@ std::vector<ForkSize> Sidecar::list_relations(Lsn lsn, Patience& patience) {
 }
 
 Lsn Sidecar::append_wal(const WalSource& source, Patience& patience) {
+  // Every other try goes by gRPC, which says what is wrong.
+  int tries = 0;
   const auto send_from = [&](Lsn lsn) {
-    v1::AppendWalRequest request;
-    auto stream = std::move(wal_stream_);
-    if (!stream) {
-      stream = open("AppendWal");
-      name_branch(*request.mutable_branch());
+    const bool is_fallback = source.by_channel && tries++ % 2 == 1;
+    auto link = std::move(wal_link_);
+    if (!link) {
+      v1::Branch branch;
+      name_branch(branch);
+      if (source.by_channel && !is_fallback)
+        link = WalLink::open_channel(target_.socket, branch, patience);
+      if (!link) link = WalLink::open_stream(target_.socket, branch);
     }
-    for (bool is_last = false; !is_last;) {
-      // A segment is a whole number of chunks.
-      const Lsn end = std::min(source.to, (lsn + 1).round_up(proto::kChunkBytes));
-      request.set_sequence(source.next_sequence());
-      request.set_lsn(lsn.value);
-      request.mutable_data()->resize(end - lsn);
-      source.read(lsn, *request.mutable_data());
-      is_last = end == source.to;
-      request.set_flush(is_last && source.flush);
-      request.set_acknowledge(is_last);
-      stream->send(request, patience);
-      lsn = end;
-    }
-    auto response = expect<v1::AppendWalResponse>(*stream, patience);
-    wal_stream_ = std::move(stream);
-    return response;
+    send_wal(*link, source, lsn, patience);
+    const channel::Appended answer = link->receive(patience);
+    if (!is_fallback) wal_link_ = std::move(link);
+    return answer;
   };
-
-  for (Lsn from = source.from;;) {
-    const auto response = retry(patience, may_pass, [&] { return send_from(from); });
-    const Lsn head{response.head_lsn()};
-    if (!response.resend()) return head;
+  for (Lsn from = source.from;; tries = 0) {
+    const auto [head, resend] = retry(patience, may_pass, [&] { return send_from(from); });
+    if (resend == 0) return head;
     from = std::min(from, head.round_down(kWalPageSize));
   }
 }
@@ -275,14 +280,14 @@ Lsn Sidecar::replicate(Lsn from, Lsn replayed, std::string& wal, Patience& patie
   v1::ReplicateRequest request;
   request.set_from_lsn(from.value);
   request.set_replayed_lsn(replayed.value);
-  auto stream = std::move(wal_stream_);
+  auto stream = std::move(replica_stream_);
   if (!stream) {
     stream = open("Replicate");
     name_branch(*request.mutable_branch());
   }
   stream->send(request, patience);
   auto response = expect<v1::ReplicateResponse>(*stream, patience);
-  wal_stream_ = std::move(stream);
+  replica_stream_ = std::move(stream);
   wal = std::move(*response.mutable_data());
   return {response.head_lsn()};
 }

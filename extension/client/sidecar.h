@@ -16,6 +16,7 @@ namespace varve::client {
 
 class Link;
 class Stream;
+class WalLink;
 
 // Whom a server talks to, and as what. With no epoch it is a replica, or not yet a primary.
 struct Target {
@@ -58,6 +59,7 @@ struct WalSource {
   std::function<void(Lsn, std::span<char>)> read;
   std::function<uint64_t()> next_sequence;
   bool flush = true;
+  bool by_channel = true;
 };
 
 // Streams a running cluster to the sidecar. Nothing is tried twice.
@@ -83,7 +85,8 @@ class Import {
 };
 
 // A server's calls to its sidecar. Each outlasts the sidecar's absence, for as long as its
-// Patience does. Only two streams stay open between calls, and the postmaster uses neither.
+// Patience does. Only those for pages and for WAL stay open between calls, and the postmaster uses
+// neither.
 class Sidecar {
  public:
   explicit Sidecar(Target target);
@@ -124,7 +127,8 @@ class Sidecar {
   Target target_;
   // A call takes its stream out of here, and puts it back only if all went well.
   std::unique_ptr<Stream> page_stream_;
-  std::unique_ptr<Stream> wal_stream_;
+  std::unique_ptr<Stream> replica_stream_;
+  std::unique_ptr<WalLink> wal_link_;
 };
 
 }  // namespace varve::client

@@ -55,6 +55,7 @@ class Reader {
     }
     for (const auto& [key, page, ticket] : misses_) {
       PageSetChecksumInplace(page, key.block);
+      if (InRecovery) continue;  // Replay is about to change it.
       page_cache().fill(key, page, ticket, is_scan ? admit_scanned(key.file) : Admission::kEvict);
     }
   }

@@ -13,6 +13,10 @@
 #include "extension/smgr/reader.h"
 #include "extension/smgr/stubs.h"
 
+extern "C" {
+#include <access/xlogrecovery.h>
+}
+
 namespace varve::smgr {
 namespace {
 
@@ -68,6 +72,8 @@ class RemoteStorage final : public pg::StorageManager {
   bool prefetch(SMgrRelation relation, ForkNumber fork, BlockNumber first,
                 BlockNumber count) override {
     if (is_plain_file(relation, fork) || client::mode() == Mode::kDraining) return false;
+    // Until then, redo is skipped.
+    if (InRecovery && !reachedConsistency) return true;
     prefetch_pages({pg::fork_id(relation, fork), first}, count);
     return true;
   }

@@ -67,6 +67,7 @@ void configure_replica(const ControlFileData& control) {
   insist_on("recovery_target_timeline", "current");
   insist_on("allow_in_place_tablespaces", "on");
   set_default("wal_retrieve_retry_interval", "500");
+  set_default("maintenance_io_concurrency", "128");  // How far replay fetches ahead.
   write_file(STANDBY_SIGNAL_FILE, "");
 }
 

@@ -108,6 +108,7 @@ void begin_epoch(client::Patience& patience) {
   pg::log(fmt::format("epoch {} of {} begins at {}", static_cast<uint64_t>(start.target.epoch),
                       start.target.ref.text(), start.head));
 
+  pg::call([] { SetConfigOption("recovery_prefetch", "off", PGC_POSTMASTER, PGC_S_OVERRIDE); });
   skip_page_redo({.until = Lsn::max(), .after_all = after_redo});
   reconcile_wal(control, start.head, patience);
   wal::send_from(start.head, control.checkPointCopy.ThisTimeLineID);
@@ -193,7 +194,7 @@ void begin() {
   const Role role = find_role();
   if (role == Role::kPlain) return;
   check_wal_is_usable();
-  pg::call([] { SetConfigOption("recovery_prefetch", "off", PGC_POSTMASTER, PGC_S_OVERRIDE); });
+
   const StopSignalsBlocked blocked;
   Wait wait(kind);
   if (role == Role::kPrimary) {

@@ -52,7 +52,8 @@ void read_local_wal(Lsn lsn, std::span<char> into) {
 
 void send_to(Lsn end, bool flush, client::Patience& patience) {
   position->durable_head = client::sidecar().append_wal(
-      {position->unsent_from, end, read_local_wal, [] { return ++position->sequence; }, flush},
+      {position->unsent_from, end, read_local_wal, [] { return ++position->sequence; }, flush,
+       client::use_shared_memory},
       patience);
   // The flush that must follow has to carry something.
   position->unsent_from = flush ? end : end - kWalPageSize;

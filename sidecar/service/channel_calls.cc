@@ -4,6 +4,7 @@
 
 #include "sidecar/service/channel.h"
 #include "sidecar/service/service.h"
+#include "sidecar/service/wal_channel.h"
 
 namespace varve::service {
 namespace {
@@ -23,27 +24,32 @@ UniqueFd accept_caller(const UniqueFd& listener, const std::string& secret) {
 
 }  // namespace
 
-grpc::Status Service::OpenChannel(Context*,
+grpc::Status Service::OpenChannel(Context* context,
                                   Stream<v1::OpenChannelResponse, v1::OpenChannelRequest>* stream) {
   return answer([&] {
     v1::OpenChannelRequest request;
     if (!stream->Read(&request)) return;
     const Target branch(registry_, request.branch());
-    if (loops_.size() == 0 || request.version() != channel::kVersion) return;
+    if ((loops_.size() == 0 && !request.wal()) || request.version() != channel::kVersion) return;
 
-    const bool exact = request.exact();
     v1::OpenChannelResponse offer;
     offer.set_name("varve-" + random_id());
     offer.set_secret(random_id());
     UniqueFd listener = channel::listen_at(offer.name());
     if (!listener) return;
     send(stream, offer);
-    if (!stream->Read(&request)) return;
+    v1::OpenChannelRequest connected;
+    if (!stream->Read(&connected)) return;
+    UniqueFd socket = accept_caller(listener, offer.secret());
+    listener = {};
+    if (request.wal()) {
+      const std::stop_callback wake(stopping_.get_token(),
+                                    [&] { ::shutdown(socket.get(), SHUT_RDWR); });
+      return serve_wal_channel(branch, socket, cancelled(context));
+    }
 
     const Loops::Place place = loops_.take_place(branch.tenant().redo());
-    const Channel channel(*place.loop, *place.lane, branch, exact,
-                          accept_caller(listener, offer.secret()));
-    listener = {};
+    const Channel channel(*place.loop, *place.lane, branch, request.exact(), std::move(socket));
     while (stream->Read(&request)) {
     }
   });

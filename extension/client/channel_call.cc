@@ -1,0 +1,44 @@
+#include "extension/client/channel_call.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "common/channel.h"
+#include "common/error.h"
+
+namespace varve::client {
+namespace {
+
+bool block_briefly(const UniqueFd& socket) {
+  const timeval limit{.tv_usec = std::chrono::microseconds(Patience::kInterval).count()};
+  return ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0 &&
+         ::fcntl(socket.get(), F_SETFL, 0) == 0;
+}
+
+}  // namespace
+
+Error channel_closed() { return {Code::kUnavailable, "the channel was closed"}; }
+
+bool would_wait(ssize_t result) { return result < 0 && (errno == EAGAIN || errno == EINTR); }
+
+std::optional<ChannelCall> ChannelCall::open(const fs::path& sidecar,
+                                             v1::OpenChannelRequest request, Patience& patience) {
+  auto call = std::make_unique<Stream>(sidecar, "OpenChannel");
+  request.set_version(channel::kVersion);
+  call->send(request, patience);
+  v1::OpenChannelResponse offer;
+  if (!call->receive(offer, patience)) return std::nullopt;
+
+  UniqueFd socket = channel::connect_to(offer.name());
+  const std::string& secret = offer.secret();
+  if (!socket || ::send(socket.get(), secret.data(), secret.size(), MSG_NOSIGNAL) < 0)
+    return std::nullopt;
+  call->send(v1::OpenChannelRequest(), patience);
+  while (patience.wait_for(socket.get(), POLLIN) == 0) {
+  }
+  if (!block_briefly(socket)) return std::nullopt;
+  return ChannelCall{std::move(call), std::move(socket)};
+}
+
+}  // namespace varve::client

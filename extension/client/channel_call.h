@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "common/error.h"
+#include "extension/client/stream.h"
+#include "extension/client/varve.pb.h"
+
+namespace varve::client {
+
+// The caller's end of OpenChannel. The channel lasts as long as the call.
+struct ChannelCall {
+  std::unique_ptr<Stream> call;
+  // It blocks, but for no longer than Patience::kInterval.
+  UniqueFd socket;
+
+  // Returns when the sidecar's first byte can be read. Empty if it offers no channel, or this
+  // process cannot reach it.
+  static std::optional<ChannelCall> open(const fs::path& sidecar, v1::OpenChannelRequest request,
+                                         Patience& patience);
+};
+
+Error channel_closed();
+bool would_wait(ssize_t result);
+
+}  // namespace varve::client
