@@ -42,6 +42,13 @@ def upgrade(sidecar, old_bindir, old, new, **options):
     )
 
 
+def upgrade_logs(new):
+    logs = sorted(
+        new.pgdata.glob("pg_upgrade_output.d/*/log/*"), key=lambda log: log.stat().st_mtime
+    )
+    return "".join(log.read_text() for log in logs)
+
+
 def test_export_of_a_past_moment_runs_without_varve(sidecar):
     sidecar.init("t", "--data-checksums")
     compute = sidecar.compute("t").start(
@@ -114,9 +121,7 @@ def test_pg_upgrade_of_a_compute_fails(compute):
     new = Plain(compute.sidecar).initdb(checksums=PG_MAJOR >= 18)
     bindir = run("pg_config", "--bindir").stdout.strip()
     assert upgrade(compute.sidecar, bindir, compute.pgdata, new.pgdata, check=False).returncode != 0
-    assert "varve export" in "".join(
-        log.read_text() for log in new.pgdata.glob("pg_upgrade_output.d/*/log/*")
-    )
+    assert "varve export" in upgrade_logs(new)
 
 
 @needs_two_majors
@@ -140,7 +145,8 @@ def test_export_upgrade_attach_beside_the_old_major(sidecar):
         "export", "old", sidecar.root / "exported", "--tablespaces", sidecar.root / "spaces"
     )
     new = Plain(sidecar).initdb()
-    upgrade(sidecar, older_bindir(), sidecar.root / "exported", new.pgdata)
+    upgraded = upgrade(sidecar, older_bindir(), sidecar.root / "exported", new.pgdata, check=False)
+    assert upgraded.returncode == 0, upgrade_logs(new)[-3000:]
     new.start(shared_preload_libraries="varve").sql("SELECT varve.attach('new', true)")
     with under_pgbench(old), under_pgbench(new):
         for server in old, new:

@@ -35,7 +35,7 @@ def test_pgvector_index_larger_than_the_cache(compute, method):
     rows = "SELECT n, (SELECT array_agg(sin(n * i)) FROM generate_series(1, 400) i)::vector(400) AS v FROM generate_series({}, {}) n"
     compute.sql(
         f"CREATE TABLE t AS {rows.format(1, 7000)}",
-        "SET maintenance_work_mem = '8MB'",
+        "SET maintenance_work_mem = '20MB'",
         f"CREATE INDEX i ON t USING {method}",
         "SELECT varve.evict()",
         f"INSERT INTO t {rows.format(7001, 7200)}",
