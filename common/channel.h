@@ -32,7 +32,8 @@ struct Answer {
 };
 
 // A channel for WAL has no memory, and the byte comes alone. It carries AppendWal's messages in
-// this form. At any failure the sidecar closes it, and AppendWal then says why.
+// this form. It lasts until its socket is closed. The sidecar does that at any failure, and
+// AppendWal then says why.
 struct Append {
   uint64_t sequence = 0;
   Lsn lsn;

@@ -9,7 +9,8 @@ from harness import PG_MAJOR, Compute, parse_lsn, run, wait_until
 
 BALANCES = """
 SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),
-       (SELECT sum(bbalance) FROM pgbench_branches), (SELECT coalesce(sum(delta), 0) FROM pgbench_history)
+       (SELECT sum(bbalance) FROM pgbench_branches),
+       (SELECT coalesce(sum(delta), 0) FROM pgbench_history)
 """
 
 

@@ -119,3 +119,22 @@ def thread_name(comm):
     with contextlib.suppress(OSError):
         return comm.read_text()
     return ""
+
+
+def channel_sockets(sidecar):
+    """The sidecar's ends, which keep their listeners' names."""
+    own = set()
+    for path in Path(f"/proc/{sidecar.pid()}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            own.add(path.readlink().name)
+    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+    return {row[6] for row in rows if row[-1].startswith("@varve-") and f"socket:[{row[6]}]" in own}
+
+
+def test_commits_go_over_a_channel_that_stays_open(compute):
+    compute.restart(autovacuum="off", wal_writer_delay="10s", shared_buffers="32MB")
+    with compute.session() as session:
+        session.sql("BEGIN; CREATE TABLE t AS SELECT 1")
+        before = channel_sockets(compute.sidecar)
+        session.sql("COMMIT")
+        assert channel_sockets(compute.sidecar) - before

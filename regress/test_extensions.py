@@ -32,7 +32,8 @@ def through_index(server, query):
 )
 def test_pgvector_index_larger_than_the_cache(compute, method):
     require(compute, "vector")
-    rows = "SELECT n, (SELECT array_agg(sin(n * i)) FROM generate_series(1, 400) i)::vector(400) AS v FROM generate_series({}, {}) n"
+    vector = "(SELECT array_agg(sin(n * i)) FROM generate_series(1, 400) i)::vector(400)"
+    rows = "SELECT n, " + vector + " AS v FROM generate_series({}, {}) n"
     compute.sql(
         f"CREATE TABLE t AS {rows.format(1, 7000)}",
         "SET maintenance_work_mem = '20MB'",
@@ -56,7 +57,8 @@ def test_pgvector_index_larger_than_the_cache(compute, method):
 def test_postgis_indexes(compute):
     require(compute, "postgis")
     compute.sql(
-        "CREATE TABLE t AS SELECT n, ST_MakePoint(n % 300, n / 300) AS g FROM generate_series(0, 59999) n"
+        "CREATE TABLE t AS SELECT n, ST_MakePoint(n % 300, n / 300) AS g"
+        " FROM generate_series(0, 59999) n"
     )
     query = "SELECT count(*) FROM t WHERE g && ST_MakeEnvelope(9.5, 9.5, 29.5, 19.5)"
     for method in "gist", "spgist", "brin":

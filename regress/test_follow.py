@@ -230,7 +230,8 @@ def test_branch_starts_whatever_the_sources_settings_name(sidecar):
         (source.pgdata / name).rename(outside / name)
     with (outside / "postgresql.conf").open("a") as settings:
         settings.write(
-            f"data_directory = '{source.pgdata}'\nshared_preload_libraries = '{library}, pg_stat_statements'\n"
+            f"data_directory = '{source.pgdata}'\n"
+            f"shared_preload_libraries = '{library}, pg_stat_statements'\n"
             "timezone = 'Asia/Tokyo'\nshared_buffers = 200MB\n"
         )
     (source.pgdata / "postgresql.auto.conf").write_text("app.colour = 'blue'\narchive_mode = on\n")

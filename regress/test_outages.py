@@ -49,6 +49,16 @@ class Outage:
 
 
 @pytest.fixture
+def compute(compute, request):
+    if hasattr(request, "param"):
+        compute.restart(varve__shared_memory=request.param)
+    return compute
+
+
+on_both_transports = pytest.mark.parametrize("compute", ["on", "off"], indirect=True)
+
+
+@pytest.fixture
 def outage(compute):
     with ThreadPoolExecutor() as pool:
         made = Outage(compute, pool)
@@ -101,6 +111,7 @@ def test_read_times_out_and_names_the_sidecar(outage):
         outage.session.sql(READ)
 
 
+@on_both_transports
 def test_commit_is_not_acknowledged_without_the_sidecar(outage):
     outage.session.sql("SET varve.timeout = '1ms'")
     outage.sidecar.kill()
@@ -143,6 +154,7 @@ def test_crash_restart_waits_for_the_sidecar(outage):
     assert compute.value(READ) == 50000
 
 
+@on_both_transports
 def test_record_that_spans_a_sidecar_restart_is_sent_again(compute):
     # WAL is synced at each segment's end, which here is in the middle of the record.
     with ThreadPoolExecutor() as pool, compute.session() as session:

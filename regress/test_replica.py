@@ -161,3 +161,12 @@ def test_pg_ctl_promote_stops_the_replica(sidecar, has_replayed):
     run("pg_ctl", "promote", "-W", "-D", replica.pgdata)
     wait_until(lambda: not replica.pid(), "it has stopped")
     assert "cannot be promoted" in replica.log()
+
+
+def test_replay_fetches_ahead(compute):
+    compute.sql("CREATE TABLE t WITH (fillfactor = 50) AS SELECT generate_series(1, 200000) AS n")
+    replica = replica_of(compute.sidecar, varve__readahead=0)
+    compute.sql("UPDATE t SET n = 0 WHERE n % 1000 = 0")
+    catch_up(replica, compute)
+    assert replica.value("SELECT readahead_used FROM varve.stats") > 20
+    assert replica.value("SELECT count(*) FROM t WHERE n = 0") == 200

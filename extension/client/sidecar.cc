@@ -185,10 +185,10 @@ std::vector<ForkSize> Sidecar::list_relations(Lsn lsn, Patience& patience) {
 }
 
 Lsn Sidecar::append_wal(const WalSource& source, Patience& patience) {
-  // Every other try goes by gRPC, which says what is wrong.
+  // After a failure the tries go by gRPC, which says what is wrong.
   int tries = 0;
   const auto send_from = [&](Lsn lsn) {
-    const bool is_fallback = source.by_channel && tries++ % 2 == 1;
+    const bool is_fallback = source.by_channel && tries++ > 0;
     auto link = std::move(wal_link_);
     if (!link) {
       v1::Branch branch;
