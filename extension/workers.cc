@@ -101,13 +101,15 @@ void repeat(const char* job, std::chrono::milliseconds interval,
       ConfigReloadPending = 0;
       pg::call([] { ProcessConfigFile(PGC_SIGHUP); });
     }
+    const uint64_t target = client::target_number();
     try {
       step(reloaded);
       last_failure.clear();
     } catch (const Error& error) {
       // A detach ends the epoch on purpose.
       const bool is_superseded = error.code() == Code::kSuperseded;
-      if (is_superseded && !client::is_plain()) client::stop_superseded_server(error);
+      if (is_superseded && !client::is_plain() && client::target_number() == target)
+        client::stop_superseded_server(error);
       if (error.code() != Code::kCancelled && !is_superseded &&
           std::exchange(last_failure, error.what()) != error.what()) {
         pg::log(fmt::format("could not {}, and will try again: {}", job, error.what()));

@@ -69,7 +69,6 @@ void Follower::run(const std::stop_token& stop) {
         return update([&](auto& status) { status.problem = dead_end; });
       }
       follow(cancelled);
-      continue;
     } catch (const Error& error) {
       problem =
           fmt::format("{}{}{}", error.what(), error.hint().empty() ? "" : "\nhint: ", error.hint());
@@ -80,8 +79,9 @@ void Follower::run(const std::stop_token& stop) {
     if (cancelled()) return;
     std::unique_lock lock(mutex_);
     status_.streaming = false;
-    if (std::exchange(status_.problem, problem) != problem)
+    if (std::exchange(status_.problem, problem) != problem && !problem.empty()) {
       log::warn("following {}: {}", tenant_->name(), problem);
+    }
     changed_.notify_all();
     changed_.wait_for(lock, stop, kReconnectInterval, [] { return false; });
   }
