@@ -4,7 +4,6 @@ import shutil
 import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from harness import Sidecar, run, wait_until
@@ -44,20 +43,24 @@ def replica() -> None:
     with Sidecar() as sidecar:
         primary = pgbench_compute(sidecar, "t", 10)
         standby = sidecar.compute("t").start("--replica")
-        lags: list[float] = []
         command = ["pgbench", "-n", "-c4", "-T20", primary.url]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as load:
-            with primary.session() as writer, standby.session() as reader:
+        with primary.session() as writer, standby.session() as reader:
+
+            def lag_ms(after: str) -> float:
+                writer.sql(after)
+                lsn = writer.value("SELECT pg_current_wal_flush_lsn()")
+                replayed = f"SELECT pg_last_wal_replay_lsn() >= '{lsn}'"
+                return 1000 * seconds(lambda: wait_until(lambda: reader.value(replayed), "replay"))
+
+            usual, vacuumed = [], []
+            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as load:
                 while load.poll() is None:
-                    if len(lags) % 100 == 0:
-                        writer.sql("VACUUM")
-                    lsn = writer.value("SELECT pg_current_wal_flush_lsn()")
-                    start = time.perf_counter()
-                    replayed = f"SELECT pg_last_wal_replay_lsn() >= '{lsn}'"
-                    wait_until(lambda: reader.value(replayed), "it is replayed")
-                    lags.append((time.perf_counter() - start) * 1000)
-    report("median lag", statistics.median(lags), "ms")
-    report("worst lag", max(lags), "ms")
+                    usual += [lag_ms("SELECT") for _ in range(100)]
+                    vacuumed.append(lag_ms("VACUUM"))
+    report("under pgbench, the median", statistics.median(usual), "ms")
+    report("under pgbench, the worst", max(usual), "ms")
+    report("just after a VACUUM of everything, the median", statistics.median(vacuumed), "ms")
+    report("just after a VACUUM of everything, the worst", max(vacuumed), "ms")
 
 
 BENCHMARKS = [follow, replica]

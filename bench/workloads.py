@@ -58,9 +58,16 @@ def warm() -> None:
             return SCALE * 100_000 / taken
 
         compare("pgbench -i", "row/s", {name: partial(load, url) for name, url in urls.items()})
-        for title, options in (("pgbench -S", ("-S", "-T5")), ("pgbench", ("-T10",))):
-            sides = {name: partial(warm_tps, url, *options) for name, url in urls.items()}
-            compare(title, "tps", sides)
+        sides = {name: partial(warm_tps, url, "-S", "-T5") for name, url in urls.items()}
+        compare("pgbench -S", "tps", sides)
+        sidecar.branch("t/b", "t")
+        other = sidecar.compute("t/b").start(**compute.settings, varve__shared_memory="off")
+        urls["gRPC alone"] = other.url
+        psql(other.url, PREWARM)
+        run("sync")
+        compare(
+            "pgbench", "tps", {name: partial(warm_tps, url, "-T5") for name, url in urls.items()}
+        )
 
 
 def cold() -> None:

@@ -25,7 +25,7 @@ void patrol(Registry& registry, const std::stop_token& stop, Clock::duration int
   std::map<std::string, Trouble> troubles;
   std::mutex mutex;
   std::condition_variable_any never;
-  while (!stop.stop_requested()) {
+  for (bool was_working = false; !stop.stop_requested();) {
     bool worked = false;
     for (const std::string& name : registry.names()) {
       if (const auto found = troubles.find(name);
@@ -41,6 +41,7 @@ void patrol(Registry& registry, const std::stop_token& stop, Clock::duration int
         troubles[name] = {error.what(), Clock::now() + kRetryInterval};
       }
     }
+    if (std::exchange(was_working, worked) && !worked) give_back_memory();
     std::unique_lock lock(mutex);
     if (!worked) never.wait_for(lock, stop, interval, [] { return false; });
   }

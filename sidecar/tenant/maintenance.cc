@@ -1,5 +1,7 @@
 #include "sidecar/tenant/maintenance.h"
 
+#include <malloc.h>
+
 #include "sidecar/io/background.h"
 #include "sidecar/store/compaction.h"
 #include "sidecar/tenant/history.h"
@@ -116,6 +118,8 @@ class Failures {
 
 }  // namespace
 
+void give_back_memory() { ::malloc_trim(0); }
+
 bool compact_some(Tenant& tenant, const std::stop_token& stop) {
   const std::lock_guard lock(tenant.maintenance_mutex());
   const io::Background background;
@@ -140,6 +144,7 @@ void compact_fully(Tenant& tenant, Branch& branch, const ingest::Cancelled& canc
   }
   while (!cancelled() && branch.log().seal_one()) {
   }
+  give_back_memory();
 }
 
 void collect_garbage(Tenant& tenant, bool thorough, const std::stop_token& stop) {

@@ -7,6 +7,9 @@
 
 namespace varve::tenant {
 
+// For when a burst of work has ended. The allocator would keep its buffers, between what lives on.
+void give_back_memory();
+
 // Does one piece of the compaction or WAL sealing that is due, and says whether there was any.
 bool compact_some(Tenant& tenant, const std::stop_token& stop);
 // Flushes the branch, and does all that there is.
