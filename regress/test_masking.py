@@ -28,7 +28,7 @@ def test_nothing_reaches_the_history_before_the_script(main):
     sidecar = main.sidecar
     lsn, time, xid = main.sql(
         "SELECT pg_create_restore_point('before')",
-        "SELECT txid_current()",
+        "CREATE TABLE flushed ()",
         "SELECT pg_current_wal_flush_lsn()::text, now()::text, xmin::text FROM people",
     )[0]
     mask(sidecar)
