@@ -118,6 +118,8 @@ def test_large_scan_leaves_the_hot_set_in_the_cache(compute):
         # This one sets hint bits, and so writes every page too.
         assert session.value(SUM) == TOTAL
         assert growth(session, "pages_fetched", "SELECT sum(id) FROM hot") < 20
+        # While those writes are held, the hot set is all that can give way.
+        wait_until(lambda: session.value("SELECT pages_held FROM varve.stats") == 0, "none is held")
         session.sql("BEGIN; DECLARE c CURSOR FOR SELECT id FROM big")
         while session.sql("FETCH 300 c"):
             pass
