@@ -110,7 +110,8 @@ def test_scans_that_stop_early_leave_room_for_the_next(session):
 
 
 def test_large_scan_leaves_the_hot_set_in_the_cache(compute):
-    compute.restart(**SETTINGS)
+    # The background writer cannot tell whose pages it writes.
+    compute.restart(**SETTINGS, bgwriter_lru_maxpages=0)
     compute.sql(fill("big", PAGES), fill("hot", 400), "VACUUM hot", "SELECT varve.evict()")
     with compute.session() as session:
         for _ in range(3):
@@ -118,8 +119,6 @@ def test_large_scan_leaves_the_hot_set_in_the_cache(compute):
         # This one sets hint bits, and so writes every page too.
         assert session.value(SUM) == TOTAL
         assert growth(session, "pages_fetched", "SELECT sum(id) FROM hot") < 20
-        # While those writes are held, the hot set is all that can give way.
-        wait_until(lambda: session.value("SELECT pages_held FROM varve.stats") == 0, "none is held")
         session.sql("BEGIN; DECLARE c CURSOR FOR SELECT id FROM big")
         while session.sql("FETCH 300 c"):
             pass

@@ -104,7 +104,12 @@ bool PageCache::read(const PageKey& key, char* page, Ticket& ticket) {
     return false;
   }
   partition.load(*slot, page);
-  std::atomic_ref(slot->referenced).store(true, std::memory_order_relaxed);
+  // One more scan must not make what a large scan left behind look as hot as the hot set.
+  if (const std::atomic_ref passing(slot->passing); passing.load(std::memory_order_relaxed)) {
+    passing.store(false, std::memory_order_relaxed);
+  } else {
+    std::atomic_ref(slot->referenced).store(true, std::memory_order_relaxed);
+  }
   return true;
 }
 

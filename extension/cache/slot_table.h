@@ -23,7 +23,7 @@ struct Slot {
   State state;
   bool zeros;  // The page is all zeros, and the file does not hold it.
   bool referenced;
-  bool passing;  // It came with kSpare, and may not take another page's place.
+  bool passing;  // It came with kSpare and is unread, so it may not take another page's place.
 
   bool has_page() const { return state != State::kFree; }
   bool is_evictable(uint64_t released) const {
