@@ -7,7 +7,10 @@ import shutil
 import pytest
 
 import varve_pb2 as pb
-from harness import PAGE_SIZE, PG_MAJOR, Sidecar, parse_lsn, run
+from harness import PAGE_SIZE, PG_MAJOR, Sidecar, parse_lsn, pg_config, run
+
+# Not every build has lz4.
+OTHER_CODEC = "lz4" if "--with-lz4" in pg_config("--configure") else "pglz"
 
 SEGMENT_SIZE = 16 << 20
 MAIN = pb.Branch(tenant="t")
@@ -70,7 +73,7 @@ WORKLOAD = [
     [
         "VACUUM FULL copied",
         "DROP TABLE cut",
-        "SET wal_compression = lz4",
+        f"SET wal_compression = {OTHER_CODEC}",
         "CREATE DATABASE by_wal STRATEGY WAL_LOG",
         "UPDATE t SET k = k || 'z' WHERE id % 3 = 0",
         "VACUUM t",
