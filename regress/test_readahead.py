@@ -119,6 +119,10 @@ def test_large_scan_leaves_the_hot_set_in_the_cache(compute):
         # This one sets hint bits, and so writes every page too.
         assert session.value(SUM) == TOTAL
         assert growth(session, "pages_fetched", "SELECT sum(id) FROM hot") < 20
+        # Afresh, since whoever wrote that scan's last buffers has pushed pages out too.
+        session.sql("SELECT varve.evict()")
+        for _ in range(3):
+            session.sql("SELECT sum(id) FROM hot")
         session.sql("BEGIN; DECLARE c CURSOR FOR SELECT id FROM big")
         while session.sql("FETCH 300 c"):
             pass
