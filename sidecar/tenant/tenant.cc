@@ -218,7 +218,7 @@ std::string Tenant::publish(const MaskedBranch& masked, const ingest::Cancelled&
   record.set_temporary(false);
   record.set_expires_us(to_us(masked.expires));
   record.set_horizon_lsn(made->head().value);
-  record.set_horizon_us(to_us(std::chrono::floor<std::chrono::seconds>(now())));
+  record.set_horizon_us(to_us(now()));
   record.set_wal_floor_lsn(floor.value);
   record.set_masking_script(masked.script);
   record.set_masking_database(masked.database);
