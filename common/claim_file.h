@@ -6,6 +6,7 @@
 #include <string>
 
 #include "common/home.h"
+#include "common/lsn.h"
 
 namespace varve {
 
@@ -37,6 +38,12 @@ struct ClaimFile {
   std::string token;
   // Written before the sidecar is asked to accept it, so that no crash can lose the claim.
   std::string next_token;
+  // The last that the directory had, and of which branch. A sidecar that has taken the tenant over
+  // may know of neither that epoch nor its token.
+  Epoch epoch{};
+  std::string branch_id;
+  // A replica's: how often the tenant had been taken over when the directory was laid.
+  uint64_t take_overs = 0;
 
   static std::optional<ClaimFile> load(const std::filesystem::path& data_directory,
                                        const char* file = kClaimFile);

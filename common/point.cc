@@ -110,12 +110,14 @@ ParsedPoint read_timestamp(const std::string& text, const Fields& fields,
       .with_hint(kIsoHint);
 }
 
-std::optional<seconds> unit_named(const std::string& name) {
-  static const std::array<std::pair<const char*, seconds>, 5> units{{{"s|secs?|seconds?", 1s},
-                                                                     {"m|mins?|minutes?", 1min},
-                                                                     {"h|hrs?|hours?", 1h},
-                                                                     {"d|days?", days(1)},
-                                                                     {"w|weeks?", weeks(1)}}};
+std::optional<milliseconds> unit_named(const std::string& name) {
+  static const std::array<std::pair<const char*, milliseconds>, 6> units{
+      {{"ms|milliseconds?", 1ms},
+       {"s|secs?|seconds?", 1s},
+       {"m|mins?|minutes?", 1min},
+       {"h|hrs?|hours?", 1h},
+       {"d|days?", days(1)},
+       {"w|weeks?", weeks(1)}}};
   for (const auto& [pattern, length] : units) {
     if (match(name, pattern)) return length;
   }

@@ -52,6 +52,7 @@ TEST(Point, ReadsTheOtherKinds) {
 TEST(Duration, IsReadAndWritten) {
   for (const char* text : {"36h", "1.5 days", "1d 12h", "2160 MINUTES"})
     EXPECT_EQ(parse_duration(text), 36h);
+  EXPECT_EQ(parse_duration("1s 500ms"), 1500ms);
   for (const char* text : {"", "7", "-1d", "1 month", "d"}) {
     EXPECT_THAT([&] { parse_duration(text); }, FailsWith("not a duration")) << text;
   }

@@ -34,7 +34,9 @@ shared_module('varve',
   'smgr/remote_storage.cc', 'smgr/scan_detector.cc', 'smgr/stubs.cc',
   'start/configuration.cc', 'start/local_wal.cc', 'start/skeleton_uploader.cc',
   'start/skipped_redo.cc', 'start/slot_guard.cc', 'start/start.cc',
+  'start/unsent_wal.cc',
   'wal/hook.cc',
+  'wal/retention.cc',
   dependencies: [client, postgres],
   kwargs: module)
 

@@ -2,6 +2,7 @@
 #include "common/claim_file.h"
 #include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
+#include "extension/client/attachment.h"
 #include "extension/client/session.h"
 #include "extension/commands.h"
 #include "extension/moving/move.h"
@@ -13,6 +14,7 @@
 #include "extension/start/slot_guard.h"
 #include "extension/start/start.h"
 #include "extension/wal/hook.h"
+#include "extension/wal/retention.h"
 #include "extension/workers.h"
 
 namespace varve {
@@ -22,11 +24,31 @@ char* branch_setting = nullptr;
 
 shmem_startup_hook_type next_shmem_startup = nullptr;
 
+bool check_address(char** value, void**, GucSource) {
+  try {
+    if (**value != '\0') socket_path(*value);
+    return true;
+  } catch (const Error& error) {
+    GUC_check_errdetail("%s. %s", error.what(), error.hint().c_str());
+    return false;
+  }
+}
+
+void assign_address(const char* value, void*) {
+  if (IsUnderPostmaster || client::address == nullptr || std::string_view(value) == client::address)
+    return;
+  try {
+    client::move_to(socket_path(value));
+  } catch (const std::exception& error) {
+    pg::log(fmt::format("could not change sidecars: {}", error.what()));
+  }
+}
+
 void define_settings() {
   DefineCustomStringVariable(
       "varve.sidecar", "The sidecar's socket.",
-      "By default, varve.sock in VARVE_DIR. It is read at a start or an attach.", &client::address,
-      "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, nullptr, nullptr, nullptr);
+      "By default, varve.sock in VARVE_DIR. A running server follows a change.", &client::address,
+      "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, check_address, assign_address, nullptr);
   DefineCustomStringVariable("varve.branch", "The branch that this server runs on.",
                              "It is checked at a start.", &branch_setting, "", PGC_SIGHUP, 0,
                              nullptr, nullptr, nullptr);
@@ -85,6 +107,7 @@ void install_hooks() {
   start::install_slot_guard();
   const bool is_plain = start::find_role() == start::Role::kPlain;
   wal::install_hook(is_plain);
+  wal::install_retention();
   smgr::watch_database_directories();
   restrict_commands();
   register_workers();

@@ -9,6 +9,7 @@
 #include "extension/start/skeleton_uploader.h"
 #include "extension/start/slot_guard.h"
 #include "extension/wal/hook.h"
+#include "extension/wal/retention.h"
 
 extern "C" {
 #include <postmaster/bgworker.h>
@@ -43,11 +44,7 @@ class Releaser {
       return moving::let_go_unless_moving();
     }
     if (client::is_replica()) return release_replayed();
-    {
-      // Keeps a stream open, which is how the sidecar knows that the primary is alive.
-      Wait wait(Wait::Kind::kBackground);
-      client::sidecar().get_pages({.lsn = Lsn{1}}, wait);
-    }
+    poll_sidecar();
     if (RecoveryInProgress()) return;
     if (!std::exchange(recovered_, true)) fs::remove(kUnrecoveredMark);
     wal::verify_hook();
@@ -56,6 +53,15 @@ class Releaser {
   }
 
  private:
+  // Also keeps a stream open, which is how the sidecar knows that the primary is alive.
+  static void poll_sidecar() {
+    const Lsn acknowledged = wal::durable_head();
+    Wait wait(Wait::Kind::kBackground);
+    const client::Progress progress = client::sidecar().get_pages({.lsn = Lsn{1}}, wait);
+    wal::keep_from(progress.uploaded);
+    if (progress.head < acknowledged) wal::send_again();
+  }
+
   void release_replayed() {
     if (!replaying_) replaying_.emplace();
     if (!replaying_->try_to_finish()) return;

@@ -1,5 +1,8 @@
+import shutil
+
 import pytest
 
+from buckets import DirectoryBucket, Minio, S3Bucket
 from harness import Sidecar
 
 
@@ -17,6 +20,32 @@ def compute(sidecar):
     started = sidecar.compute("t").start()
     started.sql("CREATE EXTENSION varve")
     return started
+
+
+@pytest.fixture(scope="session")
+def minio():
+    if not shutil.which("minio"):
+        pytest.skip("there is no S3 server to test with: put conda-forge's minio-server on PATH")
+    with Minio() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(minio):
+    with S3Bucket(minio) as made:
+        yield made
+
+
+@pytest.fixture
+def directory():
+    """A file:// bucket."""
+    with DirectoryBucket() as made:
+        yield made
+
+
+@pytest.fixture(params=["s3", "directory"])
+def bucket(request):
+    return request.getfixturevalue(request.param)
 
 
 def pytest_unconfigure(config):

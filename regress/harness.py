@@ -117,7 +117,8 @@ class Sidecar:
         kill(self.pid())
 
     def log(self):
-        return (self.home / "varve.log").read_text()
+        path = self.home / "varve.log"
+        return path.read_text() if path.exists() else ""
 
     def init(self, tenant, *initdb_arguments):
         self.varve("init", tenant, "--", "-E", "UTF8", "--locale=C", *initdb_arguments)

@@ -32,6 +32,13 @@ void set_target(const Target& target);
 uint64_t target_number();
 std::string target_socket();
 
+// varve.sidecar has changed. For the postmaster alone, which can always do this, whoever is stuck.
+void move_to(const std::filesystem::path& socket);
+// Changes with each move_to().
+uint64_t moves();
+// See Sidecar::Mover.
+void on_missing_wal(void (*send_again)());
+
 // This process's link to the target.
 Sidecar& sidecar();
 

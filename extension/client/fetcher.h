@@ -25,13 +25,14 @@ class Fetcher {
   // Null if the page did not come. It is valid until the next call of this or of send().
   const char* await(Frame frame, Patience& patience);
   void release(Frame frame);
+  // Whatever has been asked for then does not come.
+  void drop_link();
 
  private:
   enum class State : uint8_t { kFree, kAsked, kAbandoned, kReady, kFailed };
 
   template <typename Work>
   void use_link(Work work);
-  void drop_link();
   void settle(Frame frame, State outcome);
 
   Opener open_;

@@ -1,4 +1,5 @@
 #include "extension/client/patience.h"
+#include "common/error.h"
 
 #include <poll.h>
 
@@ -12,6 +13,7 @@ int Patience::wait_for(int socket, int events) {
     if (::poll(&watched, 1, static_cast<int>(left.count())) > 0) return watched.revents;
     left = std::chrono::duration_cast<decltype(left)>(deadline - std::chrono::steady_clock::now());
   }
+  if (has_moved()) throw Error(Code::kUnavailable, "varve.sidecar has changed");
   still_waiting("");
   return 0;
 }

@@ -14,7 +14,11 @@ class Patience {
   // Throws to give up.
   virtual void still_waiting(std::string_view failure) = 0;
 
+  // Whether the server has been given another sidecar since this was last asked.
+  virtual bool has_moved() { return false; }
+
   // Polls the socket for one interval. Returns the events that came, or calls still_waiting().
+  // After a move it throws kUnavailable, as though the connection had broken.
   int wait_for(int socket, int events);
 
  protected:

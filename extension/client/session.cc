@@ -76,6 +76,7 @@ void register_wait_events() {
 
 Wait::Wait(Kind kind)
     : kind_(kind == Kind::kRead && pg::is_replaying_process() ? Kind::kReplay : kind),
+      moves_(moves()),
       outer_event_(*my_wait_event_info),
       start_(std::chrono::steady_clock::now()) {
   pgstat_report_wait_start(kind == Kind::kCommit ? wal_event : read_event);
@@ -89,6 +90,11 @@ Wait::~Wait() {
 std::chrono::microseconds Wait::elapsed() const {
   return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() -
                                                                start_);
+}
+
+bool Wait::has_moved() {
+  const uint64_t now = moves();
+  return std::exchange(moves_, now) != now;
 }
 
 void Wait::give_up_if_asked() const {

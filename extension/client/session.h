@@ -37,12 +37,14 @@ class Wait final : public Patience {
   ~Wait();
 
   void still_waiting(std::string_view failure) override;
+  bool has_moved() override;
   std::chrono::microseconds elapsed() const;
 
  private:
   void give_up_if_asked() const;
 
   Kind kind_;
+  uint64_t moves_;
   uint32_t outer_event_;
   std::chrono::steady_clock::time_point start_;
   std::optional<std::chrono::microseconds> logged_at_;

@@ -19,19 +19,9 @@ bool may_pass(Code code) {
          code == Code::kDamaged || code == Code::kInternal;
 }
 
-template <typename Attempt>
-auto retry(Patience& patience, bool (*worth_retrying)(Code), Attempt attempt) {
-  // The first failure may be just a stream that outlived the last sidecar.
-  for (bool first = true;; first = false) {
-    try {
-      return attempt();
-    } catch (const Error& error) {
-      if (!worth_retrying(error.code())) throw;
-      if (first) continue;
-      patience.still_waiting(error.what());
-    }
-    std::this_thread::sleep_for(Patience::kInterval);
-  }
+template <typename Response>
+std::optional<Lsn> uploaded_in(const Response& response) {
+  return response.has_uploaded_lsn() ? std::optional(Lsn{response.uploaded_lsn()}) : std::nullopt;
 }
 
 template <typename Response>
@@ -102,10 +92,48 @@ void Import::finish(Lsn end, Patience& patience) {
 template <typename Branch>
 void Sidecar::name_branch(Branch& message) const {
   proto::set_branch(message, target_.ref, target_.epoch, target_.branch_id);
+  message.set_token(target_.token);
+  if (target_.take_overs) message.set_take_overs(*target_.take_overs);
 }
 
-Sidecar::Sidecar(Target target) : target_(std::move(target)) {}
+template <typename Attempt>
+auto Sidecar::retry(Patience& patience, bool (*worth_retrying)(Code), Attempt attempt) {
+  // The first failure may be just a stream that outlived the last sidecar.
+  for (bool first = true;; first = false) {
+    try {
+      follow_move();
+      return attempt();
+    } catch (const Error& error) {
+      if (!worth_retrying(error.code())) throw;
+      if (first) continue;
+      patience.still_waiting(error.what());
+    }
+    std::this_thread::sleep_for(Patience::kInterval);
+  }
+}
 
+template <typename Attempt>
+auto Sidecar::retry_read(Patience& patience, Attempt attempt) {
+  try {
+    return retry(patience, is_absence, attempt);
+  } catch (const Error& error) {
+    if (error.code() != Code::kOutOfRange || !mover_.send_wal_again) throw;
+  }
+  mover_.send_wal_again();
+  return retry(patience, is_absence, attempt);
+}
+
+void Sidecar::follow_move() {
+  auto socket = mover_.new_socket ? mover_.new_socket() : std::nullopt;
+  if (!socket) return;
+  target_.socket = std::move(*socket);
+  page_stream_.reset();
+  replica_stream_.reset();
+  wal_link_.reset();
+}
+
+Sidecar::Sidecar(Target target, Mover mover)
+    : target_(std::move(target)), mover_(std::move(mover)) {}
 Sidecar::~Sidecar() = default;
 
 std::unique_ptr<Stream> Sidecar::open(std::string_view method) const {
@@ -119,15 +147,19 @@ EpochStart Sidecar::begin_epoch(const ClaimFile& claim, const std::string& serve
   request.set_token(claim.token);
   request.set_next_token(claim.next_token);
   request.set_server_id(server_id);
+  request.set_last_epoch(static_cast<uint64_t>(claim.epoch));
+  request.set_last_branch_id(claim.branch_id);
   const auto response = retry(patience, is_absence, [&] {
     const auto stream = open("BeginEpoch");
     stream->send(request, patience, true);
     return expect<v1::BeginEpochResponse>(*stream, patience);
   });
-  return {{target_.socket, target_.ref, Epoch{response.epoch()}, response.branch_id()},
+  return {{target_.socket, target_.ref, Epoch{response.epoch()}, response.branch_id(),
+           claim.next_token},
           Lsn{response.last_record_lsn()},
           Lsn{response.head_lsn()},
-          response.system_identifier()};
+          response.system_identifier(),
+          uploaded_in(response)};
 }
 
 Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
@@ -137,7 +169,7 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
   request.set_zeros_past_end(wanted.zeros_past_end);
   for (const PageKey& key : wanted.keys) proto::set_page(*request.add_pages(), key);
 
-  const auto response = retry(patience, is_absence, [&] {
+  const auto response = retry_read(patience, [&] {
     auto stream = std::move(page_stream_);
     if (!stream) {
       stream = open("GetPage");
@@ -154,7 +186,7 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
     ensure(response.pages(i).size() == kPageSize, "the sidecar sends whole pages");
     response.pages(i).copy(wanted.pages[i], kPageSize);
   }
-  return {Lsn{response.lsn()}, Lsn{response.head_lsn()}};
+  return {Lsn{response.lsn()}, Lsn{response.head_lsn()}, uploaded_in(response)};
 }
 
 std::unique_ptr<Link> Sidecar::open_link(bool shared_memory, bool exact, Patience& patience) const {
@@ -171,7 +203,7 @@ std::vector<ForkSize> Sidecar::list_relations(Lsn lsn, Patience& patience) {
   v1::ListRelationsRequest request;
   name_branch(*request.mutable_branch());
   request.set_lsn(lsn.value);
-  return retry(patience, is_absence, [&] {
+  return retry_read(patience, [&] {
     const auto stream = open("ListRelations");
     stream->send(request, patience, true);
     std::vector<ForkSize> sizes;

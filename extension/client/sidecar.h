@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/claim_file.h"
+#include "common/error.h"
 #include "common/lsn.h"
 #include "common/page.h"
 #include "common/point.h"
@@ -24,6 +25,8 @@ struct Target {
   BranchRef ref;
   Epoch epoch{};
   std::string branch_id;
+  std::string token;                   // A primary's.
+  std::optional<uint64_t> take_overs;  // A replica's.
 };
 
 struct EpochStart {
@@ -31,6 +34,7 @@ struct EpochStart {
   Lsn last_record;
   Lsn head;
   uint64_t system_identifier = 0;
+  std::optional<Lsn> uploaded;  // With a bucket, which may lack the WAL from here on.
 };
 
 struct PageRequest {
@@ -44,6 +48,7 @@ struct PageRequest {
 struct Progress {
   Lsn ingested;
   Lsn head;
+  std::optional<Lsn> uploaded;  // Only if no page was asked for.
 };
 
 struct SkeletonEnd {
@@ -89,10 +94,20 @@ class Import {
 // neither.
 class Sidecar {
  public:
-  explicit Sidecar(Target target);
+  // How a server follows its tenant to another sidecar. Either may be empty.
+  struct Mover {
+    // Returns the socket, if it has changed since the last call.
+    std::function<std::optional<std::filesystem::path>()> new_socket;
+    // The sidecar may lack WAL that an earlier one had acknowledged.
+    std::function<void()> send_wal_again;
+  };
+
+  explicit Sidecar(Target target, Mover mover = {});
   ~Sidecar();
 
   const Target& target() const { return target_; }
+  // Lets go of the old sidecar, if there has been a move.
+  void follow_move();
 
   EpochStart begin_epoch(const ClaimFile& claim, const std::string& server_id, Patience& patience);
 
@@ -123,8 +138,13 @@ class Sidecar {
 
   template <typename Branch>
   void name_branch(Branch& message) const;
+  template <typename Attempt>
+  auto retry(Patience& patience, bool (*worth_retrying)(Code), Attempt attempt);
+  template <typename Attempt>
+  auto retry_read(Patience& patience, Attempt attempt);
 
   Target target_;
+  Mover mover_;
   // A call takes its stream out of here, and puts it back only if all went well.
   std::unique_ptr<Stream> page_stream_;
   std::unique_ptr<Stream> replica_stream_;

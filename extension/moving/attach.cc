@@ -16,6 +16,7 @@
 #include "extension/start/skeleton_uploader.h"
 #include "extension/start/start.h"
 #include "extension/wal/hook.h"
+#include "extension/wal/retention.h"
 #include "extension/workers.h"
 
 extern "C" {
@@ -179,6 +180,9 @@ void copy_and_commit(Move& move, const ClaimFile& claim) {
   Wait wait(Wait::Kind::kRead);
   const client::EpochStart begun = client::sidecar().begin_epoch(claim, start::server_id(), wait);
   client::set_target(begun.target);
+  ClaimFile{claim.ref, claim.token, "", begun.target.epoch, begun.target.branch_id}.save(
+      DataDir, kAttachingFile);
+  wal::keep_from(begun.uploaded);
   alter_system_until_let_go({{"varve.branch", claim.ref.text()},
                              {"varve.sidecar", begun.target.socket},
                              {"full_page_writes", "on"},

@@ -30,6 +30,7 @@ class Shared {
     region_.reset(sizeof(T));
     new (region_.data()) T();
   }
+  bool is_mapped() const { return region_.data() != nullptr; }
   T* operator->() const { return std::launder(reinterpret_cast<T*>(region_.data())); }
   T& operator*() const { return *operator->(); }
 

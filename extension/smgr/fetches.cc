@@ -44,6 +44,10 @@ void Fetches::expect(const PageKey& key) {
   if (has_room_ahead()) add(key, *ticket, true);
 }
 
+void Fetches::follow_move() {
+  if (const uint64_t now = client::moves(); std::exchange(moves_, now) != now) fetcher_.drop_link();
+}
+
 bool Fetches::has_room_ahead() const {
   return channel::kFrames - fetcher_.free_frames() < kMaxAhead;
 }
@@ -54,12 +58,16 @@ void Fetches::add(const PageKey& key, Ticket ticket, bool is_ahead) {
 }
 
 // The horizon is read after the misses, so it covers whatever was evicted before them.
-void Fetches::send(client::Patience& patience) { fetcher_.send(cache::read_lsn(), patience); }
+void Fetches::send(client::Patience& patience) {
+  follow_move();
+  fetcher_.send(cache::read_lsn(), patience);
+}
 
 bool Fetches::take(const PageKey& key, char* page, client::Patience& patience) {
   ++taken_;
   const auto found = table_.find(key);
   if (found == table_.end()) return false;
+  follow_move();
   const Fetch fetch = found->second;
   const char* fetched = fetcher_.await(fetch.frame, patience);
   if (fetched == nullptr) {

@@ -41,10 +41,12 @@ class Fetches {
   void add(const PageKey& key, Ticket ticket, bool is_ahead);
   Table::iterator discard(Table::iterator fetch);
   void drop_stale();
+  void follow_move();
 
   client::Fetcher fetcher_;
   Table table_;
   uint64_t taken_ = 0;
+  uint64_t moves_ = 0;
   std::pair<TimestampTz, uint64_t> swept_at_;
 };
 

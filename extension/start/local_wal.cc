@@ -37,23 +37,6 @@ void write_wal(uint32_t timeline, Lsn lsn, std::string_view bytes) {
   }
 }
 
-// Postgres may have written records that never reached the sidecar. None was acknowledged.
-void cut_wal(uint32_t timeline, Lsn head) {
-  for (const char* directory : {"pg_wal", kArchiveStatus}) {
-    for (const auto& entry : fs::directory_iterator(directory)) {
-      const auto start = parse_wal_segment_name(entry.path().filename().native(), wal_segment_size);
-      // A segment that is unfinished again must not be archived yet.
-      const uint64_t kept_if_before = directory == kArchiveStatus ? wal_segment_size - 1 : 0;
-      if (start && *start + kept_if_before >= head) fs::remove(entry);
-    }
-  }
-  if (const uint64_t offset = head.offset_in(wal_segment_size); offset != 0) {
-    const PlainFile segment(wal_segment_path(timeline, head, wal_segment_size), O_RDWR);
-    segment.resize(offset);
-    allocate(segment);
-  }
-}
-
 }  // namespace
 
 std::optional<ReplicationSlotPersistentData> read_slot(const fs::path& state_file) {
@@ -79,19 +62,35 @@ std::optional<Lsn> oldest_wanted_wal() {
   return oldest == Lsn::max() ? std::nullopt : std::optional(oldest);
 }
 
-void reconcile_wal(const ControlFileData& control, Lsn head, client::Patience& patience) {
+void fetch_wal(const ControlFileData& control, Lsn from, client::Patience& patience) {
   for (const char* directory : {kArchiveStatus, "pg_replslot"}) make_private_directories(directory);
   const uint32_t timeline = control.checkPointCopy.ThisTimeLineID;
   // Local WAL is never synced, so the older part can be trusted only until the machine restarts.
   const std::string boot = boot_id();
-  Lsn from{control.checkPointCopy.redo};
+  from = std::min(from, Lsn{control.checkPointCopy.redo});
   if (read_file(kBootFile) != boot) from = std::min(from, oldest_wanted_wal().value_or(from));
 
   client::sidecar().read_wal(
       from.round_down(wal_segment_size),
       [&](Lsn lsn, std::string_view bytes) { write_wal(timeline, lsn, bytes); }, patience);
-  cut_wal(timeline, head);
   write_file(kBootFile, boot);
+}
+
+// Postgres may have written records that never reached the sidecar. None was acknowledged.
+void cut_wal(uint32_t timeline, Lsn head) {
+  for (const char* directory : {"pg_wal", kArchiveStatus}) {
+    for (const auto& entry : fs::directory_iterator(directory)) {
+      const auto start = parse_wal_segment_name(entry.path().filename().native(), wal_segment_size);
+      // A segment that is unfinished again must not be archived yet.
+      const uint64_t kept_if_before = directory == kArchiveStatus ? wal_segment_size - 1 : 0;
+      if (start && *start + kept_if_before >= head) fs::remove(entry);
+    }
+  }
+  if (const uint64_t offset = head.offset_in(wal_segment_size); offset != 0) {
+    const PlainFile segment(wal_segment_path(timeline, head, wal_segment_size), O_RDWR);
+    segment.resize(offset);
+    allocate(segment);
+  }
 }
 
 }  // namespace varve::start

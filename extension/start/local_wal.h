@@ -14,8 +14,10 @@ std::optional<ReplicationSlotPersistentData> read_slot(const std::filesystem::pa
 // The oldest WAL that a replication slot or the archiver has yet to read.
 std::optional<Lsn> oldest_wanted_wal();
 
-// Makes pg_wal hold the sidecar's WAL from as far back as Postgres needs it, and nothing after
-// `head`.
-void reconcile_wal(const ControlFileData& control, Lsn head, client::Patience& patience);
+// Makes pg_wal hold the sidecar's WAL from as far back as Postgres needs it, and at least from
+// `from`.
+void fetch_wal(const ControlFileData& control, Lsn from, client::Patience& patience);
+// Leaves nothing after `head`.
+void cut_wal(uint32_t timeline, Lsn head);
 
 }  // namespace varve::start

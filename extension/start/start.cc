@@ -17,7 +17,9 @@
 #include "extension/start/local_wal.h"
 #include "extension/start/skipped_redo.h"
 #include "extension/start/slot_guard.h"
+#include "extension/start/unsent_wal.h"
 #include "extension/wal/hook.h"
+#include "extension/wal/retention.h"
 
 extern "C" {
 #include <access/xlogrecovery.h>
@@ -63,19 +65,24 @@ client::EpochStart take_epoch(client::Patience& patience) {
   client::EpochStart start = sidecar().begin_epoch(claim, server_id(), patience);
   client::set_target(start.target);
   claim.token = std::exchange(claim.next_token, "");
+  claim.epoch = start.target.epoch;
+  claim.branch_id = start.target.branch_id;
   claim.save(DataDir);
   return start;
 }
 
-void check_history(const ControlFileData& control, const client::EpochStart& start) {
-  const std::string ref = start.target.ref.text();
+void check_cluster(const ControlFileData& control, const client::EpochStart& start) {
   if (control.system_identifier != start.system_identifier) {
-    throw Error(Code::kRefused, "this data directory is of another cluster than {}", ref);
+    throw Error(Code::kRefused, "this data directory is of another cluster than {}",
+                start.target.ref.text());
   }
+}
+
+void check_history(const ControlFileData& control, const client::EpochStart& start) {
   if (Lsn{control.checkPoint} > start.last_record) {
     throw Error(Code::kDamaged,
                 "this directory has a checkpoint at {}, but the WAL of {} ends at {}",
-                Lsn{control.checkPoint}, ref, start.head)
+                Lsn{control.checkPoint}, start.target.ref.text(), start.head)
         .with_hint("The sidecar's store is older than this directory, or it ran without varve.");
   }
 }
@@ -102,15 +109,23 @@ void after_redo() {
 }
 
 void begin_epoch(client::Patience& patience) {
-  const client::EpochStart start = take_epoch(patience);
+  client::EpochStart start = take_epoch(patience);
   ControlFileData& control = pg::shared_control_file();
-  check_history(control, start);
+  check_cluster(control, start);
+  wal::keep_from(start.uploaded);
+  if (!start.uploaded) check_history(control, start);
+  fetch_wal(control, std::min(start.uploaded.value_or(Lsn::max()), start.last_record), patience);
+  if (start.uploaded) {
+    send_unsent_wal(control.checkPointCopy.ThisTimeLineID, start, patience);
+    check_history(control, start);
+  }
+  cut_wal(control.checkPointCopy.ThisTimeLineID, start.head);
   pg::log(fmt::format("epoch {} of {} begins at {}", static_cast<uint64_t>(start.target.epoch),
                       start.target.ref.text(), start.head));
 
   pg::call([] { SetConfigOption("recovery_prefetch", "off", PGC_POSTMASTER, PGC_S_OVERRIDE); });
   skip_page_redo({.until = Lsn::max(), .after_all = after_redo});
-  reconcile_wal(control, start.head, patience);
+
   wal::send_from(start.head, control.checkPointCopy.ThisTimeLineID);
   cache::page_cache().raise_horizon(start.head);
   client::set_mode(client::Mode::kAttached);
@@ -147,7 +162,8 @@ Lsn fetch_replica_wal(Lsn from, std::string& wal) {
 // It is consistent at the branch's present head, and only from there on does it redo pages.
 void begin_replica(client::Patience& patience) {
   const ClaimFile replica = load_claim(kReplicaFile);
-  client::set_target({socket_path(client::address), replica.ref, {}, replica.token});
+  client::set_target(
+      {socket_path(client::address), replica.ref, {}, replica.token, "", replica.take_overs});
   // Not through sidecar(), whose stream our children would inherit.
   const Lsn head =
       client::Sidecar(sidecar().target()).get_pages({.or_later = false}, patience).ingested;
@@ -156,7 +172,8 @@ void begin_replica(client::Patience& patience) {
   ControlFileData& control = pg::shared_control_file();
   skip_page_redo({head, lay_replica_stubs, refuse_promotion});
   pg::feed_wal_receiver(fetch_replica_wal);
-  reconcile_wal(control, head, patience);
+  fetch_wal(control, head, patience);
+  cut_wal(control.checkPointCopy.ThisTimeLineID, head);
   cache::page_cache().raise_horizon(head);
   client::set_mode(client::Mode::kReplica);
 
@@ -179,6 +196,7 @@ void begin() {
   client::reset_attachment();
   client::register_wait_events();
   wal::reset_hook();
+  wal::reset_retention();
   reset_slot_guard();
   make_private_directories(kComputeFolder);
   cache::page_cache().reset(kCacheFile, cache::size_pages, Lsn{});

@@ -51,10 +51,10 @@ void read_local_wal(Lsn lsn, std::span<char> into) {
 }
 
 void send_to(Lsn end, bool flush, client::Patience& patience) {
-  position->durable_head = client::sidecar().append_wal(
-      {position->unsent_from, end, read_local_wal, [] { return ++position->sequence; }, flush,
-       client::use_shared_memory},
+  const Lsn head = client::sidecar().append_wal(
+      {position->unsent_from, end, read_local_wal, next_sequence, flush, client::use_shared_memory},
       patience);
+  pg::raise_to(position->durable_head, head);  // A new sidecar may still be catching up.
   // The flush that must follow has to carry something.
   position->unsent_from = flush ? end : end - kWalPageSize;
   if (flush) position->acknowledged_to = end;
@@ -174,6 +174,7 @@ void install_hook(bool is_plain) {
     fix("wal_sync_method", "fdatasync");
     fix("fsync", "on");
   }
+  client::on_missing_wal(send_again);
   next_pwrite = pg::intercept("pwrite", on_pwrite);
   next_fdatasync = pg::intercept("fdatasync", on_fdatasync);
 }
@@ -221,6 +222,16 @@ void end_sending(const std::function<void()>& commit) {
   commit_or_panic(commit);
   position->is_sending = false;
 }
+
+// Given the last page, the sidecar asks for whatever it lacks before that.
+void send_again() {
+  const pg::LockGuard lock(WALWriteLock, LW_EXCLUSIVE);
+  if (!position->is_sending) return;
+  position->unsent_from = std::min(position->unsent_from, position->written_to - kWalPageSize);
+  send_written(true);
+}
+
+uint64_t next_sequence() { return ++position->sequence; }
 
 void allow_writes() { position->writes_allowed = true; }
 

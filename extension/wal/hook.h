@@ -20,6 +20,11 @@ void send_from(Lsn head, uint32_t timeline);
 void begin_sending(Lsn head, uint32_t timeline, const std::function<void()>& commit);
 void end_sending(const std::function<void()>& commit);
 
+// A sidecar that has taken the tenant over may lack WAL that the last one acknowledged.
+void send_again();
+// For WAL that is sent before the hook's own.
+uint64_t next_sequence();
+
 // Until this is called, writing WAL is a fatal error.
 void allow_writes();
 

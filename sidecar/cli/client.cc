@@ -19,11 +19,13 @@ Client::Client() {
 
 void Client::check(const grpc::Status& status) const {
   if (status.ok()) return;
-  if (status.error_code() == grpc::UNAVAILABLE) {
+  Error error = Error::from_wire(status.error_code(), status.error_message());
+  // gRPC's own have no hint.
+  if (error.code() == Code::kUnavailable && error.hint().empty()) {
     throw Error(Code::kUnavailable, "no sidecar answers at \"{}\"", socket_.native())
         .with_hint("Start one with \"varve up\", or check VARVE_DIR.");
   }
-  throw Error::from_wire(status.error_code(), status.error_message());
+  throw std::move(error);
 }
 
 v1::BranchStatus Client::describe(const BranchRef& ref) const {

@@ -79,6 +79,11 @@ void restore_branch(const BranchRef& ref, const Point& point, bool confirmed);
 void list_tenants(bool json);
 void set_tenant(const std::string& tenant, const std::vector<std::string>& settings);
 void delete_tenant(const std::string& tenant, bool force, bool confirmed);
+// For all tenants, if none is named.
+void sync(const std::string& tenant);
+void unload_tenant(const std::string& tenant);
+// `pg_config` may be empty.
+void load_tenant(const std::string& tenant, bool take_over, const std::string& pg_config);
 void compact(const BranchRef& ref);
 void collect_garbage(const std::string& tenant);
 // Checkpoints the branch's server, and says whether its skeleton came in time.

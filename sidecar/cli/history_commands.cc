@@ -85,6 +85,18 @@ void add_tenant_commands(CLI::App& app, Arguments& arguments) {
   command->add_flag("--force", arguments.force, "Stop its servers rather than refuse");
   command->add_flag("--yes", arguments.confirmed, "Do not ask on a terminal");
   command->callback([&] { delete_tenant(arguments.tenant, arguments.force, arguments.confirmed); });
+
+  command =
+      tenant.add_subcommand("unload", "Leave a tenant in the bucket, for any sidecar to load");
+  add_tenant(command, arguments)->required();
+  command->callback([&] { unload_tenant(arguments.tenant); });
+
+  command = tenant.add_subcommand("load", "Take a tenant from the bucket, and serve it");
+  add_tenant(command, arguments)->required();
+  command->add_flag("--take-over", arguments.force, "Even though its sidecar has not unloaded it");
+  command->add_option("--pg-config", arguments.file,
+                      "Of this host's Postgres, if it lies elsewhere than the last host's");
+  command->callback([&] { load_tenant(arguments.tenant, arguments.force, arguments.file); });
 }
 
 void add_store_commands(CLI::App& app, Arguments& arguments) {
@@ -101,6 +113,11 @@ void add_store_commands(CLI::App& app, Arguments& arguments) {
   command = app.add_subcommand("gc", "Free all that a tenant's branches and retention do not need");
   add_tenant(command, arguments)->required();
   command->callback([&] { collect_garbage(arguments.tenant); });
+
+  command =
+      app.add_subcommand("sync", "Wait until the bucket has all of a tenant, or of every one");
+  add_tenant(command, arguments);
+  command->callback([&] { sync(arguments.tenant); });
 }
 
 }  // namespace

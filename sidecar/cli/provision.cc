@@ -58,6 +58,7 @@ v1::SkeletonPieces write_pieces(const Client& client, const BranchRef& ref,
   client.read(&Client::Stub::GetSkeleton, request, [&](const v1::SkeletonPieces& message) {
     about.set_inherited(message.inherited());
     about.set_branch_id(message.branch_id());
+    about.set_take_overs(message.take_overs());
     for (const auto& piece : message.pieces()) {
       tenant::check_skeleton_path(piece.path());
       const fs::path path = directory / piece.path();
@@ -101,7 +102,8 @@ bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirector
   replace_file_durably(directory.path() / kUnrecoveredMark, "");
   const v1::SkeletonPieces about = write_pieces(client, ref, directory.path());
   if (purpose == Purpose::kReplica) {
-    ClaimFile{ref, about.branch_id()}.save(directory.path(), kReplicaFile);
+    ClaimFile{.ref = ref, .token = about.branch_id(), .take_overs = about.take_overs()}.save(
+        directory.path(), kReplicaFile);
   } else {
     claim.save(directory.path());
   }
@@ -144,6 +146,9 @@ void write_settings(const Client& client, const BranchRef& ref, const ComputeDir
           setting_line("unix_socket_directories",
                        fmt::format("\"{}\"", socket_directory().native())) +
           fmt::format("port = {}\n", port) + branch_settings(client, ref));
+  // They may name a sidecar that the server once moved to.
+  for (const char* file : {"postgresql.conf", kAutoSettingsFile})
+    change_settings(directory.path() / file, {{"varve.sidecar", std::nullopt}});
   include_our_settings(directory.path());
 }
 

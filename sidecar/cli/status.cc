@@ -21,6 +21,10 @@ uint64_t source_lag(const v1::BranchStatus& branch) {
   return std::max(branch.source().lsn(), branch.head_lsn()) - branch.head_lsn();
 }
 
+uint64_t upload_lag(const v1::BranchStatus& branch) {
+  return branch.head_lsn() - std::min(branch.upload().lsn(), branch.head_lsn());
+}
+
 Json source_json(const v1::BranchStatus& branch) {
   if (!branch.has_source()) return nullptr;
   const v1::SourceStatus& source = branch.source();
@@ -28,6 +32,44 @@ Json source_json(const v1::BranchStatus& branch) {
           {"slot", source.slot()},
           {"streaming", source.streaming()},
           {"lag_bytes", source.streaming() ? Json(source_lag(branch)) : Json()}};
+}
+
+Json upload_json(const v1::BranchStatus& branch) {
+  if (!branch.has_upload()) return nullptr;
+  const v1::UploadStatus& upload = branch.upload();
+  return {{"lsn", upload.lsn() == 0 ? Json() : Json(lsn_text(upload.lsn()))},
+          {"lag_bytes", upload.lsn() == 0 ? Json() : Json(upload_lag(branch))},
+          {"lag_seconds", static_cast<double>(upload.lag_us()) / 1e6},
+          {"generation", upload.generation()},
+          {"problem", or_null(upload.problem())}};
+}
+
+std::string upload_text(const v1::BranchStatus& branch) {
+  if (branch.upload().lsn() == 0) return "not there yet";
+  if (upload_lag(branch) == 0) return "none";
+  return fmt::format("{}, {:.1f} s", pretty_size(upload_lag(branch)),
+                     static_cast<double>(branch.upload().lag_us()) / 1e6);
+}
+
+Json bucket_json(const v1::GetStatusResponse& status) {
+  if (!status.has_bucket()) return nullptr;
+  const v1::BucketStatus& bucket = status.bucket();
+  return {{"url", bucket.url()},
+          {"problem", or_null(bucket.problem())},
+          {"disk_bytes", bucket.disk_bytes()},
+          {"disk_limit_bytes",
+           bucket.disk_limit_bytes() == 0 ? Json() : Json(bucket.disk_limit_bytes())},
+          {"uploaded_bytes", bucket.uploaded_bytes()},
+          {"downloaded_bytes", bucket.downloaded_bytes()},
+          {"ranged_reads", bucket.ranged_reads()},
+          {"evictions", bucket.evictions()}};
+}
+
+void print_bucket(const v1::BucketStatus& bucket) {
+  const uint64_t limit = bucket.disk_limit_bytes();
+  fmt::print("Bucket: {}, with {}{} on the local disk\n", bucket.url(),
+             pretty_size(bucket.disk_bytes()), limit == 0 ? "" : " of " + pretty_size(limit));
+  if (!bucket.problem().empty()) fmt::print("  {}\n", bucket.problem());
 }
 
 std::string primary_text(const v1::BranchStatus& branch) {
@@ -47,6 +89,7 @@ Json to_json(const v1::BranchStatus& branch) {
           {"primary_connected", branch.primary_connected()},
           {"writer", writer_name(branch)},
           {"source", source_json(branch)},
+          {"upload", upload_json(branch)},
           {"url", or_null(server ? server->url() : "")},
           {"start_lsn", lsn_text(branch.start_lsn())},
           {"start_time", time_json(branch.start_time_us())},
@@ -83,6 +126,7 @@ void print_json(const v1::GetStatusResponse& status) {
       {"io_fallbacks", std::vector(status.io_fallbacks().begin(), status.io_fallbacks().end())},
       {"loops", status.loops()},
       {"io", to_json(status.io())},
+      {"bucket", bucket_json(status)},
       {"branches", branches}};
   fmt::print("{}\n", dump(all));
 }
@@ -92,6 +136,7 @@ void print_text(const v1::GetStatusResponse& status) {
   fmt::print("I/O: {}, {}, {} event loops\n", status.io_uring() ? "io_uring" : "pread",
              status.direct_io() ? "O_DIRECT" : "buffered", status.loops());
   for (const auto& fallback : status.io_fallbacks()) fmt::print("  {}\n", fallback);
+  if (status.has_bucket()) print_bucket(status.bucket());
   if (status.branches().empty()) {
     fmt::print("\nNo tenants yet. Make one with: varve init NAME\n");
     return;
@@ -99,6 +144,7 @@ void print_text(const v1::GetStatusResponse& status) {
 
   std::vector<std::vector<std::string>> rows{
       {"BRANCH", "PG", "PRIMARY", "LAG", "SIZE", "OWN BYTES", "RESTORABLE SINCE", "WINDOW"}};
+  if (status.has_bucket()) rows[0].emplace_back("UPLOAD LAG");
   for (const auto& branch : status.branches()) {
     rows.push_back({BranchRef{branch.tenant(), branch.branch()}.text(),
                     std::to_string(branch.pg_major()), primary_text(branch),
@@ -106,12 +152,17 @@ void print_text(const v1::GetStatusResponse& status) {
                     pretty_size(branch.logical_bytes()), pretty_size(own_bytes(branch)),
                     short_time(time_from_us(branch.start_time_us())),
                     fmt::format("{} to {}", Lsn{branch.start_lsn()}, Lsn{branch.head_lsn()})});
+    if (branch.has_upload()) rows.back().push_back(upload_text(branch));
   }
   fmt::print("\n");
   print_table(rows);
   for (const auto& branch : status.branches()) {
-    if (branch.problem().empty()) continue;
-    fmt::print("\nProblem in {}/{}: {}\n", branch.tenant(), branch.branch(), branch.problem());
+    const std::string& upload = branch.upload().problem();
+    for (const std::string& problem :
+         {branch.problem(), upload == status.bucket().problem() ? "" : upload}) {
+      if (!problem.empty())
+        fmt::print("\nProblem in {}/{}: {}\n", branch.tenant(), branch.branch(), problem);
+    }
   }
 }
 

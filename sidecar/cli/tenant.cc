@@ -6,6 +6,7 @@
 #include "sidecar/cli/client.h"
 #include "sidecar/cli/commands.h"
 #include "sidecar/cli/connection.h"
+#include "sidecar/cli/installation.h"
 #include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
 
@@ -24,6 +25,22 @@ std::vector<BranchRef> running_branches(const Client& client, const std::string&
     if (const BranchRef ref{tenant, branch.name()}; find_server(ref)) running.push_back(ref);
   });
   return running;
+}
+
+void refresh_skeletons(const Client& client, const std::string& tenant,
+                       std::string_view otherwise) {
+  for (const BranchRef& ref : running_branches(client, tenant)) {
+    try {
+      refresh_skeleton(ref);
+    } catch (const Error& error) {
+      fmt::print(stderr, "Could not checkpoint {}, so {}: {}\n", ref.text(), otherwise,
+                 error.what());
+    }
+  }
+}
+
+void print_warning(const v1::Done& done) {
+  if (!done.warning().empty()) fmt::print(stderr, "{}\n", done.warning());
 }
 
 }  // namespace
@@ -89,8 +106,52 @@ void delete_tenant(const std::string& tenant, bool force, bool confirmed) {
   v1::DeleteTenantRequest request;
   request.set_tenant(tenant);
   request.set_force(force);
-  const v1::Done done = client.call(&Client::Stub::DeleteTenant, request);
-  if (!done.warning().empty()) fmt::print(stderr, "{}\n", done.warning());
+  print_warning(client.call(&Client::Stub::DeleteTenant, request));
+}
+
+void sync(const std::string& tenant) {
+  const Client client;
+  const Progress progress("Uploading");
+  std::vector names{tenant};
+  if (tenant.empty()) {
+    names.clear();
+    const auto all = client.call(&Client::Stub::ListTenants, v1::ListTenantsRequest());
+    for (const auto& each : all.tenants()) names.push_back(each.name());
+  }
+  for (const std::string& name : names) {
+    refresh_skeletons(client, name, "its next start replays more WAL");
+    v1::SyncTenantRequest request;
+    request.set_tenant(name);
+    client.call(&Client::Stub::SyncTenant, request);
+  }
+}
+
+void unload_tenant(const std::string& tenant) {
+  const Client client;
+  const auto running = running_branches(client, tenant);
+  v1::UnloadTenantRequest request;
+  request.set_tenant(tenant);
+  {
+    const Progress progress("Uploading");
+    client.call(&Client::Stub::UnloadTenant, request);
+  }
+  for (const BranchRef& ref : running) {
+    fmt::print(stderr,
+               "The server of {} waits until varve.sidecar names a sidecar that has loaded it.\n",
+               ref.text());
+  }
+}
+
+void load_tenant(const std::string& tenant, bool take_over, const std::string& pg_config) {
+  v1::LoadTenantRequest request;
+  request.set_tenant(tenant);
+  request.set_take_over(take_over);
+  if (!pg_config.empty()) {
+    const Installation postgres = find_installation(pg_config);
+    request.set_pg_bindir(postgres.bindir);
+    request.set_pg_major(postgres.major);
+  }
+  Client().call(&Client::Stub::LoadTenant, request);
 }
 
 void compact(const BranchRef& ref) {
@@ -103,18 +164,11 @@ void compact(const BranchRef& ref) {
 void collect_garbage(const std::string& tenant) {
   const Client client;
   const Progress progress("Collecting");
-  for (const BranchRef& ref : running_branches(client, tenant)) {
-    try {
-      // WAL is kept from the newest skeleton's checkpoint on, so a new one lets more of it go.
-      refresh_skeleton(ref);
-    } catch (const Error& error) {
-      fmt::print(stderr, "Could not checkpoint {}, so more of its WAL stays: {}\n", ref.text(),
-                 error.what());
-    }
-  }
+  // WAL is kept from the newest skeleton's checkpoint on, so a new one lets more of it go.
+  refresh_skeletons(client, tenant, "more of its WAL stays");
   v1::CollectGarbageRequest request;
   request.set_tenant(tenant);
-  client.call(&Client::Stub::CollectGarbage, request);
+  print_warning(client.call(&Client::Stub::CollectGarbage, request));
 }
 
 }  // namespace varve::cli

@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "sidecar/io/background.h"
+#include "sidecar/io/local_only.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/io/threads.h"
 
@@ -55,7 +56,7 @@ Ingester::~Ingester() {
 void Ingester::run(Lsn logged) {
   io::name_thread("varve ingest");
   try {
-    log_.read(frozen_, logged, [this](const wal::Span& span) { return ingest(span); });
+    replay(logged);
     while (!stopping_) {
       for (auto spans = take_queue(); !spans.empty() && ingest(spans.front()); spans.pop_front()) {
         const std::lock_guard lock(mutex_);
@@ -75,6 +76,24 @@ void Ingester::run(Lsn logged) {
         fmt::format("ingest of {} stopped after {}: {}", options_.name, ingested(), error.what());
     log::error("{}", problem_);
     progress_.notify_all();
+  }
+}
+
+// Part of the log may be in a bucket that is down just now.
+void Ingester::replay(Lsn logged) {
+  for (;;) {
+    try {
+      log_.read(ingested(), logged, [this](const wal::Span& span) { return ingest(span); });
+      return;
+    } catch (const Error& error) {
+      if (error.code() != Code::kTimedOut && error.code() != Code::kRefused) throw;
+      std::unique_lock lock(mutex_);
+      ++failed_replays_;
+      replay_problem_ = error.to_wire();
+      progress_.notify_all();
+      if (progress_.wait_for(lock, kFlushRetryInterval, [this] { return stopping_.load(); }))
+        return;
+    }
   }
 }
 
@@ -128,6 +147,7 @@ bool Ingester::begin_flush(Lsn lsn) {
 // A full disk may pass, so this keeps trying, while the queue fills and the writer waits.
 bool Ingester::flush() {
   const io::Background background;
+  const io::LocalOnly local_only;
   for (;;) {
     try {
       store_.flush(options_.imager);
@@ -149,13 +169,16 @@ bool Ingester::flush() {
   }
 }
 
-void Ingester::wait_until(const std::function<bool()>& done, const Cancelled& cancelled) {
+void Ingester::wait_until(const std::function<bool()>& done, const Cancelled& cancelled,
+                          bool bounded) {
   std::unique_lock lock(mutex_);
   if (done()) return;
   ++waiters_;
   const absl::Cleanup leave = [this] { --waiters_; };
   work_.notify_one();
-  while (!done()) {
+  for (const uint64_t failed_before = failed_replays_; !done();) {
+    if (failed_replays_ != failed_before && bounded)
+      throw Error::from_wire(static_cast<int>(Code::kTimedOut), replay_problem_);
     if (failed_) throw Error(Code::kDamaged, "{}", problem_);
     if (progress_.wait_for(lock, kCancelCheckInterval) == std::cv_status::timeout && cancelled()) {
       throw Error(Code::kUnavailable, "the call ended while it waited for ingest");
@@ -183,7 +206,7 @@ void Ingester::wait_for_room(uint64_t bytes, const Cancelled& cancelled) {
     const auto excess = static_cast<int64_t>(std::min(backlog - kEasyBacklog, kMaxExcess));
     std::this_thread::sleep_for(kDelayPerByte * excess * static_cast<int64_t>(bytes));
   }
-  wait_until([this] { return !failed_ && queued_bytes_ < kMaxQueuedBytes; }, cancelled);
+  wait_until([this] { return !failed_ && queued_bytes_ < kMaxQueuedBytes; }, cancelled, false);
 }
 
 void Ingester::wait_for(Lsn lsn, const Cancelled& cancelled) {

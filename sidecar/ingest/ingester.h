@@ -50,13 +50,16 @@ class Ingester {
 
  private:
   void run(Lsn logged);
+  void replay(Lsn logged);
   std::deque<wal::Span> take_queue();
   // Each returns false if the thread is to stop.
   bool ingest(const wal::Span& span);
   bool begin_flush(Lsn lsn);
   bool flush();
   void publish(Lsn lsn);
-  void wait_until(const std::function<bool()>& done, const Cancelled& cancelled);
+  // A `bounded` wait gives up when the bucket keeps ingest from its WAL.
+  void wait_until(const std::function<bool()>& done, const Cancelled& cancelled,
+                  bool bounded = true);
 
   const wal::Log& log_;
   store::Store& store_;
@@ -75,6 +78,8 @@ class Ingester {
   bool flush_wanted_ = false;
   std::string problem_;
   bool failed_ = false;
+  uint64_t failed_replays_ = 0;
+  std::string replay_problem_;
   std::atomic<bool> stalled_ = false;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;

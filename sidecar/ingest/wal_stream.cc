@@ -42,8 +42,9 @@ TimelineSwitch find_switch(Source& source, uint32_t timeline, uint32_t present) 
       .with_hint("Give \"varve follow\" the address of the server that was promoted last.");
 }
 
-WalStream::WalStream(Source& source, const std::string& slot, uint32_t timeline, Lsn from)
-    : source_(source), received_(from), durable_(from) {
+WalStream::WalStream(Source& source, const std::string& slot, uint32_t timeline, Lsn from,
+                     std::function<Lsn()> kept_from)
+    : source_(source), kept_from_(std::move(kept_from)), received_(from), durable_(from) {
   source_.run(
       fmt::format("START_REPLICATION SLOT {} PHYSICAL {} TIMELINE {}", slot, from, timeline));
   if (!has_ended()) report(true);
@@ -62,7 +63,7 @@ std::optional<WalStream::Piece> WalStream::next(std::chrono::milliseconds patien
       received_ = lsn + reader.rest().size();
       return Piece{lsn, reader.rest()};
     }
-    if (reader.read<char>() != 0) report(false);
+    if (reader.read<char>() != 0) report(false, true);
   }
   if (Clock::now() > heard_at_ + kSilenceLimit) {
     throw Error(Code::kUnavailable, "the source has been silent for {} s", kSilenceLimit.count());
@@ -75,10 +76,11 @@ void WalStream::confirm(Lsn durable) {
   if (!has_ended()) report(false);
 }
 
-// A source that shuts down waits until all that it sent is confirmed. It ends with a whole record.
-void WalStream::report(bool wants_reply) {
+// A source that shuts down asks until all that it sent is confirmed. It ends with a whole record.
+void WalStream::report(bool wants_reply, bool is_asked) {
+  const Lsn flushed = is_asked ? durable_ : std::min(durable_, kept_from_());
   std::string message = "r";
-  for (const Lsn lsn : {received_, durable_, durable_}) append(message, htobe64(lsn.value));
+  for (const Lsn lsn : {received_, flushed, durable_}) append(message, htobe64(lsn.value));
   append(message, htobe64(to_us(now()) - kPostgresEpochUs));
   message += wants_reply ? '\1' : '\0';
   source_.send(message);

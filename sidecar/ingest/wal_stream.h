@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,7 +33,9 @@ class WalStream {
     std::string_view bytes;  // Valid until the next call.
   };
 
-  WalStream(Source& source, const std::string& slot, uint32_t timeline, Lsn from);
+  // The slot goes on holding the WAL from `kept_from`, even when that has been confirmed.
+  WalStream(Source& source, const std::string& slot, uint32_t timeline, Lsn from,
+            std::function<Lsn()> kept_from = Lsn::max);
 
   // Empty if none comes in time, or the stream has ended. Throws if the source has long been
   // silent.
@@ -46,9 +49,10 @@ class WalStream {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void report(bool wants_reply);
+  void report(bool wants_reply, bool is_asked = false);
 
   Source& source_;
+  std::function<Lsn()> kept_from_;
   Lsn received_;
   Lsn durable_;
   Lsn source_end_;

@@ -23,9 +23,11 @@ std::string_view before_crc(const T& fields) {
 
 }  // namespace
 
-void throw_damaged(const File& file, std::string_view how) {
-  throw Error(Code::kDamaged, "\"{}\" is damaged: {}", file.name(), how);
+void throw_damaged(std::string_view file, std::string_view how) {
+  throw Error(Code::kDamaged, "\"{}\" is damaged: {}", file, how);
 }
+
+void throw_damaged(const File& file, std::string_view how) { throw_damaged(file.name(), how); }
 
 Preamble Format::preamble() const {
   Preamble preamble{.version = version};
@@ -34,14 +36,14 @@ Preamble Format::preamble() const {
   return preamble;
 }
 
-void Format::check(const File& file, std::string_view first_bytes) const {
-  const auto found = read_at<Preamble>(first_bytes, 0, file.name());
+void Format::check(std::string_view file, std::string_view first_bytes) const {
+  const auto found = read_at<Preamble>(first_bytes, 0, file);
   if (!first_bytes.starts_with(magic) || found.crc != crc32c(before_crc(found))) {
     throw_damaged(file, fmt::format("it does not begin as a {} does", name));
   }
   if (found.version != version) {
     throw Error(Code::kRefused, "\"{}\" is a {} of format version {}, and this varve reads {}",
-                file.name(), name, found.version, version)
+                file, name, found.version, version)
         .with_hint("Use a newer varve. The file has not been changed.");
   }
 }
@@ -77,6 +79,7 @@ void ContainerWriter::finish(std::string_view trailer) {
   append(bytes_of(footer));
   write_buffer();
   file_->sync();
+  file_->settle(written_);
 }
 
 Container open_container(Disk& disk, const Path& path, const Format& format) {
@@ -89,7 +92,7 @@ Container open_container(Disk& disk, const Path& path, const Format& format) {
   ends.add(*file, 0, sizeof(Preamble));
   ends.add(*file, footer_offset, sizeof(Footer));
   ends.run(disk);
-  format.check(*file, ends.bytes(0));
+  format.check(file->name(), ends.bytes(0));
   const auto footer = read_at<Footer>(ends.bytes(1), 0, file->name());
   if (footer.trailer_offset < sizeof(Preamble) || footer.trailer_offset > footer_offset ||
       footer.trailer_size > footer_offset - footer.trailer_offset ||
@@ -104,6 +107,13 @@ Container open_container(Disk& disk, const Path& path, const Format& format) {
     throw_damaged(*file, "its trailer fails its checksum");
   }
   return {std::move(file), std::string(rest.bytes(0).substr(0, footer.trailer_size))};
+}
+
+uint64_t trailer_offset(Disk& disk, const File& file) {
+  const uint64_t size = file.size();
+  if (size < sizeof(Footer)) return size;
+  const std::string footer = read_bytes(disk, file, size - sizeof(Footer), sizeof(Footer));
+  return std::min(read_at<Footer>(footer, 0, file.name()).trailer_offset, size);
 }
 
 void replace_document(Disk& disk, const Path& path, const Format& format, std::string_view bytes) {

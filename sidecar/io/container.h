@@ -23,9 +23,10 @@ struct Format {
 
   Preamble preamble() const;
   // Throws unless the file's first bytes are those of this format, in a version that we read.
-  void check(const File& file, std::string_view first_bytes) const;
+  void check(std::string_view file, std::string_view first_bytes) const;
 };
 
+[[noreturn]] void throw_damaged(std::string_view file, std::string_view how);
 [[noreturn]] void throw_damaged(const File& file, std::string_view how);
 
 class ContainerWriter {
@@ -54,6 +55,8 @@ struct Container {
 };
 
 Container open_container(Disk& disk, const Path& path, const Format& format);
+// Unchecked, but never past the end.
+uint64_t trailer_offset(Disk& disk, const File& file);
 
 // Atomically and durably replaces a container that is all trailer.
 void replace_document(Disk& disk, const Path& path, const Format& format, std::string_view bytes);

@@ -22,6 +22,12 @@ class File {
   virtual uint64_t size() const = 0;
   virtual void write(uint64_t offset, std::string_view bytes) = 0;
   virtual void sync() = 0;
+  // To any size, aligned or not.
+  virtual void resize(uint64_t size) = 0;
+  // Says that the first `size` bytes are synced and will never change, so that they may be copied.
+  virtual void settle(uint64_t /*size*/) {}
+  // The file on the local device that has its bytes just now, or null. Never blocks.
+  virtual std::shared_ptr<const File> resident() const { return {std::shared_ptr<void>(), this}; }
 
   const std::string& name() const { return path_.native(); }
 
@@ -39,9 +45,13 @@ struct Read {
 // Thread-safe. A change to a directory is durable only after sync_directory().
 class Disk {
  public:
+  static constexpr uint64_t kUsualFileBytes = 32 << 20;
+
   virtual ~Disk() = default;
 
   virtual size_t alignment() const = 0;
+  // How large to let a file grow, where there is a choice.
+  virtual uint64_t file_bytes() const { return kUsualFileBytes; }
 
   virtual std::unique_ptr<File> open(const Path& path) = 0;
   // Replaces any file of that name.
@@ -51,6 +61,7 @@ class Disk {
 
   // The names in a directory, sorted.
   virtual std::vector<std::string> list(const Path& directory) = 0;
+  virtual bool is_directory(const Path& path) = 0;
   virtual void make_directory(const Path& path) = 0;
   virtual void sync_directory(const Path& path) = 0;
   virtual void rename(const Path& from, const Path& to) = 0;

@@ -44,6 +44,12 @@ class FakeDisk::FakeFile final : public File {
     inode_->synced = inode_->bytes;
   }
 
+  void resize(uint64_t size) override {
+    const std::lock_guard lock(disk_.mutex_);
+    disk_.change();
+    inode_->bytes.resize(size);
+  }
+
  private:
   FakeDisk& disk_;
   std::shared_ptr<Inode> inode_;
@@ -110,10 +116,16 @@ std::vector<std::string> FakeDisk::list(const Path& directory) {
   return names;
 }
 
+bool FakeDisk::is_directory(const Path& path) {
+  const std::lock_guard lock(mutex_);
+  const auto found = names_.find(path);
+  return found != names_.end() && found->second->is_directory;
+}
+
 void FakeDisk::make_directory(const Path& path) {
   const std::lock_guard lock(mutex_);
   change();
-  names_.emplace(path, std::make_shared<Inode>());
+  names_.emplace(path, std::make_shared<Inode>(Inode{.is_directory = true}));
 }
 
 void FakeDisk::sync_directory(const Path& path) {

@@ -28,6 +28,7 @@ class FakeDisk final : public Disk {
   std::unique_ptr<File> create(const Path& path) override;
   void read(std::span<Read> reads) override;
   std::vector<std::string> list(const Path& directory) override;
+  bool is_directory(const Path& path) override;
   void make_directory(const Path& path) override;
   void sync_directory(const Path& path) override;
   void rename(const Path& from, const Path& to) override;
@@ -37,6 +38,7 @@ class FakeDisk final : public Disk {
   struct Inode {
     std::string bytes;
     std::string synced;
+    bool is_directory = false;
   };
   class FakeFile;
 

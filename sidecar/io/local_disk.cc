@@ -99,6 +99,8 @@ std::vector<std::string> LocalDisk::list(const Path& directory) {
   return names;
 }
 
+bool LocalDisk::is_directory(const Path& path) { return fs::is_directory(path); }
+
 void LocalDisk::make_directory(const Path& path) { make_private_directories(path); }
 
 void LocalDisk::sync_directory(const Path& path) { PlainFile(path, O_RDONLY).sync(); }

@@ -26,6 +26,7 @@ class LocalDisk final : public Disk {
   std::unique_ptr<File> create(const Path& path) override;
   void read(std::span<Read> reads) override;
   std::vector<std::string> list(const Path& directory) override;
+  bool is_directory(const Path& path) override;
   void make_directory(const Path& path) override;
   void sync_directory(const Path& path) override;
   void rename(const Path& from, const Path& to) override;

@@ -14,6 +14,7 @@ class LocalFile final : public File {
   uint64_t size() const override { return file_.size(); }
   void write(uint64_t offset, std::string_view bytes) override;
   void sync() override;
+  void resize(uint64_t size) override { file_.resize(size); }
 
   int fd() const { return file_.fd(); }
   bool is_direct() const { return direct_; }

@@ -2,6 +2,7 @@
 
 #include <liburing.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "common/page.h"
@@ -35,6 +36,8 @@ Reading::Reading(Loop& loop, ReadBatch& batch, size_t alignment)
   const auto placed = batch.place(registered_.empty() ? unregistered_.span() : registered_);
   parts_.reserve(placed.size());
   for (Read& read : placed) parts_.emplace_back(*this, read);
+  if (!std::ranges::all_of(parts_, [](const Part& part) { return part.file != nullptr; }))
+    parts_.clear();
 }
 
 Reading::~Reading() { reads_.give_back(registered_); }
@@ -82,7 +85,7 @@ void LoopReads::submit() {
   ++counters.submissions;
   for (; !waiting_.empty() && in_flight_ < kMaxInFlight; waiting_.pop_front(), ++in_flight_) {
     Reading::Part& part = *waiting_.front();
-    const auto& file = static_cast<const LocalFile&>(*part.read.file);
+    const auto& file = static_cast<const LocalFile&>(*part.file);
     const bool is_registered = register_file(file);
     io_uring_sqe* entry = loop_.next_entry();
     file.operation(Operation::Kind::kRead, part.read.offset, part.read.into).prepare(entry);

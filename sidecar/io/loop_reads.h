@@ -10,8 +10,8 @@ namespace varve::io {
 
 class LocalFile;
 
-// Carries out a ReadBatch on a loop, and holds its bytes. Awaiting it gives false if a read failed
-// or would have blocked; ReadBatch::run() then does better, or says why not.
+// Carries out a ReadBatch on a loop, and holds its bytes. Awaiting it gives false if a read failed,
+// would have blocked or is of an evicted file; ReadBatch::run() then does better, or says why not.
 class Reading {
  public:
   Reading(Loop& loop, ReadBatch& batch, size_t alignment);
@@ -27,11 +27,12 @@ class Reading {
   friend class LoopReads;
 
   struct Part final : Loop::Completion {
-    Part(Reading& owner, Read& what) : whole(owner), read(what) {}
+    Part(Reading& owner, Read& what) : whole(owner), read(what), file(what.file->resident()) {}
     void complete(int result) override;
 
     Reading& whole;
     Read& read;
+    std::shared_ptr<const File> file;
   };
 
   LoopReads& reads_;

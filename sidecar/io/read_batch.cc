@@ -83,4 +83,12 @@ std::string_view ReadBatch::bytes(size_t index) const {
   return {read.into.data() + (range.offset - read.offset), range.size};
 }
 
+std::string read_bytes(Disk& disk, const File& file, uint64_t offset, uint64_t size) {
+  if (size == 0) return "";
+  ReadBatch batch;
+  batch.add(file, offset, size);
+  batch.run(disk);
+  return std::string(batch.bytes(0));
+}
+
 }  // namespace varve::io

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "sidecar/io/aligned_buffer.h"
@@ -36,5 +37,7 @@ class ReadBatch {
   std::vector<uint64_t> ends_;  // Of each read.
   AlignedBuffer buffer_;
 };
+
+std::string read_bytes(Disk& disk, const File& file, uint64_t offset, uint64_t size);
 
 }  // namespace varve::io

@@ -29,20 +29,43 @@ std::string branch_name(const v1::Branch& named) {
   return named.branch();
 }
 
+void check_bindir(const std::string& bindir) {
+  if (!io::Path(bindir).is_absolute())
+    throw Error(Code::kInvalid, "pg_bindir must be an absolute path");
+}
+
+std::shared_ptr<tenant::Tenant> Target::find_tenant(tenant::Registry& registry,
+                                                    const v1::Branch& named) {
+  try {
+    return registry.find(named.tenant());
+  } catch (const Error& error) {
+    // Only a running server names an id. Its tenant may be on its way here, or to another sidecar.
+    if (error.code() != Code::kNotFound || named.id().empty() || registry.tier() == nullptr) throw;
+    throw tenant::not_served(named.tenant());
+  }
+}
+
 Target::Target(tenant::Registry& registry, const v1::Branch& named)
-    : tenant_(registry.find(named.tenant())),
+    : tenant_(find_tenant(registry, named)),
       branch_(tenant_->branch(branch_name(named))),
       epoch_{named.epoch()} {
   if (epoch_ == Epoch{} && !named.id().empty() && named.id() != branch_->id()) {
     throw Error(Code::kSuperseded, "{} has been reset or restored", branch_->name())
         .with_hint("Start the replica again.");
   }
+  if (named.has_take_overs() && named.take_overs() != tenant_->take_overs()) {
+    throw Error(Code::kSuperseded, "another sidecar has taken {} over, and may lack its last WAL",
+                branch_->name())
+        .with_hint("Start the replica again.");
+  }
   if (epoch_ == Epoch{}) return;
   if (named.id() != branch_->id()) throw branch_->primary().superseded();
+  branch_->primary().resume(epoch_, named.token());
   connection_ = branch_->primary().connect(epoch_);
 }
 
 void Target::check_epoch() const {
+  tenant_->gate().require_open();
   if (epoch_ != Epoch{}) branch_->primary().check(epoch_);
 }
 

@@ -20,10 +20,13 @@ class Target {
   tenant::Branch* operator->() const { return branch_.get(); }
   tenant::Branch& operator*() const { return *branch_; }
   Epoch epoch() const { return epoch_; }
-  // Throws if the caller is a primary that has been superseded since.
+  // Throws if the tenant is leaving, or the caller is a primary that has been superseded since.
   void check_epoch() const;
 
  private:
+  static std::shared_ptr<tenant::Tenant> find_tenant(tenant::Registry& registry,
+                                                     const v1::Branch& named);
+
   std::shared_ptr<tenant::Tenant> tenant_;
   std::shared_ptr<tenant::Branch> branch_;
   Epoch epoch_;
@@ -31,6 +34,7 @@ class Target {
 };
 
 std::string branch_name(const v1::Branch& named);
+void check_bindir(const std::string& bindir);
 
 inline ingest::Cancelled cancelled(grpc::ServerContext* context) {
   return [context] { return context->IsCancelled(); };

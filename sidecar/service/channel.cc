@@ -98,6 +98,7 @@ io::Task Channel::serve(std::vector<Ask> asks, Busy busy) {
 
   bool served = false;
   try {
+    branch_.tenant().gate().require_open();
     if (auto batch = branch_->plan_now({keys.data(), asks.size()}, least, !exact_)) {
       // Now that the LSN is chosen, so that a superseded primary never sees its successor's pages.
       branch_.check_epoch();
@@ -110,6 +111,7 @@ io::Task Channel::serve(std::vector<Ask> asks, Busy busy) {
     }
   } catch (const std::exception&) {
     // Declined. GetPage will meet the same error, and report it.
+    if (!branch_.tenant().gate().is_open()) ::shutdown(socket_.get(), SHUT_RDWR);
   }
 
   for (const Ask& ask : asks) append(answers_, Answer{ask.frame, served ? 1U : 0U});

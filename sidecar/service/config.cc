@@ -38,6 +38,18 @@ uint64_t parse_layer_size(const std::string& text) {
   throw Error(Code::kInvalid, "\"{}\" is not between 64kB and 512MB", text);
 }
 
+uint64_t parse_disk_limit(const std::string& text) {
+  const uint64_t size = parse_size(text);
+  if (size == 0 || size >= (16 << 20)) return size;
+  throw Error(Code::kInvalid, "\"{}\" is less than 16MB", text).with_hint("0 means no limit.");
+}
+
+std::chrono::milliseconds parse_wait(const std::string& text) {
+  const auto wait = std::chrono::ceil<std::chrono::milliseconds>(parse_duration(text));
+  if (wait >= std::chrono::milliseconds(100) && wait <= std::chrono::days(1)) return wait;
+  throw Error(Code::kInvalid, "\"{}\" is not between 100ms and 1d", text);
+}
+
 io::Codec parse_codec(const std::string& text) {
   const std::string word = absl::AsciiStrToLower(text);
   if (word == "lz4") return io::Codec::kLz4;
@@ -48,6 +60,8 @@ io::Codec parse_codec(const std::string& text) {
 
 const std::map<std::string, Setter>& setters() {
   static const std::map<std::string, Setter> all{
+      {"disk_limit",
+       [](auto& config, auto& text) { config.disk_limit_bytes = parse_disk_limit(text); }},
       {"follow.skeleton_distance",
        [](auto& config, auto& text) {
          config.skeleton_distance_bytes = std::max<uint64_t>(parse_size(text), 1);
@@ -59,6 +73,12 @@ const std::map<std::string, Setter>& setters() {
       {"io.uring", [](auto& config, auto& text) { config.io_uring = parse_switch(text); }},
       {"redo.workers",
        [](auto& config, auto& text) { config.redo_workers = parse_count(text, 64); }},
+      {"remote.endpoint", [](auto& config, auto& text) { config.bucket.endpoint = text; }},
+      {"remote.lag", [](auto& config, auto& text) { config.upload_lag = parse_wait(text); }},
+      {"remote.region", [](auto& config, auto& text) { config.bucket.region = text; }},
+      {"remote.timeout",
+       [](auto& config, auto& text) { config.bucket.timeout = parse_wait(text); }},
+      {"remote.url", [](auto& config, auto& text) { config.bucket.url = text; }},
       {"store.compression", [](auto& config, auto& text) { config.codec = parse_codec(text); }},
       {"store.open_layer_size",
        [](auto& config, auto& text) { config.open_layer_bytes = parse_layer_size(text); }},
@@ -130,6 +150,10 @@ Config Config::load(const fs::path& home, const std::vector<std::string>& overri
     const size_t equals = option.find('=');
     if (equals == std::string::npos) throw Error(Code::kInvalid, "-o {}: give key=value", option);
     set(config, option.substr(0, equals), option.substr(equals + 1), "-o");
+  }
+  if (config.disk_limit_bytes != 0 && config.bucket.url.empty()) {
+    throw Error(Code::kInvalid, "disk_limit needs a bucket to evict files to")
+        .with_hint("Set remote.url.");
   }
   return config;
 }

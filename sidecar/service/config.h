@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "sidecar/io/compression.h"
+#include "sidecar/remote/bucket.h"
 
 namespace varve::service {
 
@@ -23,6 +24,9 @@ struct Config {
   uint64_t skeleton_distance_bytes = 256 << 20;
   io::Codec codec = io::Codec::kLz4;
   std::chrono::microseconds gc_interval = std::chrono::minutes(10);
+  remote::BucketOptions bucket;  // None if its URL is empty.
+  std::chrono::microseconds upload_lag = std::chrono::seconds(10);
+  uint64_t disk_limit_bytes = 0;
 
   static Config load(const std::filesystem::path& home, const std::vector<std::string>& overrides);
 };

@@ -9,6 +9,28 @@
 namespace varve::service {
 namespace {
 
+void describe_upload(const remote::Mirror& mirror, const tenant::Branch& branch,
+                     v1::UploadStatus& out) {
+  const remote::MirrorStatus status = mirror.status();
+  const Lsn uploaded = mirror.uploaded(tenant::branch_path(branch.id())).value_or(Lsn{});
+  out.set_lsn(uploaded.value);
+  if (uploaded < branch.head())
+    out.set_lag_us((remote::Clock::now() - status.current_at) / std::chrono::microseconds(1));
+  out.set_generation(status.generation);
+  out.set_problem(status.problem);
+}
+
+void describe_bucket(const remote::Tier& tier, v1::BucketStatus& out) {
+  out.set_url(tier.bucket.url());
+  out.set_problem(tier.bucket.problem());
+  out.set_disk_bytes(tier.space.used_bytes());
+  out.set_disk_limit_bytes(tier.space.limit_bytes());
+  out.set_uploaded_bytes(tier.traffic.uploaded_bytes);
+  out.set_downloaded_bytes(tier.traffic.downloaded_bytes);
+  out.set_ranged_reads(tier.traffic.ranged_reads);
+  out.set_evictions(tier.traffic.evictions);
+}
+
 void describe_branch(tenant::Tenant& tenant, v1::BranchStatus& status) {
   status.set_pg_major(tenant.cluster().pg_major);
   status.set_pg_bindir(tenant.pg_bindir());
@@ -27,6 +49,8 @@ void describe_branch(tenant::Tenant& tenant, v1::BranchStatus& status) {
   status.set_wal_bytes(branch->log().size_bytes());
   status.set_logical_bytes(branch->router().total_blocks() * kPageSize);
   status.set_skeleton_bytes(branch->skeletons().size_bytes());
+  if (tenant.mirror() != nullptr)
+    describe_upload(*tenant.mirror(), *branch, *status.mutable_upload());
   status.set_skeleton_lsn(branch->newest_skeleton().index.redo_lsn());
   status.set_problem(branch->ingester().problem());
   status.set_writer(static_cast<v1::Writer>(branch->primary().writer()));
@@ -72,6 +96,15 @@ void describe_tenant(tenant::Registry& registry, const std::string& name,
   }
 }
 
+// A compute's own WAL could not make up for the loss of a branch that the bucket has never had.
+void await_upload(const Target& branch) {
+  remote::Mirror* mirror = branch.tenant().mirror();
+  if (mirror == nullptr) return;
+  const tenant::Catalog catalog = branch.tenant().catalog();
+  if (const auto* record = catalog.with_id(branch->id()); record != nullptr && !record->temporary())
+    mirror->await_branch(tenant::branch_path(branch->id()));
+}
+
 void describe_io(v1::IoCounters& out) {
   out.set_submissions(io::counters.submissions);
   out.set_reads(io::counters.reads);
@@ -95,12 +128,16 @@ grpc::Status Service::BeginEpoch(Context*, const v1::BeginEpochRequest* request,
                                  v1::BeginEpochResponse* response) {
   return answer([&] {
     const Target branch(registry_, request->branch());
+    if (request->last_branch_id() == branch->id())
+      branch->primary().resume(Epoch{request->last_epoch()}, request->token());
+    await_upload(branch);
     const auto [epoch, head] = branch->primary().begin_epoch(
         request->token(), request->next_token(), request->server_id());
     response->set_epoch(static_cast<uint64_t>(epoch));
     response->set_last_record_lsn(head.last_record.value);
     response->set_head_lsn(head.end.value);
     response->set_branch_id(branch->id());
+    if (const auto from = branch->unuploaded_from()) response->set_uploaded_lsn(from->value);
     response->set_system_identifier(branch.tenant().cluster().system_identifier);
   });
 }
@@ -115,6 +152,8 @@ grpc::Status Service::GetStatus(Context*, const v1::GetStatusRequest* request,
     response->set_direct_io(disk_.uses_direct_io());
     response->set_loops(loops_.size());
     describe_io(*response->mutable_io());
+    if (registry_.tier() != nullptr)
+      describe_bucket(*registry_.tier(), *response->mutable_bucket());
     for (const auto& fallback : disk_.fallbacks()) response->add_io_fallbacks(fallback);
     if (request->has_branch()) {
       v1::BranchStatus& status = *response->add_branches();
@@ -162,8 +201,14 @@ grpc::Status Service::SetTenant(Context*, const v1::SetTenantRequest* request, v
 grpc::Status Service::DeleteTenant(Context*, const v1::DeleteTenantRequest* request,
                                    v1::Done* response) {
   return answer([&] {
-    registry_.remove(request->tenant(), request->force(),
-                     [&] { response->set_warning(followers_.end(request->tenant())); });
+    std::string slot_warning;
+    const std::string warning =
+        registry_.remove(request->tenant(), request->force(), [&](bool lives_on) {
+          if (lives_on) return followers_.pause(request->tenant());
+          slot_warning = followers_.end(request->tenant());
+        });
+    response->set_warning(slot_warning + (slot_warning.empty() || warning.empty() ? "" : "\n") +
+                          warning);
   });
 }
 

@@ -35,6 +35,8 @@ void read_pages(const Target& branch, const v1::GetPageRequest& request,
         response.mutable_layers_read()->Assign(layers.begin(), layers.end());
       });
   response.set_lsn(lsn.value);
+  if (const auto from = keys.empty() ? branch->unuploaded_from() : std::nullopt)
+    response.set_uploaded_lsn(from->value);
   response.set_head_lsn(branch->head().value);
 }
 
@@ -240,6 +242,7 @@ grpc::Status Service::GetSkeleton(Context* context, const v1::GetSkeletonRequest
     v1::SkeletonPieces message;
     message.set_inherited(inherited);
     message.set_branch_id(branch->id());
+    message.set_take_overs(branch.tenant().take_overs());
     const wal::Limits limits = branch->parameters_at(Lsn{}, cancelled(context)).limits;
     size_t size = 0;
     owner->skeletons().read(index, [&](const SkeletonPiece& piece) {

@@ -127,12 +127,23 @@ grpc::Status Service::Compact(Context* context, const v1::CompactRequest* reques
   });
 }
 
-grpc::Status Service::CollectGarbage(Context*, const v1::CollectGarbageRequest* request,
-                                     v1::Done*) {
+grpc::Status Service::CollectGarbage(Context* context, const v1::CollectGarbageRequest* request,
+                                     v1::Done* response) {
   return answer([&] {
     const auto tenant = registry_.find(request->tenant());
+    // WAL stays until the bucket has it, and objects until a root that drops them is there.
+    const auto sync = [&](bool sweep) {
+      try {
+        if (tenant->mirror() != nullptr) custody_.sync(*tenant, sweep, cancelled(context));
+      } catch (const Error& error) {
+        if (error.code() == Code::kSuperseded) throw;
+        response->set_warning(fmt::format("Nothing was freed in the bucket: {}", error.what()));
+      }
+    };
+    sync(false);
     tenant::collect_garbage(*tenant, true, stopping_.get_token());
     tenant->tidy();
+    if (response->warning().empty()) sync(true);
   });
 }
 

@@ -7,11 +7,6 @@
 namespace varve::service {
 namespace {
 
-void check_bindir(const std::string& bindir) {
-  if (!io::Path(bindir).is_absolute())
-    throw Error(Code::kInvalid, "pg_bindir must be an absolute path");
-}
-
 tenant::Importer::Start start_of(const v1::ImportTenantRequest::Header& header) {
   using Origin = ingest::WalImport::Origin;
   check_bindir(header.pg_bindir());
@@ -76,7 +71,7 @@ grpc::Status Service::Release(Context*, const v1::ReleaseRequest* request, v1::D
       } else if (branch->primary().is_held_by(request->token()) &&
                  !branch->skeletons().has_grown()) {
         // After an upload the attach did commit, and the caller is a copy of its directory.
-        registry_.remove(request->tenant(), false, [] {});
+        registry_.remove(request->tenant(), false, [](bool) {});
       }
     } catch (const Error& error) {
       if (error.code() != Code::kNotFound) throw;

@@ -9,12 +9,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <climits>
 #include <csignal>
 
 #include "common/home.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/service/service.h"
 #include "sidecar/tenant/janitor.h"
+#include "sidecar/tenant/publisher.h"
 
 namespace varve::service {
 namespace {
@@ -62,6 +64,23 @@ void prepare_process() {
     files.rlim_cur = files.rlim_max;
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
+}
+
+// A bucket that is merely down must not keep the tenants that are here from being served.
+void check_bucket(remote::Bucket& bucket, bool has_tenants) {
+  try {
+    bucket.check();
+  } catch (const Error& error) {
+    if (error.code() != Code::kTimedOut || !has_tenants) throw;
+    log::warn("starting without the bucket: {}", error.what());
+  }
+}
+
+remote::TierOptions tier_options(const fs::path& home, const Config& config) {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  return {fmt::format("{}:{}", host.data(), home.native()), config.upload_lag,
+          config.disk_limit_bytes, config.bucket.timeout};
 }
 
 std::unique_ptr<grpc::Server> listen(const fs::path& socket, Service& service) {
@@ -120,15 +139,21 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
 
   io::LocalDisk disk(home, {config.io_uring, config.io_direct});
   for (const auto& fallback : disk.fallbacks()) log::warn("{}", fallback);
-  tenant::Registry registry(disk, home,
+  const auto bucket = config.bucket.url.empty() ? nullptr : remote::open_bucket(config.bucket);
+  const std::unique_ptr<remote::Tier> tier(
+      bucket ? new remote::Tier{disk, *bucket, tier_options(home, config)} : nullptr);
+  tenant::Registry registry(disk, tier.get(), home,
                             {config.open_layer_bytes, config.redo_workers, config.codec,
                              computes.remove, computes.recover});
+  if (bucket) check_bucket(*bucket, !registry.names().empty());
   tenant::Followers followers(registry);
-
+  tenant::Custody custody(registry, followers, home / "rescue");
   Loops loops(disk.uses_uring() ? config.io_loops : 0, config.io_sqpoll);
-  Service service(registry, followers, disk, loops, home);
+  Service service(registry, followers, custody, disk, loops, home);
   const auto server = listen(socket, service);
   tenant::Janitor janitor(registry, config.gc_interval, config.skeleton_distance_bytes);
+  std::optional<tenant::Publisher> publisher;
+  if (bucket) publisher.emplace(registry, custody);
   log::info("varve {} is ready on {}", VARVE_VERSION, socket.native());
 
   int signal = 0;
@@ -136,6 +161,7 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
   log::info("stopping");
   service.stop();
   janitor.stop();
+  publisher.reset();
   // Streams never end by themselves. Computes will send again whatever was not acknowledged.
   server->Shutdown(std::chrono::system_clock::now());
 }

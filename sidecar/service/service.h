@@ -7,6 +7,7 @@
 #include "sidecar/io/local_disk.h"
 #include "sidecar/service/loops.h"
 #include "sidecar/service/running_imports.h"
+#include "sidecar/tenant/custody.h"
 #include "sidecar/tenant/followers.h"
 #include "sidecar/tenant/registry.h"
 
@@ -19,10 +20,11 @@ class Service final : public v1::Sidecar::Service {
   template <typename Response, typename Request>
   using Stream = grpc::ServerReaderWriter<Response, Request>;
 
-  Service(tenant::Registry& registry, tenant::Followers& followers, const io::LocalDisk& disk,
-          Loops& loops, io::Path home)
+  Service(tenant::Registry& registry, tenant::Followers& followers, tenant::Custody& custody,
+          const io::LocalDisk& disk, Loops& loops, io::Path home)
       : registry_(registry),
         followers_(followers),
+        custody_(custody),
         disk_(disk),
         loops_(loops),
         home_(std::move(home)) {}
@@ -63,6 +65,14 @@ class Service final : public v1::Sidecar::Service {
                    v1::Done* response) override;
   Status DeleteTenant(Context* context, const v1::DeleteTenantRequest* request,
                       v1::Done* response) override;
+
+  // In bucket_calls.cc.
+  Status SyncTenant(Context* context, const v1::SyncTenantRequest* request,
+                    v1::Done* response) override;
+  Status UnloadTenant(Context* context, const v1::UnloadTenantRequest* request,
+                      v1::Done* response) override;
+  Status LoadTenant(Context* context, const v1::LoadTenantRequest* request,
+                    v1::Done* response) override;
 
   // In import_calls.cc.
   Status ImportTenant(Context* context, grpc::ServerReader<v1::ImportTenantRequest>* reader,
@@ -105,6 +115,7 @@ class Service final : public v1::Sidecar::Service {
  private:
   tenant::Registry& registry_;
   tenant::Followers& followers_;
+  tenant::Custody& custody_;
   const io::LocalDisk& disk_;
   Loops& loops_;
   io::Path home_;

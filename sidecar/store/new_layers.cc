@@ -4,11 +4,6 @@
 #include "sidecar/io/logging.h"
 
 namespace varve::store {
-namespace {
-
-constexpr uint64_t kLayerBytes = 32 << 20;
-
-}  // namespace
 
 NewLayers::~NewLayers() {
   try {
@@ -25,7 +20,8 @@ void NewLayers::end_layer() {
 
 void NewLayers::add(const Key& key, std::span<const Version> versions) {
   // A flush is one file, however large.
-  if (writer_ && kind_ != LayerKind::kFlushed && writer_->size_bytes() >= kLayerBytes) end_layer();
+  if (writer_ && kind_ != LayerKind::kFlushed && writer_->size_bytes() >= disk_.file_bytes())
+    end_layer();
   if (!writer_) {
     // The random part means that no name is ever used twice.
     paths_.push_back(directory_ / fmt::format("{:016X}-{:016X}-{:.12}.{}", lsns_.first.value,

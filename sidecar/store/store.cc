@@ -10,7 +10,7 @@ namespace {
 
 constexpr io::Format kManifestFormat{"VARVEMAN", 1, "manifest"};
 constexpr const char* kManifestFile = "manifest";
-constexpr const char* kLayerFolder = "layers";
+
 // A key with this many versions in one flush gets an image, and does not wait for compaction.
 constexpr size_t kLongChain = 256;
 

@@ -10,6 +10,8 @@
 
 namespace varve::store {
 
+inline constexpr const char* kLayerFolder = "layers";
+
 // Adds to `images` a base, as of their LSN, for each of these sorted keys that still means
 // anything.
 using Imager = std::function<void(std::span<const Key> keys, NewLayers& images)>;

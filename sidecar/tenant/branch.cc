@@ -2,6 +2,15 @@
 
 namespace varve::tenant {
 
+namespace {
+
+// Under a small disk_limit, a flush must not need much room at once.
+uint64_t largest_open_layer(const io::Disk& disk) {
+  return disk.file_bytes() < io::Disk::kUsualFileBytes ? 2 * disk.file_bytes() : UINT64_MAX;
+}
+
+}  // namespace
+
 void Branch::create(io::Disk& disk, const io::Path& directory, wal::Head fork,
                     const PrimaryRecord& primary) {
   disk.make_directory_durably(directory);
@@ -18,16 +27,19 @@ Branch::Branch(const BranchContext& context, const io::Path& directory, const Br
       cluster_(context.cluster),
       start_{record.start_lsn()},
       base_(std::move(base)),
+      mirror_(context.mirror),
       record_(record),
       log_(context.disk, directory / kWalFolder),
+      first_head_(head()),
       store_(context.disk, directory, context.codec, {base_ ? &base_->store_ : nullptr, start_}),
       router_(store_, relations_, landmarks_, cluster_),
       reader_(store_, relations_, context.redo),
       ingester_(log_, store_, router_,
-                {name(), cluster_.wal, context.open_layer_bytes,
+                {name(), cluster_.wal,
+                 std::min(context.open_layer_bytes, largest_open_layer(context.disk)),
                  std::bind_front(&PageReader::try_images, &reader_)}),
-      primary_(
-          context.disk, directory, [this] { return name(); }, cluster_.wal, log_, ingester_),
+      primary_(context.disk, directory, log_, ingester_,
+               {[this] { return name(); }, cluster_.wal, context.gate, context.take_overs()}),
       skeletons_(context.disk, directory / kSkeletonsFolder) {}
 
 void Branch::update(const BranchRecord& record) {
@@ -100,6 +112,11 @@ Lsn Branch::wal_start() const {
   const Lsn stored = base_ ? base_->wal_start() : log_.start();
   const std::lock_guard lock(mutex_);
   return std::max(stored, Lsn{record_.wal_floor_lsn()});
+}
+
+std::optional<Lsn> Branch::unuploaded_from() const {
+  if (mirror_ == nullptr) return std::nullopt;
+  return mirror_->uploaded(branch_path(id_)).value_or(first_head_);
 }
 
 bool Branch::read_wal(Lsn from, Lsn to,

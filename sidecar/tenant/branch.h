@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sidecar/remote/mirror.h"
 #include "sidecar/tenant/page_reader.h"
 #include "sidecar/tenant/primary.h"
 #include "sidecar/tenant/replicas.h"
@@ -16,6 +17,10 @@ struct BranchContext {
   wal::ControlFile cluster;
   uint64_t open_layer_bytes;
   io::Codec codec;
+  const Gate& gate;
+  const remote::Mirror* mirror;  // Null without a bucket.
+
+  uint64_t take_overs() const { return mirror != nullptr ? mirror->take_overs() : 0; }
 };
 
 // The earliest that can be read.
@@ -55,6 +60,8 @@ class Branch {
   // These reach into the ancestors. A visitor returns false to stop.
   bool read_wal(Lsn from, Lsn to, const std::function<bool(const wal::Span&)>& visitor) const;
   Lsn wal_start() const;
+  // With a bucket: where the WAL begins that it may lack. The writer keeps its own copy of that.
+  std::optional<Lsn> unuploaded_from() const;
   // A record's end at or before `lsn`, and not long before.
   Lsn boundary_before(Lsn lsn) const;
   struct FoundSkeleton {
@@ -87,10 +94,12 @@ class Branch {
   wal::ControlFile cluster_;
   Lsn start_;
   std::shared_ptr<Branch> base_;
+  const remote::Mirror* mirror_;
   mutable std::mutex mutex_;
   BranchRecord record_;
 
   wal::Log log_;
+  Lsn first_head_;
   store::Store store_;
   ingest::Relations relations_;
   ingest::Landmarks landmarks_;

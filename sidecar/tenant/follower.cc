@@ -26,10 +26,10 @@ void drop_slot(const SourceRecord& record, bool wait, const ingest::Cancelled& c
     source.run(fmt::format("DROP_REPLICATION_SLOT {} {}", record.slot(), wait ? "WAIT" : ""));
 }
 
-Follower::Follower(io::Disk& disk, std::shared_ptr<Tenant> tenant)
-    : disk_(disk),
+Follower::Follower(std::shared_ptr<Tenant> tenant)
+    : disk_(tenant->disk()),
       tenant_(std::move(tenant)),
-      record_(kSourceFile.read(disk, tenant_->directory())),
+      record_(kSourceFile.read(disk_, tenant_->directory())),
       status_{.slot = record_.slot()},
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
@@ -128,7 +128,8 @@ void Follower::stream(Source& source, const ingest::Cancelled& cancelled) {
   const wal::WalFormat& format = tenant_->cluster().wal;
   const Primary::Start start = branch->primary().begin_following();
   wal::Assembler assembler(format, start.head);
-  ingest::WalStream stream(source, record_.slot(), record_.timeline(), start.head.end);
+  ingest::WalStream stream(source, record_.slot(), record_.timeline(), start.head.end,
+                           [&] { return branch->unuploaded_from().value_or(Lsn::max()); });
 
   for (auto synced_at = std::chrono::steady_clock::now(); !stream.has_ended();) {
     const auto piece = stream.next(kFollowedSyncInterval * (assembler.whole_bytes() > 0 ? 1 : 10));

@@ -24,7 +24,7 @@ struct FollowerStatus {
 // followed any further.
 class Follower {
  public:
-  Follower(io::Disk& disk, std::shared_ptr<Tenant> tenant);
+  explicit Follower(std::shared_ptr<Tenant> tenant);
 
   void stop() { thread_ = {}; }
   FollowerStatus status() const;

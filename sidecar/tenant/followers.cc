@@ -26,12 +26,20 @@ std::string try_to_drop_slot(const SourceRecord& record, bool wait = true) {
 }  // namespace
 
 Followers::Followers(Registry& registry) : registry_(registry) {
-  for (const std::string& name : registry_.names()) {
-    try {
-      if (has_source(name)) start(name);
-    } catch (const Error& error) {
-      log::error("cannot follow {}: {}", name, error.what());
-    }
+  for (const std::string& name : registry_.names()) resume(name);
+}
+
+void Followers::pause(const std::string& tenant) {
+  const std::lock_guard change(change_mutex_);
+  stop(tenant);
+}
+
+void Followers::resume(const std::string& tenant) {
+  const std::lock_guard change(change_mutex_);
+  try {
+    if (has_source(tenant) && !status(tenant)) start(tenant);
+  } catch (const Error& error) {
+    log::error("cannot follow {}: {}", tenant, error.what());
   }
 }
 
@@ -42,7 +50,7 @@ bool Followers::has_source(const std::string& tenant) const {
 }
 
 std::shared_ptr<Follower> Followers::start(const std::string& tenant) {
-  auto follower = std::make_shared<Follower>(registry_.disk(), registry_.find(tenant));
+  auto follower = std::make_shared<Follower>(registry_.find(tenant));
   const std::lock_guard lock(mutex_);
   return followers_[tenant] = follower;
 }
@@ -87,7 +95,7 @@ SourceRecord Followers::change_address(const FollowRequest& request) {
   SourceRecord old = kSourceFile.read(registry_.disk(), tenant->directory());
   SourceRecord record = old;
   record.set_conninfo(request.conninfo);
-  kSourceFile.write(registry_.disk(), tenant->directory(), record);
+  kSourceFile.write(tenant->disk(), tenant->directory(), record);
   return old;
 }
 

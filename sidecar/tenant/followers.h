@@ -16,12 +16,15 @@ class Followers {
   explicit Followers(Registry& registry);
 
   // Makes the tenant, or gives one that follows the same cluster a new address. Returns a warning
-  // if
-  // a slot stays at the old one.
+  // if a slot stays at the old one.
   std::string follow(const FollowRequest& request);
   std::optional<FollowerStatus> status(const std::string& tenant) const;
   // Stops its follower, if it has one, and drops the slot. Returns a warning if that stays.
   std::string end(const std::string& tenant);
+  // The same, but the slot stays, for resume() here or in another sidecar.
+  void pause(const std::string& tenant);
+  // Starts a follower, if the tenant has a source. Only logs a failure.
+  void resume(const std::string& tenant);
 
  private:
   void stop(const std::string& tenant);

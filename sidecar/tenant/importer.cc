@@ -5,34 +5,30 @@
 
 namespace varve::tenant {
 
-Importer::Draft::Draft(io::Disk& disk, io::Path path, Lsn base)
-    : disk_(disk), path_(std::move(path)), branch_path_(path_ / kBranchesFolder / random_id()) {
-  for (const io::Path& folder :
-       {path_, branch_path_.parent_path(), branch_path_, branch_path_ / kSkeletonsFolder}) {
-    disk_.make_directory_durably(folder);
+namespace {
+
+io::Path make_first_branch(const Draft& draft, Lsn base) {
+  io::Path path = draft.path() / branch_path(random_id());
+  for (const io::Path& folder : {path.parent_path(), path, path / kSkeletonsFolder}) {
+    draft.disk().make_directory_durably(folder);
   }
-  store::Store::create(disk_, branch_path_, base);
+  store::Store::create(draft.disk(), path, base);
+  return path;
 }
 
-Importer::Draft::~Draft() {
-  try {
-    disk_.remove(path_);
-  } catch (const std::exception& error) {
-    log::warn("{}", error.what());
-  }
-}
+}  // namespace
 
 Importer::Importer(Registry& registry, std::string name, const Start& start)
-    : registry_(registry),
-      disk_(registry.disk()),
-      name_(std::move(name)),
+    : name_(std::move(name)),
       base_(start.format.boundary_at(start.redo)),
-      draft_(disk_, registry.new_draft(name_), base_),
-      skeletons_(disk_, draft_.branch_path() / kSkeletonsFolder),
+      draft_(registry, name_),
+      disk_(draft_.disk()),
+      branch_path_(make_first_branch(draft_, base_)),
+      skeletons_(disk_, branch_path_ / kSkeletonsFolder),
       skeleton_(skeletons_),
-      store_(disk_, draft_.branch_path(), registry_.options().codec, {}),
+      store_(disk_, branch_path_, registry.options().codec, {}),
       pages_(store_),
-      wal_(disk_, draft_.branch_path() / kWalFolder, start.format, base_, start.origin) {}
+      wal_(disk_, branch_path_ / kWalFolder, start.format, base_, start.origin) {}
 
 Lsn Importer::finish(const End& end) {
   const auto control = wal::ControlFile::parse(end.tenant.control_file(), end.tenant.pg_major());
@@ -46,14 +42,14 @@ Lsn Importer::finish(const End& end) {
   pages_.finish({control.parameters});
   skeleton_.commit(head, Lsn{});
 
-  const std::string id = draft_.branch_path().filename();
+  const std::string id = branch_path_.filename();
   Catalog catalog = Catalog::of_root(id, base_, head);
   catalog.edit(id).set_horizon_xid(wal_.newest_xid());
   kCatalogFile.write(disk_, draft_.path(), catalog.record());
-  kPrimaryFile.write(disk_, draft_.branch_path(), end.primary);
+  kPrimaryFile.write(disk_, branch_path_, end.primary);
   if (end.source) kSourceFile.write(disk_, draft_.path(), *end.source);
   kTenantFile.write(disk_, draft_.path(), end.tenant);
-  registry_.adopt(draft_.path(), name_);
+  draft_.adopt();
   log::info("imported tenant {} at {}", name_, head);
   return head;
 }

@@ -5,8 +5,8 @@
 
 #include "sidecar/ingest/page_import.h"
 #include "sidecar/ingest/wal_import.h"
+#include "sidecar/tenant/draft.h"
 #include "sidecar/tenant/metadata.h"
-#include "sidecar/tenant/registry.h"
 #include "sidecar/tenant/skeletons.h"
 
 namespace varve::tenant {
@@ -41,28 +41,11 @@ class Importer {
   Lsn finish(const End& end);
 
  private:
-  // Removes the folder, if it has not become the tenant's.
-  class Draft {
-   public:
-    Draft(io::Disk& disk, io::Path path, Lsn base);
-    Draft(const Draft&) = delete;
-    Draft& operator=(const Draft&) = delete;
-    ~Draft();
-
-    const io::Path& path() const { return path_; }
-    const io::Path& branch_path() const { return branch_path_; }
-
-   private:
-    io::Disk& disk_;
-    io::Path path_;
-    io::Path branch_path_;
-  };
-
-  Registry& registry_;
-  io::Disk& disk_;
   std::string name_;
   Lsn base_;
   Draft draft_;
+  io::Disk& disk_;
+  io::Path branch_path_;
   Skeletons skeletons_;
   Skeletons::Upload skeleton_;
   store::Store store_;

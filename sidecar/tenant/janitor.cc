@@ -15,6 +15,16 @@ constexpr auto kCompactionInterval = 200ms;
 constexpr auto kTidyInterval = 1s;
 constexpr auto kRetryInterval = 10s;
 
+bool has_left(Registry& registry, const std::string& name) {
+  try {
+    return !registry.find(name)->gate().is_open();
+  } catch (const Error& error) {
+    return error.code() == Code::kNotFound;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 // Gives each tenant a turn at `job`, at once again if any had work, and otherwise after `interval`.
 void patrol(Registry& registry, const std::stop_token& stop, Clock::duration interval,
             const std::function<bool(Tenant&)>& job) {
@@ -36,6 +46,7 @@ void patrol(Registry& registry, const std::stop_token& stop, Clock::duration int
         troubles.erase(name);
       } catch (const std::exception& error) {
         if (stop.stop_requested()) return;
+        if (has_left(registry, name)) continue;
         if (troubles[name].message != error.what())
           log::error("background work on {}: {}", name, error.what());
         troubles[name] = {error.what(), Clock::now() + kRetryInterval};

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "sidecar/io/container.h"
+#include "sidecar/remote/stored_file.h"
+#include "sidecar/store/store.h"
 #include "sidecar/tenant/metadata.pb.h"
 
 namespace varve::tenant {
@@ -26,6 +28,7 @@ inline constexpr Document<CatalogRecord> kCatalogFile{"catalog", {"VARVECAT", 1,
 
 inline constexpr Document<SourceRecord> kSourceFile{"source", {"VARVESRC", 1, "source file"}};
 inline constexpr const char* kBranchesFolder = "branches";
+inline io::Path branch_path(const std::string& id) { return io::Path(kBranchesFolder) / id; }
 
 inline constexpr Document<PrimaryRecord> kPrimaryFile{"primary", {"VARVEPRI", 1, "primary file"}};
 inline PrimaryRecord follower_record() {
@@ -37,5 +40,15 @@ inline PrimaryRecord follower_record() {
 
 inline constexpr const char* kWalFolder = "wal";
 inline constexpr const char* kSkeletonsFolder = "skeletons";
+
+// `name` is relative to the tenant's folder.
+inline remote::Role role_of(const io::Path& name) {
+  const io::Path folder = name.parent_path().filename();
+  if (folder == kWalFolder) return remote::Role::kLog;
+  if (folder == store::kLayerFolder) return remote::Role::kIndexed;
+  if (folder == kSkeletonsFolder) return remote::Role::kBulk;
+  // A document is made under the name of a draft.
+  return name.stem() == kPrimaryFile.name ? remote::Role::kClaim : remote::Role::kDocument;
+}
 
 }  // namespace varve::tenant

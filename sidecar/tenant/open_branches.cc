@@ -1,4 +1,5 @@
 #include "sidecar/tenant/open_branches.h"
+#include <absl/cleanup/cleanup.h>
 
 namespace varve::tenant {
 namespace {
@@ -6,24 +7,55 @@ namespace {
 constexpr std::chrono::minutes kIdleAfter{1};
 constexpr size_t kMaxUnheld = 16;
 
+// Empty if it has none.
+BranchRecord record_in(const Catalog& catalog, const std::string& id) {
+  const BranchRecord* record = catalog.with_id(id);
+  return record != nullptr ? *record : BranchRecord();
+}
+
 }  // namespace
 
-std::shared_ptr<Branch> OpenBranches::open(const Catalog& catalog, const std::string& id) {
-  auto branch = find(id);
-  if (!branch) {
-    const BranchRecord* record = catalog.with_id(id);
-    if (record == nullptr) throw Error(Code::kNotFound, "the branch has been deleted");
-    const auto base = record->base_id().empty() ? nullptr : open(catalog, record->base_id());
-    make_room();
-    if (base) {
-      // The tenant is locked meanwhile, so do not wait out a full disk.
-      base->ingester().wait_for(Lsn{record->start_lsn()},
-                                [&] { return base->ingester().is_stalled(); });
-    }
-    branch = std::make_shared<Branch>(context_, directory_ / id, *record, base);
+std::shared_ptr<Branch> OpenBranches::open(std::unique_lock<std::mutex>& lock,
+                                           const Catalog& catalog, std::string id) {
+  opened_.wait(lock, [&] { return !opening_.contains(id); });
+  if (const auto found = entries_.find(id); found != entries_.end()) {
+    found->second.used_at = Clock::now();
+    return found->second.branch;
   }
+  const BranchRecord record = record_in(catalog, id);
+  if (record.id().empty()) throw Error(Code::kNotFound, "the branch has been deleted");
+
+  opening_.insert(id);
+  const absl::Cleanup done = [&] {
+    if (!lock.owns_lock()) lock.lock();
+    opening_.erase(id);
+    opened_.notify_all();
+  };
+  const auto base = record.base_id().empty() ? nullptr : open(lock, catalog, record.base_id());
+  make_room();
+  lock.unlock();
+  if (base) {
+    // Nobody can cancel this, so do not wait out a full disk.
+    base->ingester().wait_for(Lsn{record.start_lsn()},
+                              [&] { return base->ingester().is_stalled(); });
+  }
+  auto branch = std::make_shared<Branch>(context_, directory_ / id, record, base);
+  lock.lock();
+  branch->update(record_in(catalog, id));
   entries_[id] = {branch, Clock::now()};
   return branch;
+}
+
+void OpenBranches::close(Entries::iterator entry) {
+  closed_heads_[entry->first] = entry->second.branch->head();
+  entries_.erase(entry);
+}
+
+remote::Mirror::Heads OpenBranches::heads() const {
+  remote::Mirror::Heads heads;
+  for (const auto& [id, head] : closed_heads_) heads[branch_path(id)] = head;
+  for (const auto& [id, entry] : entries_) heads[branch_path(id)] = entry.branch->head();
+  return heads;
 }
 
 void OpenBranches::make_room() {
@@ -34,7 +66,7 @@ void OpenBranches::make_room() {
     ++unheld;
     if (oldest == entries_.end() || each->second.used_at < oldest->second.used_at) oldest = each;
   }
-  if (unheld >= kMaxUnheld) entries_.erase(oldest);
+  if (unheld >= kMaxUnheld) close(oldest);
 }
 
 std::shared_ptr<Branch> OpenBranches::find(const std::string& id) const {
@@ -59,10 +91,7 @@ std::vector<std::shared_ptr<Branch>> OpenBranches::idle() const {
 }
 
 void OpenBranches::update(const Catalog& catalog) {
-  for (const auto& [id, entry] : entries_) {
-    const BranchRecord* record = catalog.with_id(id);
-    entry.branch->update(record != nullptr ? *record : BranchRecord());
-  }
+  for (const auto& [id, entry] : entries_) entry.branch->update(record_in(catalog, id));
 }
 
 void OpenBranches::sweep(const Catalog& catalog) {
@@ -72,10 +101,12 @@ void OpenBranches::sweep(const Catalog& catalog) {
            (Clock::now() > entry.used_at + kIdleAfter || catalog.with_id(id) == nullptr);
   };
   // Closing a branch lets go of its base.
-  while (std::erase_if(entries_, can_close) > 0) {
-  }
-  std::set<std::string> wanted;
+  for (auto each = entries_.end();
+       (each = std::ranges::find_if(entries_, can_close)) != entries_.end();)
+    close(each);
+  std::set<std::string> wanted = opening_;
   for (const BranchRecord& each : catalog.record().branches()) wanted.insert(each.id());
+  std::erase_if(closed_heads_, [&](const auto& each) { return !wanted.contains(each.first); });
   for (const std::string& id : context_.disk.list(directory_)) {
     if (!wanted.contains(id) && !entries_.contains(id)) context_.disk.remove(directory_ / id);
   }

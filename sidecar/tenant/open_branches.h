@@ -1,5 +1,7 @@
 #pragma once
 
+#include <condition_variable>
+#include <set>
 #include "sidecar/tenant/branch.h"
 #include "sidecar/tenant/catalog.h"
 
@@ -12,11 +14,15 @@ class OpenBranches {
   OpenBranches(const BranchContext& context, io::Path directory)
       : context_(context), directory_(std::move(directory)) {}
 
-  std::shared_ptr<Branch> open(const Catalog& catalog, const std::string& id);
+  // That may take calls to the bucket, so it lets go of `lock` meanwhile, and `catalog` may change.
+  std::shared_ptr<Branch> open(std::unique_lock<std::mutex>& lock, const Catalog& catalog,
+                               std::string id);
   // Null if it is closed.
   std::shared_ptr<Branch> find(const std::string& id) const;
   std::vector<std::shared_ptr<Branch>> all() const;
 
+  // Of all that have been open, by folder.
+  remote::Mirror::Heads heads() const;
   // Tells each what the catalog now says of it.
   void update(const Catalog& catalog);
   // Those that nobody has asked for lately, and nobody holds.
@@ -33,11 +39,17 @@ class OpenBranches {
     bool is_held() const { return branch.use_count() > 1; }
   };
 
+  using Entries = std::map<std::string, Entry>;
+
   void make_room();
+  void close(Entries::iterator entry);
 
   const BranchContext& context_;
   io::Path directory_;
-  std::map<std::string, Entry> entries_;
+  Entries entries_;
+  std::map<std::string, Lsn> closed_heads_;
+  std::set<std::string> opening_;
+  std::condition_variable opened_;
 };
 
 }  // namespace varve::tenant

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "sidecar/ingest/schema.h"
+#include "sidecar/io/local_only.h"
 #include "sidecar/io/logging.h"
 
 namespace varve::tenant {
@@ -89,8 +90,10 @@ void PageReader::try_images(std::span<const store::Key> keys, store::NewLayers& 
     try {
       made = make_images(keys.first(count), images.last_lsn());
     } catch (const Error& error) {
-      log::warn("could not shorten a page's chain: {}", error.what());
-      if (error.code() != Code::kDamaged) return;  // The rest would fare no better.
+      if (error.code() != Code::kTimedOut || !io::LocalOnly::is_on()) {
+        log::warn("could not shorten a page's chain: {}", error.what());
+        if (error.code() != Code::kDamaged) return;  // The rest would fare no better.
+      }
     }
     for (const auto& [key, value] : made) images.add_base(key, value);
     keys = keys.subspan(count);

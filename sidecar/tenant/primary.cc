@@ -16,6 +16,9 @@ constexpr auto kDisconnectGrace = 2s;
 constexpr uint64_t kMinFrameBytes = 1 << 20;
 constexpr uint64_t kMaxFrameBytes = 4 << 20;
 constexpr size_t kMaxTokenLength = 128;
+// Each take-over begins a new run of epochs, since the last sidecar may have given out more than
+// the bucket knows of.
+constexpr uint64_t kEpochsPerTakeOver = 1'000'000;
 
 const auto kProcessStart = std::chrono::steady_clock::now();
 
@@ -27,18 +30,21 @@ void check_token(const std::string& token) {
 
 }  // namespace
 
-Primary::Primary(io::Disk& disk, io::Path directory, std::function<std::string()> name,
-                 wal::WalFormat format, wal::Log& log, ingest::Ingester& ingester)
+Primary::Primary(io::Disk& disk, io::Path directory, wal::Log& log, ingest::Ingester& ingester,
+                 Options options)
     : disk_(disk),
       directory_(std::move(directory)),
-      name_(std::move(name)),
-      format_(format),
+      name_(std::move(options.name)),
+      format_(options.format),
+      gate_(options.gate),
+      take_overs_(options.take_overs),
       log_(log),
       ingester_(ingester),
       record_(kPrimaryFile.read(disk, directory_)),
-      assembler_(format, log.head()),
+      assembler_(format_, log.head()),
       epoch_(Epoch{record_.epoch()}),
-      writer_(record_.writer()) {
+      writer_(record_.writer()),
+      is_orphaned_(record_.take_overs() < take_overs_) {
   if (!record_.server_id().empty()) expected_until_ = kProcessStart + kConnectGrace;
 }
 
@@ -78,6 +84,7 @@ bool Primary::release(const std::string& token) {
 Primary::Start Primary::begin_following() {
   const std::lock_guard lock(handover_mutex_);
   if (writer_ != WRITER_FOLLOWER) throw superseded();
+  if (is_orphaned_) enter(record_);
   const std::lock_guard write_lock(write_mutex_);
   log_.fence();
   return {epoch_, log_.head()};
@@ -102,6 +109,27 @@ Primary::Start Primary::begin_epoch(const std::string& token, const std::string&
   return {epoch_, log_.head()};
 }
 
+// The record is never published behind the log, so the log is a beginning of any later epoch's WAL,
+// unless a sidecar between that epoch's and us has let another primary write.
+void Primary::resume(Epoch epoch, const std::string& token) {
+  if (!is_orphaned_) return;
+  const std::lock_guard lock(handover_mutex_);
+  if (!is_orphaned_) return;
+  if (epoch == epoch_) return enter(record_);
+
+  const auto number = static_cast<uint64_t>(epoch);
+  const uint64_t run = number / kEpochsPerTakeOver;
+  if (token.empty() || number < record_.epoch() || run < record_.take_overs() || run >= take_overs_)
+    return;
+  check_token(token);
+  PrimaryRecord next;
+  next.set_epoch(number);
+  next.set_token(token);
+  next.set_writer(writer_ == WRITER_ATTACHED ? WRITER_ATTACHED : WRITER_COMPUTE);
+  enter(next);
+  log::info("{}: epoch {} goes on from {}", name_(), number, log_.head().end);
+}
+
 bool Primary::stays_connected() {
   std::unique_lock lock(connection_mutex_);
   const Clock::time_point expected_until = expected_until_;
@@ -118,15 +146,22 @@ void Primary::require_vacant() {
 }
 
 void Primary::advance(const std::string& token, const std::string& server_id, Writer writer) {
-  const std::lock_guard write_lock(write_mutex_);
-  // Whether or not it fails, nobody was promised what is being written.
-  if (writing_.valid()) std::exchange(writing_, {}).wait();
-  log_.fence();
   PrimaryRecord next;
-  next.set_epoch(record_.epoch() + 1);
+  next.set_epoch(std::max(record_.epoch() + 1, take_overs_ * kEpochsPerTakeOver));
   next.set_token(token);
   next.set_server_id(server_id);
   next.set_writer(writer);
+  enter(next);
+}
+
+void Primary::enter(PrimaryRecord next) {
+  const std::lock_guard write_lock(write_mutex_);
+  gate_.require_open();
+  // Whether or not it fails, nobody was promised what is being written.
+  if (writing_.valid()) std::exchange(writing_, {}).wait();
+  log_.fence();
+
+  next.set_take_overs(take_overs_);
   kPrimaryFile.write(disk_, directory_, next);
   record_ = next;
   assembler_ = wal::Assembler(format_, log_.head());
@@ -134,9 +169,10 @@ void Primary::advance(const std::string& token, const std::string& server_id, Wr
 
   const std::lock_guard connection_lock(connection_mutex_);
   epoch_ = Epoch{next.epoch()};
-  writer_ = writer;
+  writer_ = next.writer();
+  is_orphaned_ = false;
   connections_ = 0;
-  expected_until_ = server_id.empty() ? Clock::time_point() : Clock::now() + kConnectGrace;
+  expected_until_ = next.server_id().empty() ? Clock::time_point() : Clock::now() + kConnectGrace;
 }
 
 bool Primary::append(const Append& request, const ingest::Cancelled& cancelled) {
@@ -184,12 +220,18 @@ void Primary::finish_log_file() {
   log_.finish_file();
 }
 
+void Primary::drain() {
+  const std::lock_guard lock(write_mutex_);
+  if (writing_.valid()) writing_.wait();
+}
+
 Error Primary::superseded() const {
   return Error(Code::kSuperseded, "another primary has taken over {}", name_())
       .with_hint("This data directory can never write again. Delete it, and use \"varve start\".");
 }
 
 void Primary::check(Epoch epoch) const {
+  gate_.require_open();
   if (epoch == Epoch{}) throw Error(Code::kInvalid, "only a primary may do this: give its epoch");
   if (epoch != epoch_) throw superseded();
 }

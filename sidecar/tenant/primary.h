@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "sidecar/ingest/ingester.h"
+#include "sidecar/tenant/gate.h"
 #include "sidecar/tenant/metadata.h"
 
 namespace varve::tenant {
@@ -27,8 +28,15 @@ class Primary {
     bool flush;
   };
 
-  Primary(io::Disk& disk, io::Path directory, std::function<std::string()> name,
-          wal::WalFormat format, wal::Log& log, ingest::Ingester& ingester);
+  struct Options {
+    std::function<std::string()> name;
+    wal::WalFormat format;
+    const Gate& gate;
+    uint64_t take_overs = 0;  // Of the tenant, by sidecars.
+  };
+
+  Primary(io::Disk& disk, io::Path directory, wal::Log& log, ingest::Ingester& ingester,
+          Options options);
 
   // Passes the branch to a new directory.
   void claim(const std::string& token, bool take_over);
@@ -36,6 +44,9 @@ class Primary {
   Start begin_epoch(const std::string& token, const std::string& next_token,
                     const std::string& server_id);
 
+  // After a take-over of the tenant, the first primary to call may go on in the epoch that the last
+  // sidecar gave it, whether or not that had reached the bucket. At other times this does nothing.
+  void resume(Epoch epoch, const std::string& token);
   // Returns false if earlier WAL is missing. With `flush`, all whole records are then durable.
   bool append(const Append& request, const ingest::Cancelled& cancelled);
 
@@ -52,6 +63,8 @@ class Primary {
 
   // Lets the WAL so far be sealed or removed.
   void finish_log_file();
+  // Returns when the log has stopped growing. The gate must be closed.
+  void drain();
 
   // These two throw if the epoch is not the current one.
   void check(Epoch epoch) const;
@@ -70,11 +83,14 @@ class Primary {
   void write(bool flush);
   void or_rewind(absl::FunctionRef<void()> work);
   void advance(const std::string& token, const std::string& server_id, Writer writer);
+  void enter(PrimaryRecord next);
 
   io::Disk& disk_;
   io::Path directory_;
   std::function<std::string()> name_;
   wal::WalFormat format_;
+  const Gate& gate_;
+  uint64_t take_overs_;
   wal::Log& log_;
   ingest::Ingester& ingester_;
 
@@ -95,6 +111,8 @@ class Primary {
 
   std::atomic<Epoch> epoch_;
   std::atomic<Writer> writer_;
+  // No writer has been heard from since the last take-over.
+  std::atomic<bool> is_orphaned_;
 };
 
 }  // namespace varve::tenant

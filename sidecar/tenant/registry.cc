@@ -9,8 +9,9 @@ constexpr std::string_view kDraftPrefix = ".draft-";
 
 }  // namespace
 
-Registry::Registry(io::Disk& disk, const io::Path& home, Options options)
+Registry::Registry(io::Disk& disk, remote::Tier* tier, const io::Path& home, Options options)
     : disk_(disk),
+      tier_(tier),
       directory_(home / kTenantsFolder),
       scratch_directory_(home / "redo.tmp"),
       options_(std::move(options)) {
@@ -41,11 +42,27 @@ std::shared_ptr<Tenant> Registry::find(const std::string& name) {
     throw Error(Code::kNotFound, "tenant \"{}\" does not exist", name.substr(0, 100))
         .with_hint("\"varve status\" lists the tenants, and \"varve init\" makes one.");
   }
-  if (!found->second) {
-    found->second =
-        std::make_shared<Tenant>(disk_, directory_ / name, scratch_directory_, options_);
+  auto& [mirror, tenant] = found->second;
+  if (tenant) return tenant;
+  if (tier_ == nullptr) {
+    remote::Mirror::require_whole(disk_, directory_ / name);
+  } else if (!mirror) {
+    mirror = remote::Mirror::open(*tier_, name, directory_ / name, role_of);
   }
-  return found->second;
+  return tenant = std::make_shared<Tenant>(disk_, mirror, directory_ / name, scratch_directory_,
+                                           options_);
+}
+
+remote::Tier& Registry::require_tier() const {
+  if (tier_ != nullptr) return *tier_;
+  throw Error(Code::kRefused, "this sidecar has no bucket")
+      .with_hint("Set remote.url in varve.toml, and start it again.");
+}
+
+std::shared_ptr<remote::Mirror> Registry::mirror_of(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = tenants_.find(name);
+  return found == tenants_.end() ? nullptr : found->second.mirror;
 }
 
 void Registry::require_free_locked(const std::string& name) const {
@@ -58,39 +75,79 @@ void Registry::require_free(const std::string& name) const {
   require_free_locked(name);
 }
 
-io::Path Registry::new_draft(const std::string& name) {
-  require_free(name);
+std::shared_ptr<void> Registry::reserve(const std::string& name) {
+  check_name("tenant", name);
+  const std::lock_guard lock(mutex_);
+  require_free_locked(name);
+  if (tier_ == nullptr) return nullptr;
+  if (!reserved_.insert(name).second)
+    throw Error(Code::kExists, "tenant \"{}\" is already being made or loaded", name);
+  return {nullptr, [this, name](void*) {
+            const std::lock_guard ending(mutex_);
+            reserved_.erase(name);
+          }};
+}
+
+// Under such a name, a crash leaves a folder to be removed at the next start.
+io::Path Registry::draft_path() const {
   return directory_ / fmt::format("{}{}", kDraftPrefix, random_id());
 }
 
-void Registry::remove(const std::string& name, bool force, const std::function<void()>& let_go) {
+void Registry::adopt(const io::Path& draft, const std::string& name,
+                     std::shared_ptr<remote::Mirror> mirror) {
+  const std::lock_guard lock(mutex_);
+  require_free_locked(name);
+  if (mirror) {
+    mirror->move_to(directory_ / name);
+  } else {
+    disk_.rename(draft, directory_ / name);
+  }
+  tenants_[name].mirror = std::move(mirror);
+}
+
+std::string Registry::remove(const std::string& name, bool force,
+                             const std::function<void(bool lives_on)>& let_go) {
   std::shared_ptr<Tenant> tenant;
   try {
     tenant = find(name);
   } catch (const Error& error) {
-    if (error.code() != Code::kDamaged || !force) throw;
+    if ((error.code() != Code::kDamaged && error.code() != Code::kRefused) || !force) throw;
   }
+  const auto mirror = mirror_of(name);
+  const bool is_ours = mirror && mirror->is_ours();
   if (tenant) tenant->shut_down(force);
-  let_go();
+  let_go(mirror && !is_ours && mirror->status().generation != 0);
+
   std::unique_lock<std::mutex> no_maintenance;
   if (tenant) no_maintenance = std::unique_lock(tenant->maintenance_mutex());
-  // Under this name, a crash leaves it to be removed at the next start.
-  const io::Path doomed = directory_ / fmt::format("{}{}", kDraftPrefix, random_id());
-  {
-    const std::lock_guard lock(mutex_);
-    disk_.rename(directory_ / name, doomed);
-    tenants_.erase(name);
+  std::string warning;
+  try {
+    if (mirror) mirror->close();
+    if (is_ours) mirror->remove_from_bucket();
+  } catch (const Error& error) {
+    warning =
+        fmt::format("The bucket may still have objects under \"{}/\": {}", name, error.what());
   }
-  disk_.sync_directory(directory_);
-  disk_.remove(doomed);
+  discard(name);
+  return warning;
 }
 
-void Registry::adopt(const io::Path& draft, const std::string& name) {
-  const std::lock_guard lock(mutex_);
-  require_free_locked(name);
-  disk_.rename(draft, directory_ / name);
+void Registry::move_out(const std::string& name, const io::Path& destination) {
+  Entry last;  // So that the tenant's threads are not awaited under the lock.
+  {
+    const std::lock_guard lock(mutex_);
+    disk_.rename(directory_ / name, destination);
+    last = std::move(tenants_[name]);
+    tenants_.erase(name);
+  }
+  disk_.sync_directory(destination.parent_path());
   disk_.sync_directory(directory_);
-  tenants_[name];
+}
+
+void Registry::discard(const std::string& name) {
+  const io::Path doomed = draft_path();
+  move_out(name, doomed);
+  disk_.remove(doomed);
 }
 
 }  // namespace varve::tenant

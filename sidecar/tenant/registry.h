@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include "sidecar/tenant/tenant.h"
 
 namespace varve::tenant {
@@ -8,32 +9,52 @@ namespace varve::tenant {
 // neither the sidecar nor the others.
 class Registry {
  public:
-  Registry(io::Disk& disk, const io::Path& home, Options options);
+  // `tier` is null without a bucket.
+  Registry(io::Disk& disk, remote::Tier* tier, const io::Path& home, Options options);
 
   std::vector<std::string> names() const;
   std::shared_ptr<Tenant> find(const std::string& name);
 
   void require_free(const std::string& name) const;
-  // A tenant is built in a draft folder, which adopt() then gives its name.
-  io::Path new_draft(const std::string& name);
-  void adopt(const io::Path& draft, const std::string& name);
+  // For Draft. With a bucket, nobody else can have the name for as long as the first result lives.
+  std::shared_ptr<void> reserve(const std::string& name);
+  io::Path draft_path() const;
+  void adopt(const io::Path& draft, const std::string& name,
+             std::shared_ptr<remote::Mirror> mirror);
 
-  // `force` stops running primaries rather than refuse. `let_go` is called once nothing can refuse.
-  void remove(const std::string& name, bool force, const std::function<void()>& let_go);
+  // `force` stops running primaries rather than refuse. `let_go` is called once nothing can refuse,
+  // and is told whether the tenant lives on in another sidecar. Returns a warning.
+  std::string remove(const std::string& name, bool force,
+                     const std::function<void(bool lives_on)>& let_go);
+  // These forget a tenant, and move or remove its folder. Its mirror must be closed.
+  void move_out(const std::string& name, const io::Path& destination);
+  void discard(const std::string& name);
+
   io::Path directory_of(const std::string& name) const { return directory_ / name; }
 
   const Options& options() const { return options_; }
   io::Disk& disk() { return disk_; }
+  remote::Tier* tier() const { return tier_; }
+  remote::Tier& require_tier() const;
 
  private:
+  // Both are null until they are needed.
+  struct Entry {
+    std::shared_ptr<remote::Mirror> mirror;
+    std::shared_ptr<Tenant> tenant;
+  };
+
   void require_free_locked(const std::string& name) const;
+  std::shared_ptr<remote::Mirror> mirror_of(const std::string& name) const;
 
   io::Disk& disk_;
+  remote::Tier* tier_;
   io::Path directory_;
   io::Path scratch_directory_;
   Options options_;
   mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<Tenant>> tenants_;  // Null until opened.
+  std::map<std::string, Entry> tenants_;
+  std::set<std::string> reserved_;
 };
 
 }  // namespace varve::tenant

@@ -181,10 +181,7 @@ bool Skeletons::Upload::is_intact(const SkeletonIndex::Piece& stored, std::strin
   if (stored.skeleton() == number_) return true;
   try {
     const auto file = skeletons_.disk_.open(skeletons_.path_of(stored.skeleton()));
-    io::ReadBatch batch;
-    batch.add(*file, stored.offset(), stored.size());
-    batch.run(skeletons_.disk_);
-    return batch.bytes(0) == data;
+    return io::read_bytes(skeletons_.disk_, *file, stored.offset(), stored.size()) == data;
   } catch (const Error&) {
     return false;
   }

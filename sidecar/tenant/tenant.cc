@@ -18,19 +18,23 @@ std::string name_for_old_head(const Catalog& catalog, const std::string& name,
 
 }  // namespace
 
-Tenant::Tenant(io::Disk& disk, io::Path directory, const io::Path& scratch_directory,
-               const Options& options)
-    : directory_(std::move(directory)),
+Tenant::Tenant(io::Disk& disk, std::shared_ptr<remote::Mirror> mirror, io::Path directory,
+               const io::Path& scratch_directory, const Options& options)
+    : mirror_(std::move(mirror)),
+      directory_(std::move(directory)),
+      gate_(directory_.filename()),
       options_(options),
       record_(kTenantFile.read(disk, directory_)),
       redo_({scratch_directory, record_.pg_bindir(), record_.pg_major(), record_.control_file()},
             options.redo_workers),
-      context_{disk,
+      context_{mirror_ ? mirror_->disk() : disk,
                redo_,
                directory_.filename(),
                wal::ControlFile::parse(record_.control_file(), record_.pg_major()),
                options.open_layer_bytes,
-               options.codec},
+               options.codec,
+               gate_,
+               mirror_.get()},
       catalog_(kCatalogFile.read(disk, directory_)),
       open_(context_, directory_ / kBranchesFolder) {
   disk.sync_directory(directory_);
@@ -54,13 +58,14 @@ const BranchRecord& Tenant::require(const std::string& name) const {
 }
 
 std::shared_ptr<Branch> Tenant::branch(const std::string& name) {
-  const std::lock_guard lock(mutex_);
-  return open_.open(catalog_, require(name).id());
+  gate_.require_open();
+  std::unique_lock lock(mutex_);
+  return open_.open(lock, catalog_, require(name).id());
 }
 
 std::shared_ptr<Branch> Tenant::branch_with_id(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  return open_.open(catalog_, id);
+  std::unique_lock lock(mutex_);
+  return open_.open(lock, catalog_, id);
 }
 
 std::vector<std::shared_ptr<Branch>> Tenant::open_branches() const {
@@ -68,7 +73,13 @@ std::vector<std::shared_ptr<Branch>> Tenant::open_branches() const {
   return open_.all();
 }
 
+remote::Mirror::Heads Tenant::heads() const {
+  const std::lock_guard lock(mutex_);
+  return open_.heads();
+}
+
 void Tenant::commit(Catalog next) {
+  gate_.require_open();
   if (is_shut_down_) throw Error(Code::kNotFound, "tenant \"{}\" has been deleted", name());
   catalog_in_doubt_ = true;
   kCatalogFile.write(context_.disk, directory_, next.record());
@@ -123,7 +134,8 @@ void Tenant::stop_primary(const std::string& id, bool force) {
   std::shared_ptr<Branch> branch;
   try {
     branch = branch_with_id(id);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.code() == Code::kTimedOut) throw;
     return;  // What cannot be opened has no primary, and must still be deletable.
   }
   if (!force && branch->primary().stays_connected()) {
@@ -282,8 +294,18 @@ void Tenant::set_retention(std::chrono::seconds retention) {
   commit(std::move(next));
 }
 
+void Tenant::suspend() {
+  gate_.close();
+  {
+    const std::scoped_lock locks(change_mutex_, mutex_);
+    if (is_shut_down_) throw Error(Code::kNotFound, "tenant \"{}\" has been deleted", name());
+  }
+  for (const auto& each : open_branches()) each->primary().drain();
+}
+
 void Tenant::shut_down(bool force) {
   const std::lock_guard change(change_mutex_);
+  gate_.require_open();
   const Catalog last = catalog();
   for (const BranchRecord& each : last.record().branches()) {
     if (!each.name().empty()) require_unprotected(each.name());

@@ -37,8 +37,9 @@ struct MaskedBranch {
 // One Postgres cluster with its history: the operations on its branches.
 class Tenant {
  public:
-  Tenant(io::Disk& disk, io::Path directory, const io::Path& scratch_directory,
-         const Options& options);
+  // With a mirror, its files are reached through that and not through `disk`.
+  Tenant(io::Disk& disk, std::shared_ptr<remote::Mirror> mirror, io::Path directory,
+         const io::Path& scratch_directory, const Options& options);
 
   const std::string& name() const { return context_.tenant; }
   const wal::ControlFile& cluster() const { return context_.cluster; }
@@ -46,6 +47,11 @@ class Tenant {
   const Options& options() const { return options_; }
   const TenantRecord& record() const { return record_; }
   const io::Path& directory() const { return directory_; }
+  io::Disk& disk() const { return context_.disk; }
+  // Null without a bucket.
+  remote::Mirror* mirror() const { return mirror_.get(); }
+  uint64_t take_overs() const { return context_.take_overs(); }
+  const Gate& gate() const { return gate_; }
   Catalog catalog() const;
   redo::Pool& redo() { return redo_; }
 
@@ -53,6 +59,7 @@ class Tenant {
   std::shared_ptr<Branch> branch(const std::string& name);
   std::shared_ptr<Branch> branch_with_id(const std::string& id);
   std::vector<std::shared_ptr<Branch>> open_branches() const;
+  remote::Mirror::Heads heads() const;
 
   // These return the id of the branch that they make; restore() that of the saved head.
   std::string create(const NewBranch& request, const ingest::Cancelled& cancelled);
@@ -66,6 +73,9 @@ class Tenant {
   void remove(const std::string& name, bool force);
   void protect(const std::string& name, bool is_protected);
   void set_retention(std::chrono::seconds retention);
+  // When this returns, its WAL and its catalog change no more, and calls fail until resume().
+  void suspend();
+  void resume() { gate_.open(); }
   // Readies the tenant for deletion. It is of no more use.
   void shut_down(bool force);
 
@@ -89,7 +99,9 @@ class Tenant {
   std::optional<std::string> find_expired() const;
   void remove_expired();
 
+  std::shared_ptr<remote::Mirror> mirror_;
   io::Path directory_;
+  Gate gate_;
   Options options_;
   TenantRecord record_;
   redo::Pool redo_;

@@ -80,7 +80,8 @@ void Log::fence() {
 
 void Log::append(const Span& span) {
   ensure(span.start == head().end && span.end > span.start, "WAL is appended at the head");
-  if (failed_ || !writer_ || std::max(writer_->size_bytes(), writer_->wal_bytes()) >= kFileBytes)
+  const uint64_t most = std::min(kFileBytes, disk_.file_bytes());
+  if (failed_ || !writer_ || std::max(writer_->size_bytes(), writer_->wal_bytes()) >= most)
     begin_file();
   failed_ = true;
   writer_->append(span);

@@ -98,6 +98,7 @@ uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end) {
     write(make_frame(header, joined, packed, 0));
   }
   file->sync();
+  file->settle(size);
   disk.rename(draft, path);
   return size;
 }
@@ -109,6 +110,7 @@ LogFileWriter::LogFileWriter(io::Disk& disk, const io::Path& path, Head head)
   file_ = disk.create(draft);
   file_->write(0, block.view());
   file_->sync();
+  file_->settle(block.size());
   disk.rename(draft, path);
   disk.sync_directory(path.parent_path());
   offset_ = written_to_ = block.size();
@@ -127,6 +129,7 @@ void LogFileWriter::append(const Span& span) {
   file_->sync();
   written_to_ = std::max(written_to_, offset_ + buffer.size());
   offset_ += size;
+  file_->settle(offset_);
   wal_bytes_ += span.bytes.size();
   if (payload_.size() > kWindowBytes) std::string().swap(payload_);
 }
@@ -134,8 +137,9 @@ void LogFileWriter::append(const Span& span) {
 LogFileReader::LogFileReader(io::Disk& disk, const io::Path& path)
     : disk_(disk), file_(disk.open(path)), size_(file_->size()) {
   if (size_ < sizeof header_) io::throw_damaged(*file_, "it is too short");
-  const std::string_view first = bytes(0, sizeof header_);
-  kFormat.check(*file_, first);
+  // No more than this, which is all that an evicted file still has here.
+  const std::string first = io::read_bytes(disk_, *file_, 0, sizeof header_);
+  kFormat.check(file_->name(), first);
   header_ = read_at<LogFileHeader>(first, 0, file_->name());
   if (header_.crc != header_crc(header_) || !std::has_single_bit(header_.frame_alignment)) {
     io::throw_damaged(*file_, "its header fails its checksum");
@@ -146,10 +150,8 @@ LogFileReader::LogFileReader(io::Disk& disk, const io::Path& path)
 
 std::string_view LogFileReader::bytes(uint64_t offset, uint64_t size) {
   if (offset < window_offset_ || offset + size > window_offset_ + window_.size()) {
-    io::ReadBatch batch;
-    batch.add(*file_, offset, std::min(std::max(size, kWindowBytes), size_ - offset));
-    batch.run(disk_);
-    window_ = batch.bytes(0);
+    window_ = io::read_bytes(disk_, *file_, offset,
+                             std::min(std::max(size, kWindowBytes), size_ - offset));
     window_offset_ = offset;
   }
   return std::string_view(window_).substr(offset - window_offset_, size);

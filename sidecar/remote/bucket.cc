@@ -1,0 +1,52 @@
+#include "sidecar/remote/bucket.h"
+
+#include "common/error.h"
+#include "common/posix.h"
+#include "sidecar/io/logging.h"
+#include "sidecar/remote/directory_bucket.h"
+#include "sidecar/remote/s3_bucket.h"
+
+namespace varve::remote {
+
+void Bucket::check() {
+  if (is_checked_) return;
+  const std::string key = ".probe-" + random_id();
+  // Judged by what the object then holds, since the answer to a retried write proves nothing.
+  const auto holds_after = [&](std::string_view bytes, const std::string& tag) {
+    put_if(key, bytes, tag);
+    return get(key).value_or(Tagged());
+  };
+  const Tagged first = holds_after("first", "");
+  const bool is_honoured = first.bytes == "first" && holds_after("again", "").bytes == "first" &&
+                           holds_after("second", first.tag).bytes == "second" &&
+                           holds_after("stale", first.tag).bytes == "second";
+  list(key + '/');
+  remove({&key, 1});
+  if (!is_honoured) {
+    throw Error(Code::kRefused, "{} does not honour conditional writes", url_)
+        .with_hint("varve needs If-None-Match and If-Match on PUT, to settle who owns a tenant.");
+  }
+  is_checked_ = true;
+}
+
+std::string Bucket::problem() const {
+  const std::lock_guard lock(mutex_);
+  return problem_;
+}
+
+void Bucket::set_problem(std::string problem) {
+  const std::lock_guard lock(mutex_);
+  if (problem.empty() && !problem_.empty()) log::info("{} answers again", url_);
+  problem_ = std::move(problem);
+}
+
+std::unique_ptr<Bucket> open_bucket(const BucketOptions& options) {
+  BucketOptions tidied = options;
+  while (tidied.url.ends_with('/')) tidied.url.pop_back();
+  if (tidied.url.starts_with("s3://")) return std::make_unique<S3Bucket>(tidied);
+  if (tidied.url.starts_with("file:///")) return std::make_unique<DirectoryBucket>(tidied.url);
+  throw Error(Code::kInvalid, "\"{}\" is not the URL of a bucket", options.url)
+      .with_hint("remote.url is s3://BUCKET/PREFIX or file:///PATH.");
+}
+
+}  // namespace varve::remote

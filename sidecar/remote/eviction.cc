@@ -1,0 +1,186 @@
+// How a folder's files go to the bucket, leave the local disk, and come back.
+#include <absl/cleanup/cleanup.h>
+
+#include "common/error.h"
+#include "sidecar/io/checksum.h"
+#include "sidecar/io/container.h"
+#include "sidecar/io/logging.h"
+#include "sidecar/remote/folder.h"
+#include "sidecar/remote/stub.h"
+#include "sidecar/remote/transfers.h"
+
+namespace varve::remote {
+namespace {
+
+constexpr std::chrono::seconds kDownloadRetryInterval{1};
+constexpr std::chrono::minutes kDamagedRetryInterval{1};
+
+auto removing(io::Disk& disk, io::Path draft) {
+  return absl::Cleanup([&disk, draft = std::move(draft)] {
+    try {
+      disk.remove(draft);
+    } catch (const std::exception&) {
+      // It goes when the folder is next opened.
+    }
+  });
+}
+
+}  // namespace
+
+void Folder::upload(const OpenFile& file, uint64_t size) {
+  const std::shared_lock uploading(uploading_);
+  std::unique_lock lock(mutex_);
+  const std::string name = file.stored().name;
+  lock.unlock();
+  remote::upload(tier_, *objects_, file, size, name);
+}
+
+void Folder::upload_soon(const std::shared_ptr<StoredFile>& file) {
+  if (objects_->generation() == 0 || file->is_queued.exchange(true)) return;
+  tier_.uploads.push([weak_folder = weak_from_this(), weak_file = std::weak_ptr(file)] {
+    const auto folder = weak_folder.lock();
+    const auto wanted = weak_file.lock();
+    return !folder || !wanted || folder->upload_if_wanted(wanted);
+  });
+}
+
+bool Folder::upload_if_wanted(const std::shared_ptr<StoredFile>& file) {
+  try {
+    std::unique_lock lock(mutex_);
+    const auto open = objects_->generation() != 0 ? open_stored(file) : nullptr;
+    lock.unlock();
+    if (open) upload(*open, file->size);
+  } catch (const std::exception& error) {
+    // The bucket's own troubles are reported by the mirror.
+    if (objects_->generation() != 0 && tier_.bucket.problem().empty())
+      log::warn("could not upload a file: {}", error.what());
+    return false;
+  }
+  file->is_queued = false;
+  return true;
+}
+
+bool Folder::survey(std::vector<Space::Candidate>& candidates, bool hurry) {
+  // While the bucket is down, what is here is all that can be read.
+  if (objects_->generation() == 0 || !tier_.bucket.problem().empty()) return false;
+  bool more_soon = false;
+  const std::lock_guard lock(mutex_);
+  io::Path later_folder;
+  for (auto each = files_.rbegin(); each != files_.rend(); ++each) {
+    const auto& [name, file] = *each;
+    if (is_draft(name)) continue;
+    const bool is_log = file->role == Role::kLog;
+    // A torn end is allowed in a log's last file, so damage on the way could pass for one.
+    if (const io::Path folder = is_log ? io::Path(name).parent_path() : io::Path();
+        is_log && std::exchange(later_folder, folder) != folder) {
+      continue;
+    }
+    if (!file->is_resident || file->is_growing || !can_be_evicted(file->role, file->size)) continue;
+    if (is_log && file->published_size < file->size) {
+      // Were we to lose the tenant, this would be the only copy.
+      more_soon |= expects_roots_;
+      if (hurry) wants_root_ = true;
+    } else if (!file->is_uploaded()) {
+      more_soon = true;
+    } else if (const uint64_t kept = edge_bytes(file->copy.load()->record);
+               2 * kept <= file->size) {
+      candidates.push_back({file->used_at, file->size - kept,
+                            [self = shared_from_this(), stored = file] { self->evict(stored); }});
+    }
+  }
+  return more_soon;
+}
+
+void Folder::evict(const std::shared_ptr<StoredFile>& file) {
+  std::unique_lock lock(mutex_);
+  if (file->is_removed || !file->is_resident) return;
+  const auto open = open_stored(file);
+  const io::Path draft = draft_path();
+  lock.unlock();
+
+  const auto remove_draft = removing(local_, draft);
+  const auto copy = file->copy.load();
+  const auto local = open->local();
+  const std::string edges = read_edges(local_, *local, copy->record);
+  // If ours have been damaged since, the bucket's will serve.
+  const bool are_right = io::crc32c(edges) == copy->record.edges_crc();
+  const uint64_t size = write_stub(local_, draft, copy->record, are_right ? edges : "");
+
+  lock.lock();
+  if (file->is_removed) return;
+  const io::Path path = directory_ / file->name;
+  local_.rename(draft, stub_path(file->name));
+  auto remove_stub = removing(local_, stub_path(file->name));
+  local_.sync_directory(path.parent_path());
+  local_.remove(path);
+  std::move(remove_stub).Cancel();
+  file->is_resident = false;
+  file->charge = std::make_shared<Space::Charge>(tier_.space, size);
+  open->set_local(nullptr, nullptr);
+  ++tier_.traffic.evictions;
+  lock.unlock();  // Before the file is closed, which is what takes time.
+}
+
+bool Folder::read_from_stub(const StoredFile& file, uint64_t offset, std::span<char> into) {
+  if (!is_within_edges(file.copy.load()->record, offset, into.size())) return false;
+  std::unique_lock lock(mutex_);
+  if (file.is_removed) return false;
+  const io::Path path = stub_path(file.name);
+  lock.unlock();
+  try {
+    return Stub(local_, path).read(offset, into);
+  } catch (const Error&) {
+    return false;  // It is damaged, or has just gone.
+  }
+}
+
+void Folder::download_soon(const std::shared_ptr<StoredFile>& file) {
+  auto due = file->may_download_at.load();
+  if (due > Clock::now() ||
+      !file->may_download_at.compare_exchange_strong(due, Clock::time_point::max()))
+    return;
+  tier_.downloads.push([weak_folder = weak_from_this(), weak_file = std::weak_ptr(file)] {
+    const auto folder = weak_folder.lock();
+    const auto wanted = weak_file.lock();
+    if (!folder || !wanted) return true;
+    Clock::duration pause = kDownloadRetryInterval;
+    try {
+      folder->bring_back(wanted);
+    } catch (const std::exception& error) {
+      if (folder->tier_.bucket.problem().empty()) {
+        log::error("could not download a file: {}", error.what());
+        pause = kDamagedRetryInterval;
+      }
+    }
+    wanted->may_download_at = Clock::now() + pause;
+    return true;
+  });
+}
+
+void Folder::bring_back(const std::shared_ptr<StoredFile>& file) {
+  std::unique_lock lock(mutex_);
+  if (file->is_removed || file->is_resident) return;
+  const io::Path draft = draft_path();
+  lock.unlock();
+
+  if (!tier_.space.make_room_to_download(file->size)) return;
+  auto charge = std::make_shared<Space::Charge>(tier_.space, file->size);
+  const auto remove_draft = removing(local_, draft);
+  download(tier_, file->copy.load()->record, draft);
+
+  lock.lock();
+  if (file->is_removed) return;
+  const io::Path path = directory_ / file->name;
+  local_.rename(draft, path);
+  auto remove_file = removing(local_, path);
+  local_.sync_directory(path.parent_path());
+  std::shared_ptr<io::File> local = local_.open(path);
+  std::move(remove_file).Cancel();
+  file->is_resident = true;
+  file->used_at = Clock::now();
+  file->charge = std::move(charge);
+  if (const auto open = file->open.lock()) open->set_local(std::move(local), file->charge);
+  local_.remove(stub_path(file->name));
+}
+
+}  // namespace varve::remote

@@ -1,0 +1,352 @@
+#include "sidecar/remote/folder.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/posix.h"
+#include "sidecar/io/local_only.h"
+#include "sidecar/remote/stub.h"
+#include "sidecar/remote/transfers.h"
+
+namespace varve::remote {
+
+class Folder::Reader final : public io::File {
+ public:
+  Reader(const io::Path& path, std::shared_ptr<OpenFile> open)
+      : File(path), open_(std::move(open)) {}
+
+  const OpenFile& open() const { return *open_; }
+
+  uint64_t size() const override { return open_->stored().size; }
+  void write(uint64_t, std::string_view) override { ensure(false, "an opened file is only read"); }
+  void resize(uint64_t) override { ensure(false, "an opened file is only read"); }
+
+  void sync() override {
+    if (const auto local = open_->local()) local->sync();
+  }
+
+  std::shared_ptr<const File> resident() const override {
+    open_->stored().used_at.store(Clock::now(), std::memory_order_relaxed);
+    return open_->local();
+  }
+
+ private:
+  std::shared_ptr<OpenFile> open_;
+};
+
+class Folder::Writer final : public io::File {
+ public:
+  Writer(Folder& folder, std::unique_ptr<File> local, std::shared_ptr<StoredFile> stored)
+      : File(local->name()),
+        folder_(folder),
+        local_(std::move(local)),
+        stored_(std::move(stored)),
+        charge_(stored_->charge) {}
+  Writer(const Writer&) = delete;
+  Writer& operator=(const Writer&) = delete;
+
+  ~Writer() override {
+    stored_->used_at = Clock::now();
+    stored_->is_growing = false;
+    if (can_be_evicted(stored_->role, stored_->size)) folder_.upload_soon(stored_);
+  }
+
+  uint64_t size() const override { return local_->size(); }
+  void sync() override { local_->sync(); }
+  void resize(uint64_t size) override { local_->resize(size); }
+  std::shared_ptr<const File> resident() const override { return local_->resident(); }
+
+  void write(uint64_t offset, std::string_view bytes) override {
+    if (stored_->role != Role::kLog && can_be_evicted(stored_->role, offset + bytes.size())) {
+      folder_.tier_.space.make_room(bytes.size());
+    }
+    charge_->raise_to(offset + bytes.size());
+    local_->write(offset, bytes);
+  }
+
+  void settle(uint64_t size) override {
+    stored_->size = size;
+    ++folder_.changes_;
+  }
+
+ private:
+  Folder& folder_;
+  std::unique_ptr<File> local_;
+  std::shared_ptr<StoredFile> stored_;
+  std::shared_ptr<Space::Charge> charge_;
+};
+
+Folder::Folder(Tier& tier, std::shared_ptr<Objects> objects, io::Path directory, RoleFinder role_of)
+    : tier_(tier),
+      local_(tier.local),
+      objects_(std::move(objects)),
+      role_of_(role_of),
+      directory_(std::move(directory)) {}
+
+std::shared_ptr<Folder> Folder::open_at(Tier& tier, std::shared_ptr<Objects> objects,
+                                        io::Path directory, RoleFinder role_of,
+                                        const Root& published) {
+  auto folder = std::make_shared<Folder>(tier, std::move(objects), std::move(directory), role_of);
+  std::map<std::string, const FileRecord*> by_name;
+  for (const FileRecord& record : published.files()) by_name[record.path()] = &record;
+  folder->scan("", by_name);
+  tier.space.add(folder);
+  return folder;
+}
+
+void Folder::scan(const io::Path& folder,
+                  const std::map<std::string, const FileRecord*>& published) {
+  // A process that died may have left changes that are not durable, and we are about to act on
+  // them.
+  const io::Path path = folder.empty() ? directory_ : directory_ / folder;
+  local_.sync_directory(path);
+  // Sorted, so a file comes before its stub.
+  for (const std::string& entry : local_.list(path)) {
+    std::string name = folder / entry;
+    const bool is_stub = name.ends_with(kStubSuffix);
+    if (is_stub) name.resize(name.size() - kStubSuffix.size());
+    const FileRecord* record = published.contains(name) ? published.at(name) : nullptr;
+    if (local_.is_directory(path / entry)) {
+      directories_.insert(name);
+      scan(name, published);
+    } else if (is_draft(name) || files_.contains(name)) {
+      local_.remove(path / entry);
+    } else if (is_stub) {
+      add_evicted(name, record);
+    } else if (!name.starts_with(kOwnPrefix)) {
+      add_found(name, record);
+    }
+  }
+}
+
+void Folder::add_found(const std::string& name, const FileRecord* published) {
+  const auto local = local_.open(directory_ / name);
+  auto file = std::make_shared<StoredFile>(role_of_(name));
+  file->size = local->size();
+  file->charge = std::make_shared<Space::Charge>(tier_.space, file->size);
+  // A document's name and beginning say nothing of the rest.
+  if (published != nullptr && can_be_evicted(file->role, published->size()) &&
+      published->index_offset() != 0 && is_copy_of(local_, *local, *published)) {
+    file->copy = hold(*published);
+    file->published_size = published->size();
+  }
+  link(name, file);
+}
+
+void Folder::add_evicted(const std::string& name, const FileRecord* published) {
+  auto file = std::make_shared<StoredFile>(role_of_(name));
+  file->is_resident = false;
+  try {
+    const Stub stub(local_, stub_path(name));
+    file->copy = hold(stub.record());
+    file->charge = std::make_shared<Space::Charge>(tier_.space, stub.size_bytes());
+  } catch (const Error& error) {
+    if (error.code() != Code::kDamaged || published == nullptr) throw;
+    file->copy = hold(*published);
+  }
+  file->published_size = file->size = file->copy.load()->record.size();
+  link(name, file);
+}
+
+std::shared_ptr<const Copy> Folder::hold(const FileRecord& record) const {
+  auto copy = std::make_shared<Copy>(Copy{record});
+  copy->record.clear_path();
+  for (const ObjectRecord& part : record.parts()) copy->holds.push_back(objects_->hold(part.key()));
+  return copy;
+}
+
+io::Path Folder::directory() const {
+  const std::lock_guard lock(mutex_);
+  return directory_;
+}
+
+void Folder::require_not_closed() const {
+  const std::lock_guard lock(mutex_);
+  require_open();
+}
+
+void Folder::require_open() const {
+  if (is_closed_) throw Error(Code::kUnavailable, "the tenant has left this sidecar");
+}
+
+std::optional<std::string> Folder::name_of(const io::Path& path) const {
+  require_open();
+  if (path == directory_) return "";
+  const std::string prefix = directory_.native() + '/';
+  if (!path.native().starts_with(prefix)) return std::nullopt;
+  return path.native().substr(prefix.size());
+}
+
+io::Path Folder::stub_path(const std::string& name) const {
+  return directory_ / (name + std::string(kStubSuffix));
+}
+
+io::Path Folder::draft_path() const {
+  return directory_ / fmt::format("{}{}.tmp", kOwnPrefix, random_id());
+}
+
+std::shared_ptr<OpenFile> Folder::open_stored(const std::shared_ptr<StoredFile>& file) {
+  if (auto open = file->open.lock()) return open;
+  if (file->is_removed) return nullptr;
+  auto open = std::make_shared<OpenFile>(file);
+  if (file->is_resident) open->set_local(local_.open(directory_ / file->name), file->charge);
+  file->open = open;
+  return open;
+}
+
+void Folder::forget(const std::string& name) {
+  const auto taken = files_.extract(name);
+  if (!taken) return;
+  taken.mapped()->is_removed = true;
+  taken.mapped()->charge.reset();
+  ++changes_;
+}
+
+void Folder::link(const std::string& name, const std::shared_ptr<StoredFile>& file) {
+  forget(name);
+  file->name = name;
+  files_[name] = file;
+  ++changes_;
+}
+
+std::unique_ptr<io::File> Folder::open(const io::Path& path) {
+  const std::lock_guard lock(mutex_);
+  const auto found = files_.find(name_of(path).value_or(""));
+  if (found == files_.end()) throw Error(Code::kDamaged, "\"{}\" is missing", path.native());
+  return std::make_unique<Reader>(path, open_stored(found->second));
+}
+
+std::unique_ptr<io::File> Folder::create(const io::Path& path) {
+  std::unique_lock lock(mutex_);
+  const std::string name = name_of(path).value_or("");
+  ensure(!name.empty() && (is_draft(name) || !files_.contains(name)),
+         "only a rename replaces a file");
+  auto file = std::make_shared<StoredFile>(role_of_(name));
+  if (file->role == Role::kLog) {
+    lock.unlock();
+    tier_.space.make_room_for_log_file();
+    lock.lock();
+    require_open();
+  }
+  auto local = local_.create(path);
+  file->is_growing = true;
+  file->charge = std::make_shared<Space::Charge>(tier_.space, 0);
+  link(name, file);
+  return std::make_unique<Writer>(*this, std::move(local), file);
+}
+
+void Folder::read(std::span<io::Read> reads) {
+  std::vector<std::shared_ptr<const io::File>> kept;
+  std::vector<io::Read> local_reads;
+  std::vector<io::Read*> origins;
+  std::vector<RangeRead> ranged;
+  for (io::Read& read : reads) {
+    if (auto local = read.file->resident()) {
+      local_reads.push_back({local.get(), read.offset, read.into});
+      origins.push_back(&read);
+      kept.push_back(std::move(local));
+      continue;
+    }
+    const auto& file = static_cast<const Reader*>(read.file)->open().shared_stored();
+    const uint64_t size = file->size;
+    read.done = std::min<uint64_t>(read.into.size(), size - std::min(size, read.offset));
+    if (read.done == 0 || read_from_stub(*file, read.offset, read.into.first(read.done))) continue;
+    if (io::LocalOnly::is_on())
+      throw Error(Code::kTimedOut, "\"{}\" has been evicted", read.file->name());
+    plan_reads(file->copy.load()->record, read.offset, read.into.first(read.done), ranged);
+    // A log is read in order and in large pieces, and seldom twice.
+    if (file->role != Role::kLog) download_soon(file);
+  }
+  local_.read(local_reads);
+  for (size_t i = 0; i < origins.size(); ++i) origins[i]->done = local_reads[i].done;
+  if (ranged.empty()) return;
+  tier_.bucket.read(ranged);
+  tier_.traffic.ranged_reads += ranged.size();
+}
+
+std::vector<std::string> Folder::list(const io::Path& directory) {
+  const std::lock_guard lock(mutex_);
+  const auto folder = name_of(directory);
+  if (!folder) return local_.list(directory);
+  std::set<std::string> names;
+  for (std::string& entry : local_.list(directory)) {
+    if (entry.ends_with(kStubSuffix)) entry.resize(entry.size() - kStubSuffix.size());
+    const std::string name = io::Path(*folder) / entry;
+    if (files_.contains(name) || directories_.contains(name)) names.insert(entry);
+  }
+  return {names.begin(), names.end()};
+}
+
+void Folder::make_directory(const io::Path& path) {
+  const std::lock_guard lock(mutex_);
+  const auto name = name_of(path);
+  local_.make_directory(path);
+  for (io::Path each = name.value_or(""); !each.empty(); each = each.parent_path())
+    directories_.insert(each);
+  ++changes_;
+}
+
+void Folder::rename(const io::Path& from, const io::Path& to) {
+  const std::lock_guard lock(mutex_);
+  const auto found = files_.find(name_of(from).value_or(""));
+  const std::string name = name_of(to).value_or("");
+  ensure(found != files_.end() && found->second->is_resident && !name.empty(),
+         "only new files are renamed");
+  const bool replaces_stub = files_.contains(name) && !files_.at(name)->is_resident;
+  local_.rename(from, to);
+  link(name, files_.extract(found).mapped());
+  if (!replaces_stub) return;
+  local_.sync_directory(to.parent_path());
+  local_.remove(stub_path(name));
+}
+
+void Folder::remove(const io::Path& path) {
+  std::unique_lock lock(mutex_);
+  const auto name = name_of(path);
+  io::Path doomed = path;
+  if (const auto found = files_.find(name.value_or("")); found != files_.end()) {
+    const StoredFile& file = *found->second;
+    if (file.role == Role::kLog && !is_draft(file.name) && file.published_size < file.size)
+      ++log_gaps_;
+    if (!file.is_resident) doomed = stub_path(file.name);
+    forget(std::string(found->first));
+  } else if (name && (name->empty() || directories_.erase(*name) > 0)) {
+    const std::string prefix = name->empty() ? "" : *name + '/';
+    std::erase_if(directories_, [&](const std::string& each) { return each.starts_with(prefix); });
+    for (auto each = files_.lower_bound(prefix);
+         each != files_.end() && each->first.starts_with(prefix);) {
+      forget(std::string((each++)->first));
+    }
+    ++changes_;
+  }
+  lock.unlock();
+  local_.remove(doomed);
+}
+
+Snapshot Folder::snapshot() {
+  const std::lock_guard lock(mutex_);
+  require_open();
+  Snapshot snapshot{.directories = directories_, .changes = changes_, .log_gaps = log_gaps_};
+  for (const auto& [name, stored] : files_) {
+    Snapshot::File file{stored, stored->size};
+    if (is_draft(name) || file.size == 0) continue;
+    if (!file.note_upload()) file.open = open_stored(stored);
+    snapshot.files.emplace_hint(snapshot.files.end(), name, std::move(file));
+  }
+  return snapshot;
+}
+
+void Folder::move_to(const io::Path& directory) {
+  const std::lock_guard lock(mutex_);
+  local_.rename(directory_, directory);
+  directory_ = directory;
+}
+
+void Folder::close() {
+  objects_->set_generation(0);
+  const std::lock_guard lock(mutex_);
+  is_closed_ = true;
+  while (!files_.empty()) forget(std::string(files_.begin()->first));
+}
+
+}  // namespace varve::remote

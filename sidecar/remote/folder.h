@@ -1,0 +1,108 @@
+#pragma once
+
+#include <shared_mutex>
+
+#include "sidecar/remote/snapshot.h"
+#include "sidecar/remote/tier.h"
+
+namespace varve::remote {
+
+// By its path within the folder.
+using RoleFinder = Role (*)(const io::Path& name);
+
+// One tenant's folder, as a disk on which evicted files still seem to be there. All changes pass
+// through it, so it can give a snapshot. Paths outside the folder go straight to the local disk.
+//
+// folder.cc has the disk, and eviction.cc the files' coming and going.
+class Folder final : public io::Disk,
+                     public Space::Holder,
+                     public std::enable_shared_from_this<Folder> {
+ public:
+  // Its own files, which it does not show, begin with this.
+  static constexpr std::string_view kOwnPrefix = "remote.";
+
+  // `published` says which of the files that it finds are in the bucket already.
+  static std::shared_ptr<Folder> open_at(Tier& tier, std::shared_ptr<Objects> objects,
+                                         io::Path directory, RoleFinder role_of,
+                                         const Root& published);
+  Folder(Tier& tier, std::shared_ptr<Objects> objects, io::Path directory, RoleFinder role_of);
+
+  io::Path directory() const;
+  uint64_t changes() const { return changes_; }
+  void note_change() { ++changes_; }
+  Snapshot snapshot();
+  void upload(const OpenFile& file, uint64_t size);
+  void upload_soon(const std::shared_ptr<StoredFile>& file);
+  // Whether room waits for the next root, and then forgets that.
+  bool take_hurry() { return wants_root_.exchange(false); }
+  // From now on roots will be published, so room can wait for them.
+  void expect_roots() { expects_roots_ = true; }
+
+  // Renames the whole folder.
+  void move_to(const io::Path& directory);
+  // Whoever still holds it can change nothing more.
+  void close();
+  void require_not_closed() const;
+  // Returns when the uploads that are under way have ended.
+  void await_uploads() { const std::lock_guard lock(uploading_); }
+
+  size_t alignment() const override { return local_.alignment(); }
+  uint64_t file_bytes() const override { return tier_.space.file_bytes(); }
+  std::unique_ptr<io::File> open(const io::Path& path) override;
+  std::unique_ptr<io::File> create(const io::Path& path) override;
+  void read(std::span<io::Read> reads) override;
+  std::vector<std::string> list(const io::Path& directory) override;
+  bool is_directory(const io::Path& path) override { return local_.is_directory(path); }
+  void make_directory(const io::Path& path) override;
+  void sync_directory(const io::Path& path) override { local_.sync_directory(path); }
+  void rename(const io::Path& from, const io::Path& to) override;
+  void remove(const io::Path& path) override;
+
+  bool survey(std::vector<Space::Candidate>& candidates, bool hurry) override;
+
+ private:
+  class Reader;
+  class Writer;
+
+  void scan(const io::Path& folder, const std::map<std::string, const FileRecord*>& published);
+  void add_found(const std::string& name, const FileRecord* published);
+  void add_evicted(const std::string& name, const FileRecord* published);
+  std::shared_ptr<const Copy> hold(const FileRecord& record) const;
+
+  // These need the lock.
+  void require_open() const;
+  // Empty if the path is outside.
+  std::optional<std::string> name_of(const io::Path& path) const;
+  io::Path stub_path(const std::string& name) const;
+  io::Path draft_path() const;
+  std::shared_ptr<OpenFile> open_stored(const std::shared_ptr<StoredFile>& file);
+  void forget(const std::string& name);
+  void link(const std::string& name, const std::shared_ptr<StoredFile>& file);
+
+  bool upload_if_wanted(const std::shared_ptr<StoredFile>& file);
+  // Returns false if the bucket has to be asked.
+  bool read_from_stub(const StoredFile& file, uint64_t offset, std::span<char> into);
+  void evict(const std::shared_ptr<StoredFile>& file);
+  void download_soon(const std::shared_ptr<StoredFile>& file);
+  void bring_back(const std::shared_ptr<StoredFile>& file);
+
+  Tier& tier_;
+  io::Disk& local_;
+  std::shared_ptr<Objects> objects_;
+  RoleFinder role_of_;
+  std::atomic<uint64_t> changes_ = 1;
+  std::atomic<bool> wants_root_ = false;
+  std::atomic<bool> expects_roots_ = false;
+  std::shared_mutex uploading_;
+
+  mutable std::mutex mutex_;
+  io::Path directory_;
+  std::map<std::string, std::shared_ptr<StoredFile>> files_;
+  std::set<std::string> directories_;
+  uint64_t log_gaps_ = 0;
+  bool is_closed_ = false;
+};
+
+inline bool is_draft(std::string_view name) { return name.ends_with(".tmp"); }
+
+}  // namespace varve::remote

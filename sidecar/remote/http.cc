@@ -1,0 +1,205 @@
+#include "sidecar/remote/http.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <curl/curl.h>
+#include <openssl/sha.h>
+
+#include <array>
+#include <map>
+
+#include "common/error.h"
+
+namespace varve::remote {
+namespace {
+
+constexpr size_t kMaxTransfers = 16;
+constexpr size_t kMaxIdleMultis = 32;
+// A transfer that is slower than this counts as stuck.
+constexpr uint64_t kLeastBytesPerMs = 256;
+constexpr uint64_t kMaxResponseBytes = 256 << 20;
+constexpr int kStopCheckMs = 100;
+// So that a file with short-lived ones can be rewritten while we run.
+constexpr std::chrono::seconds kCredentialsLifetime{10};
+
+std::string sha256_hex(std::string_view bytes) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
+  return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), digest.size()});
+}
+
+size_t on_body(char* data, size_t, size_t size, void* response) {
+  std::string& body = static_cast<Response*>(response)->body;
+  if (body.size() + size > kMaxResponseBytes) return 0;
+  body.append(data, size);
+  return size;
+}
+
+// One exchange, for as long as it is under way.
+class Transfer {
+ public:
+  Transfer(CURLM* multi, Exchange& exchange, const Credentials& credentials,
+           const std::string& region, std::chrono::milliseconds timeout)
+      : multi_(multi), response_(exchange.response) {
+    if (!easy_) throw std::bad_alloc();
+    const Request& request = exchange.request;
+    response_.body.reserve(request.expected_bytes);
+    for (const std::string& header : request.headers) add_header(header);
+    // With this, the store also checks what it has received.
+    add_header("x-amz-content-sha256: " + sha256_hex(request.body));
+    if (!credentials.session_token.empty())
+      add_header("x-amz-security-token: " + credentials.session_token);
+    if (request.method == "PUT" || request.method == "POST") {
+      add_header("Content-Type: application/octet-stream");
+      set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+      set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
+    }
+    if (request.method == "HEAD") set(CURLOPT_NOBODY, 1L);
+    set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
+    set(CURLOPT_URL, request.url.c_str());
+    set(CURLOPT_PROTOCOLS_STR, "http,https");
+    set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+    set(CURLOPT_HTTPHEADER, headers_.get());
+    set(CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", region).c_str());
+    set(CURLOPT_USERNAME, credentials.key_id.c_str());
+    set(CURLOPT_PASSWORD, credentials.secret.c_str());
+    set(CURLOPT_USERAGENT, "varve/" VARVE_VERSION);
+    if (const std::string bundle = variable("AWS_CA_BUNDLE"); !bundle.empty())
+      set(CURLOPT_CAINFO, bundle.c_str());
+    const uint64_t extra_ms = (request.body.size() + request.expected_bytes) / kLeastBytesPerMs;
+    set(CURLOPT_TIMEOUT_MS, static_cast<long>(timeout.count() + extra_ms));
+    set(CURLOPT_CONNECTTIMEOUT_MS, static_cast<long>(timeout.count()));
+    set(CURLOPT_NOSIGNAL, 1L);
+    set(CURLOPT_BUFFERSIZE, request.expected_bytes > (256 << 10) ? 256L << 10 : 16L << 10);
+    set(CURLOPT_ERRORBUFFER, failure_.data());
+    set(CURLOPT_WRITEFUNCTION, on_body);
+    set(CURLOPT_WRITEDATA, &response_);
+    curl_multi_add_handle(multi_, easy());
+  }
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  ~Transfer() { curl_multi_remove_handle(multi_, easy()); }
+
+  CURL* easy() const { return easy_.get(); }
+
+  // Says whether a response has come.
+  bool finish(CURLcode result) {
+    if (result != CURLE_OK) {
+      response_.failure = failure_[0] != '\0' ? failure_.data() : curl_easy_strerror(result);
+      return false;
+    }
+    curl_easy_getinfo(easy(), CURLINFO_RESPONSE_CODE, &response_.status);
+    response_.tag = header("ETag");
+    response_.range = header("Content-Range");
+    return true;
+  }
+
+ private:
+  template <typename Value>
+  void set(CURLoption option, Value value) {
+    ensure(curl_easy_setopt(easy(), option, value) == CURLE_OK, "libcurl knows our options");
+  }
+
+  void add_header(const std::string& line) {
+    headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
+    if (!headers_) throw std::bad_alloc();
+  }
+
+  std::string header(const char* name) const {
+    curl_header* found = nullptr;
+    return curl_easy_header(easy(), name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK ? found->value
+                                                                                    : "";
+  }
+
+  CURLM* multi_;
+  Response& response_;
+  std::array<char, CURL_ERROR_SIZE> failure_{};
+  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr,
+                                                                       curl_slist_free_all};
+  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{curl_easy_init(), curl_easy_cleanup};
+};
+
+}  // namespace
+
+void Http::Close::operator()(void* multi) const { curl_multi_cleanup(multi); }
+
+Http::Http(std::string region, const std::atomic<bool>& is_stopping)
+    : region_(std::move(region)),
+      is_stopping_(is_stopping),
+      credentials_(find_credentials()),
+      credentials_found_at_(std::chrono::steady_clock::now()) {
+  ensure(curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK, "libcurl starts");
+}
+
+Credentials Http::credentials() {
+  const std::lock_guard lock(mutex_);
+  if (const auto time = std::chrono::steady_clock::now();
+      time > credentials_found_at_ + kCredentialsLifetime) {
+    credentials_found_at_ = time;
+    try {
+      credentials_ = find_credentials();
+    } catch (const Error&) {
+      // The file may be half written. If the old ones have expired, the store will say so.
+    }
+  }
+  return credentials_;
+}
+
+Http::Multi Http::borrow() {
+  const std::lock_guard lock(mutex_);
+  if (idle_.empty()) {
+    Multi multi(curl_multi_init());
+    if (!multi) throw std::bad_alloc();
+    curl_multi_setopt(multi.get(), CURLMOPT_MAXCONNECTS, long{kMaxTransfers});
+    return multi;
+  }
+  Multi multi = std::move(idle_.back());
+  idle_.pop_back();
+  return multi;
+}
+
+void Http::give_back(Multi multi) {
+  const std::lock_guard lock(mutex_);
+  if (idle_.size() < kMaxIdleMultis) idle_.push_back(std::move(multi));
+}
+
+void Http::perform(std::span<Exchange* const> exchanges, std::chrono::milliseconds timeout) {
+  for (Exchange* each : exchanges) each->response = {};
+  const Credentials signer = credentials();
+  Multi multi = borrow();
+  std::map<CURL*, std::unique_ptr<Transfer>> running;
+  while (!exchanges.empty() || !running.empty()) {
+    if (is_stopping_) throw Error(Code::kUnavailable, "the sidecar is stopping");
+    for (; !exchanges.empty() && running.size() < kMaxTransfers; exchanges = exchanges.subspan(1)) {
+      auto transfer =
+          std::make_unique<Transfer>(multi.get(), *exchanges[0], signer, region_, timeout);
+      CURL* const easy = transfer->easy();
+      running[easy] = std::move(transfer);
+    }
+    int count = 0;
+    ensure(curl_multi_perform(multi.get(), &count) == CURLM_OK, "libcurl runs");
+    const size_t before = running.size();
+    while (const CURLMsg* done = curl_multi_info_read(multi.get(), &count)) {
+      CURL* const easy = done->easy_handle;
+      if (!running.at(easy)->finish(done->data.result)) exchanges = {};
+      running.erase(easy);
+    }
+    if (running.size() == before) curl_multi_poll(multi.get(), nullptr, 0, kStopCheckMs, nullptr);
+  }
+  give_back(std::move(multi));
+}
+
+std::string url_encoded(std::string_view text, bool keep_slashes) {
+  std::string encoded;
+  for (const char c : text) {
+    if (absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_' || c == '~' ||
+        (c == '/' && keep_slashes)) {
+      encoded += c;
+    } else {
+      encoded += fmt::format("%{:02X}", static_cast<unsigned char>(c));
+    }
+  }
+  return encoded;
+}
+
+}  // namespace varve::remote

@@ -1,0 +1,57 @@
+// Who owns a tenant. One object, its root, both names the owner and lists the files, and is only
+// ever replaced on condition that it has not changed. So to publish is also to prove ownership.
+#pragma once
+
+#include <functional>
+
+#include "sidecar/remote/bucket.h"
+#include "sidecar/remote/root.pb.h"
+
+namespace varve::remote {
+
+// For one thread at a time. Once another sidecar has the tenant, calls throw kSuperseded.
+class Lease {
+ public:
+  // Must be durable on return.
+  using Saver = std::function<void(const LeaseRecord&)>;
+
+  // `saved` is empty for a tenant that has never been in the bucket.
+  Lease(Bucket& bucket, std::string tenant, std::string holder, LeaseRecord saved, Saver save);
+
+  // The last that we know the bucket to have.
+  const Root& root() const { return record_.root(); }
+
+  // Takes a name that no tenant has.
+  void claim();
+  // Begins a new generation. It stays unloaded, and so anybody's, until its first publish().
+  void take(bool take_over);
+  // Claims the name if we never have.
+  void confirm();
+  // It fills in who owns `contents`. When this returns, no earlier write of
+  // ours can take effect any more.
+  void publish(Root contents);
+
+ private:
+  struct Found {
+    Root root;
+    std::string tag;
+  };
+
+  std::optional<Found> fetch() const;
+  Root next_generation(const Root& last) const;
+  bool try_to_write(Root next, const std::string& tag);
+  // Goes on from the bucket's root, if that is ours.
+  void catch_up();
+  void adopt(Found found);
+
+  Bucket& bucket_;
+  std::string tenant_;
+  std::string key_;
+  std::string holder_;
+  std::string writer_;
+  bool has_written_ = false;
+  LeaseRecord record_;
+  Saver save_;
+};
+
+}  // namespace varve::remote

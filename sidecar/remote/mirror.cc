@@ -1,0 +1,300 @@
+#include "sidecar/remote/mirror.h"
+
+#include "sidecar/io/container.h"
+#include "sidecar/remote/restoration.h"
+#include "sidecar/remote/stub.h"
+
+namespace varve::remote {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr io::Format kLeaseFormat{"VARVELSE", 1, "lease"};
+constexpr const char* kLeaseFile = "remote.lease";
+constexpr Clock::duration kRoundRetryInterval = 1s;
+constexpr Clock::duration kLongestAwait = 3s;
+constexpr auto kSweepInterval = 1h;
+// More would hold up the next round's WAL.
+constexpr size_t kDeletionsPerRound = 256;
+
+bool has_lease(io::Disk& disk, const io::Path& directory) {
+  return std::ranges::count(disk.list(directory), kLeaseFile) > 0;
+}
+
+Mirror::Heads no_heads() { return {}; }
+
+}  // namespace
+
+Mirror::Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseRecord saved)
+    : tier_(tier),
+      objects_(std::make_shared<Objects>(tenant)),
+      take_overs_(saved.root().take_overs()),
+      directory_(std::move(directory)),
+      lease_(tier.bucket, tenant, tier.options.holder, std::move(saved),
+             [this](const LeaseRecord& record) {
+               io::replace_document(tier_.local, directory_ / kLeaseFile, kLeaseFormat,
+                                    record.SerializeAsString());
+               take_overs_ = record.root().take_overs();
+             }),
+      status_{lease_.root().generation(), Clock::now()} {
+  for (const auto& [branch, lsn] : lease_.root().uploaded_lsns()) uploaded_[branch] = Lsn{lsn};
+}
+
+std::shared_ptr<Mirror> Mirror::open(Tier& tier, const std::string& tenant,
+                                     const io::Path& directory, RoleFinder role_of) {
+  LeaseRecord saved;
+  if (has_lease(tier.local, directory))
+    saved = io::read_document<LeaseRecord>(tier.local, directory / kLeaseFile, kLeaseFormat);
+  // Under another name, or with no lease, it is a new tenant to the bucket.
+  if (saved.root().tenant() != tenant) {
+    if (has_stubs(tier.local, directory)) {
+      throw Error(Code::kRefused,
+                  "\"{}\" has evicted files, but is not the folder that evicted them",
+                  directory.native());
+    }
+    saved.Clear();
+  }
+  auto mirror = std::make_shared<Mirror>(tier, tenant, directory, std::move(saved));
+  mirror->folder_ =
+      Folder::open_at(tier, mirror->objects_, directory, role_of, mirror->lease_.root());
+  return mirror;
+}
+
+std::shared_ptr<Mirror> Mirror::create(Tier& tier, const std::string& tenant,
+                                       const io::Path& directory, RoleFinder role_of) {
+  auto mirror = open(tier, tenant, directory, role_of);
+  mirror->run([&] { mirror->confirm(); });
+  return mirror;
+}
+
+std::shared_ptr<Mirror> Mirror::load(Tier& tier, const std::string& tenant,
+                                     const io::Path& directory, RoleFinder role_of,
+                                     bool take_over) {
+  Mirror taker(tier, tenant, directory, {});
+  taker.lease_.take(take_over);
+  if (taker.lease_.root().files().empty()) {
+    Root tombstone;
+    tombstone.set_state(Root::DELETED);
+    taker.lease_.publish(tombstone);
+    throw Error(Code::kNotFound, "tenant \"{}\" never finished its first upload", tenant)
+        .with_hint("There is nothing to load. Its name is now free.");
+  }
+  restore(tier, taker.lease_.root(), directory, role_of);
+  auto mirror = open(tier, tenant, directory, role_of);
+  mirror->sync(no_heads, false);
+  return mirror;
+}
+
+void Mirror::require_whole(io::Disk& disk, const io::Path& directory) {
+  if (!has_lease(disk, directory) || !has_stubs(disk, directory)) return;
+  throw Error(Code::kRefused, "some files of \"{}\" are only in its bucket", directory.native())
+      .with_hint("Start the sidecar with that bucket's remote.url.");
+}
+
+MirrorStatus Mirror::status() const {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
+std::optional<Lsn> Mirror::uploaded(const std::string& branch) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = uploaded_.find(branch);
+  return found == uploaded_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Mirror::await_branch(const std::string& branch) {
+  const auto deadline = Clock::now() + kLongestAwait;
+  std::unique_lock lock(mutex_);
+  while (!uploaded_.contains(branch) && status_.problem.empty() && Clock::now() < deadline) {
+    is_awaited_ = true;
+    round_ended_.wait_until(lock, deadline);
+  }
+}
+
+bool Mirror::has_news() const {
+  const std::lock_guard lock(mutex_);
+  return folder_->changes() != published_changes_;
+}
+
+bool Mirror::is_due(bool in_use) {
+  folder_->expect_roots();
+  const bool is_wanted = folder_->take_hurry();
+  const std::lock_guard lock(mutex_);
+  if ((std::exchange(is_awaited_, false) || is_wanted) && status_.problem.empty()) return true;
+  return Clock::now() >= due_at_ && (in_use || folder_->changes() != published_changes_ ||
+                                     objects_->has_garbage() || !status_.problem.empty());
+}
+
+void Mirror::run(const std::function<void()>& work) {
+  const std::lock_guard round(round_mutex_);
+  const auto start = Clock::now();
+  const auto note = [&](std::string problem) {
+    // Half, so that a round has as long again to get the WAL there.
+    const auto interval = tier_.options.lag / 2;
+    const std::lock_guard lock(mutex_);
+    due_at_ =
+        problem.empty() ? start + interval : Clock::now() + std::min(interval, kRoundRetryInterval);
+    status_.generation = lease_.root().generation();
+    status_.problem = std::move(problem);
+    round_ended_.notify_all();
+  };
+  try {
+    work();
+  } catch (const std::exception& error) {
+    // We can no longer count on our objects, so evict nothing until we have made sure again.
+    if (tier_.bucket.problem().empty()) objects_->set_generation(0);
+    note(error.what());
+    throw;
+  }
+  note("");
+}
+
+void Mirror::confirm() {
+  folder_->require_not_closed();
+  lease_.confirm();
+  if (lease_.root().state() == Root::DELETED)
+    throw Error(Code::kSuperseded, "tenant \"{}\" has been deleted", lease_.root().tenant());
+  objects_->set_generation(lease_.root().generation());
+}
+
+bool Mirror::is_ours() {
+  const std::lock_guard round(round_mutex_);
+  try {
+    if (lease_.root().generation() != 0) confirm();
+  } catch (const Error& error) {
+    if (!tier_.bucket.problem().empty()) throw;
+    return false;
+  }
+  return lease_.root().generation() != 0;
+}
+
+void Mirror::publish(const HeadFinder& heads) {
+  run([&] { run_round(heads, {.sweeps = Clock::now() >= sweep_at_}); });
+}
+
+// Outside any round, so that those go on meanwhile.
+void Mirror::upload_everything() {
+  if (objects_->generation() == 0) run([this] { confirm(); });
+  Snapshot snapshot = folder_->snapshot();
+  upload(snapshot, true);
+}
+
+void Mirror::sync(const HeadFinder& heads, bool sweep) {
+  upload_everything();
+  run([&] { run_round(heads, {.is_complete = true, .sweeps = sweep}); });
+}
+
+void Mirror::unload(const HeadFinder& heads) {
+  upload_everything();
+  run([&] {
+    // If this gets no answer, the next round must write, lest it take effect after all.
+    folder_->note_change();
+    run_round(heads, {.is_complete = true, .state = Root::UNLOADED});
+    close();
+  });
+}
+
+void Mirror::remove_from_bucket() {
+  close();
+  const std::lock_guard round(round_mutex_);
+  folder_->await_uploads();
+  Root tombstone;
+  tombstone.set_state(Root::DELETED);
+  lease_.publish(tombstone);
+  Objects all(lease_.root().tenant());
+  all.set_generation(lease_.root().generation());
+  all.note_orphans(tier_.bucket.list(all.folder()));
+  tier_.bucket.remove(all.take_garbage(SIZE_MAX));
+}
+
+void Mirror::move_to(const io::Path& directory) {
+  const std::lock_guard round(round_mutex_);
+  folder_->move_to(directory);
+  directory_ = directory;
+}
+
+void Mirror::run_round(const HeadFinder& find_heads, const Round& round) {
+  const auto start = Clock::now();
+  confirm();
+  // Before the snapshot, which then has at least that much.
+  const Heads heads = find_heads();
+  Snapshot fresh = folder_->snapshot();
+  const uint64_t changes = fresh.changes;
+  for (const auto& [branch, lsn] : heads) fresh.branches.insert(branch);
+  for (const auto& [branch, lsn] : lease_.root().uploaded_lsns()) fresh.branches.insert(branch);
+  upload(fresh, round.is_complete);
+  if (!advance(std::move(fresh))) return;
+
+  const Snapshot& base = base_.value();
+  const Heads uploaded = uploaded_with(base, heads);
+  if (round.sweeps) {
+    objects_->note_orphans(tier_.bucket.list(objects_->folder()));
+    sweep_at_ = Clock::now() + kSweepInterval;
+  }
+  std::unique_lock lock(mutex_);
+  const bool must_write = changes != published_changes_ || uploaded != uploaded_ ||
+                          objects_->has_garbage() || lease_.root().state() != round.state;
+  lock.unlock();
+  if (must_write) {
+    Root root;
+    root.set_state(round.state);
+    base.describe(root);
+    for (const auto& [branch, lsn] : uploaded) (*root.mutable_uploaded_lsns())[branch] = lsn.value;
+    lease_.publish(std::move(root));
+    base.note_published();
+  }
+  lock.lock();
+  uploaded_ = uploaded;
+  published_changes_ = base.changes;
+  status_.current_at = start;
+  lock.unlock();
+  // An unloaded tenant's are left to the next owner, since a failure now would keep it here.
+  if (must_write && round.state == Root::OWNED) delete_garbage(round.is_complete);
+}
+
+void Mirror::upload(Snapshot& snapshot, bool everything) {
+  for (const auto& [name, file] : snapshot.files) {
+    if (file.open && file.size > kSmallFileBytes && !file.stored->is_growing)
+      folder_->upload_soon(file.stored);
+  }
+  for (auto& [name, file] : snapshot.files) {
+    const Role role = file.stored->role;
+    if (file.open && (everything || is_urgent(role) || !can_be_evicted(role, file.size)))
+      folder_->upload(*file.open, file.size);
+    file.note_upload();
+  }
+}
+
+bool Mirror::advance(Snapshot fresh) {
+  for (std::optional<Snapshot>* older : {&base_, &pending_}) {
+    if (*older && !(*older)->extend(fresh)) older->reset();
+  }
+  if (pending_ && pending_->note_uploads()) base_ = std::exchange(pending_, std::nullopt);
+  if (fresh.note_uploads()) {
+    base_ = std::move(fresh);
+    pending_.reset();
+  } else if (!pending_) {
+    pending_ = std::move(fresh);
+  }
+  return base_.has_value();
+}
+
+Mirror::Heads Mirror::uploaded_with(const Snapshot& snapshot, const Heads& heads) const {
+  const auto& earlier = lease_.root().uploaded_lsns();
+  Heads uploaded;
+  for (const std::string& branch : snapshot.branches) {
+    if (!snapshot.directories.contains(branch)) continue;
+    if (heads.contains(branch)) {
+      uploaded[branch] = heads.at(branch);
+    } else if (earlier.contains(branch)) {
+      uploaded[branch] = Lsn{earlier.at(branch)};
+    }
+  }
+  return uploaded;
+}
+
+void Mirror::delete_garbage(bool all) {
+  tier_.bucket.remove(objects_->take_garbage(all ? SIZE_MAX : kDeletionsPerRound));
+}
+
+}  // namespace varve::remote

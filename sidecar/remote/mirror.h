@@ -1,0 +1,105 @@
+// Keeps one tenant's folder in the bucket. docs/object-storage.md has the design.
+#pragma once
+
+#include <condition_variable>
+
+#include "common/lsn.h"
+#include "sidecar/remote/folder.h"
+#include "sidecar/remote/lease.h"
+
+namespace varve::remote {
+
+struct MirrorStatus {
+  uint64_t generation = 0;
+  // The bucket has all the WAL that there was then, of the branches that it has.
+  Clock::time_point current_at;
+  std::string problem;
+};
+
+// Thread-safe. Whatever calls the bucket throws kSuperseded once another sidecar has the tenant.
+class Mirror {
+ public:
+  // The end of each open branch's WAL, by the branch's folder.
+  using Heads = std::map<std::string, Lsn>;
+  using HeadFinder = std::function<Heads()>;
+
+  // Of a folder that is there. It does not call the bucket.
+  static std::shared_ptr<Mirror> open(Tier& tier, const std::string& tenant,
+                                      const io::Path& directory, RoleFinder role_of);
+  // These two fill an empty directory, and own the tenant when they return.
+  static std::shared_ptr<Mirror> create(Tier& tier, const std::string& tenant,
+                                        const io::Path& directory, RoleFinder role_of);
+  static std::shared_ptr<Mirror> load(Tier& tier, const std::string& tenant,
+                                      const io::Path& directory, RoleFinder role_of,
+                                      bool take_over);
+  // Throws if the folder cannot do without the bucket that it was in.
+  static void require_whole(io::Disk& disk, const io::Path& directory);
+
+  Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseRecord saved);
+
+  io::Disk& disk() { return *folder_; }
+  uint64_t take_overs() const { return take_overs_; }
+  MirrorStatus status() const;
+  // Empty unless the bucket is known to have the branch.
+  std::optional<Lsn> uploaded(const std::string& branch) const;
+  // Asks for a round, and waits a while for the bucket to have the branch.
+  void await_branch(const std::string& branch);
+
+  // Whether the folder has changed since it was last published.
+  bool has_news() const;
+  // A tenant that is not `in_use` need not find out that it has been taken over.
+  bool is_due(bool in_use);
+  // One round: publishes all WAL, with as recent a state of the other files as has been uploaded.
+  void publish(const HeadFinder& heads);
+  // Publishes all that there is. With `sweep`, it also deletes the objects that nothing names.
+  void sync(const HeadFinder& heads, bool sweep);
+  // Throws if the bucket is down, and says whether it has the tenant as ours.
+  bool is_ours();
+  // The WAL must have stopped. If these return, the mirror is closed.
+  void unload(const HeadFinder& heads);
+  void remove_from_bucket();
+
+  void move_to(const io::Path& directory);
+  void close() { folder_->close(); }
+
+ private:
+  struct Round {
+    bool is_complete = false;
+    bool sweeps = false;
+    Root::State state = Root::OWNED;
+  };
+
+  // Notes how it went.
+  void run(const std::function<void()>& work);
+  void confirm();
+  void upload_everything();
+  void run_round(const HeadFinder& find_heads, const Round& round);
+  void upload(Snapshot& snapshot, bool everything);
+  // Moves `base_` as far on as it can. Returns false if there is none to publish.
+  bool advance(Snapshot fresh);
+  Heads uploaded_with(const Snapshot& snapshot, const Heads& heads) const;
+  void delete_garbage(bool all);
+
+  Tier& tier_;
+  std::shared_ptr<Objects> objects_;
+  std::shared_ptr<Folder> folder_;
+  std::atomic<uint64_t> take_overs_;
+
+  // One round at a time.
+  std::mutex round_mutex_;
+  io::Path directory_;
+  Lease lease_;
+  std::optional<Snapshot> base_;     // All uploaded: what is published.
+  std::optional<Snapshot> pending_;  // A later one, which waits for large files.
+  Clock::time_point sweep_at_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable round_ended_;
+  Heads uploaded_;
+  MirrorStatus status_;
+  uint64_t published_changes_ = 0;
+  Clock::time_point due_at_;
+  bool is_awaited_ = false;
+};
+
+}  // namespace varve::remote

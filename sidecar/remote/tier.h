@@ -1,0 +1,43 @@
+#pragma once
+
+#include "sidecar/io/disk.h"
+#include "sidecar/remote/bucket.h"
+#include "sidecar/remote/space.h"
+#include "sidecar/remote/work_queue.h"
+
+namespace varve::remote {
+
+struct TierOptions {
+  // Names this sidecar in other sidecars' errors.
+  std::string holder;
+  // WAL reaches the bucket within this time.
+  Clock::duration lag = std::chrono::seconds(10);
+  uint64_t disk_limit_bytes = 0;
+  // See Space.
+  Clock::duration patience = std::chrono::seconds(10);
+};
+
+// Since the sidecar started.
+struct Traffic {
+  std::atomic<uint64_t> uploaded_bytes = 0;
+  std::atomic<uint64_t> downloaded_bytes = 0;
+  std::atomic<uint64_t> ranged_reads = 0;
+  std::atomic<uint64_t> evictions = 0;
+};
+
+// The bucket behind the local disk: what all tenants' mirrors share. It must outlive them.
+struct Tier {
+  static constexpr size_t kUploadThreads = 3;
+  static constexpr int kDownloadNiceness = 19;
+
+  io::Disk& local;
+  Bucket& bucket;
+  TierOptions options;
+  Space space{options.disk_limit_bytes, options.patience};
+  Traffic traffic;
+  WorkQueue uploads{"varve upload", kUploadThreads, 0};
+  // Nobody waits for a download.
+  WorkQueue downloads{"varve download", 1, kDownloadNiceness};
+};
+
+}  // namespace varve::remote

@@ -1,0 +1,144 @@
+#include "sidecar/remote/transfers.h"
+
+#include "common/bytes.h"
+#include "sidecar/io/aligned_buffer.h"
+#include "sidecar/io/checksum.h"
+#include "sidecar/io/container.h"
+#include "sidecar/io/read_batch.h"
+#include "sidecar/remote/stub.h"
+
+namespace varve::remote {
+namespace {
+
+// Up to this size, a file lies in the root itself.
+constexpr uint64_t kInlineBytes = 8 << 10;
+// Takes in a log file's salt.
+constexpr uint64_t kBeginningBytes = 64;
+constexpr int kPartsBeforeJoining = 4;
+constexpr uint64_t kDownloadPieceBytes = 4 << 20;
+
+// Returns where the next part begins. It replaces those before it that are not much larger, so that
+// a file which grows by little at a time has few.
+uint64_t join_last_parts(Copy& copy, uint64_t size) {
+  auto& parts = *copy.record.mutable_parts();
+  uint64_t from = 0;
+  for (const ObjectRecord& part : parts) from += part.size();
+  while (parts.size() > kPartsBeforeJoining && parts.rbegin()->size() <= 2 * (size - from)) {
+    from -= parts.rbegin()->size();
+    parts.RemoveLast();
+    copy.holds.pop_back();
+  }
+  return from;
+}
+
+void add_part(Tier& tier, Objects::Hold key, const io::File& file, uint64_t size, Copy& copy) {
+  uint64_t offset = join_last_parts(copy, size);
+  ObjectRecord& part = *copy.record.add_parts();
+  part.set_key(*key);
+  part.set_size(size - offset);
+  tier.bucket.put(*key, part.size(), [&](uint64_t bytes) {
+    std::string piece =
+        io::read_bytes(tier.local, file, std::exchange(offset, offset + bytes), bytes);
+    part.set_crc(io::crc32c(piece, part.crc()));
+    return piece;
+  });
+  tier.traffic.uploaded_bytes += part.size();
+  copy.holds.push_back(std::move(key));
+}
+
+// Passes the file in order. What it passes is right only if it then does not throw.
+void read_parts(Tier& tier, const FileRecord& record,
+                absl::FunctionRef<void(std::string_view)> sink) {
+  std::string piece;
+  for (const ObjectRecord& part : record.parts()) {
+    uint32_t crc = 0;
+    for (uint64_t offset = 0; offset < part.size(); offset += piece.size()) {
+      piece.resize(std::min(kDownloadPieceBytes, part.size() - offset));
+      const RangeRead read{part.key(), offset, piece};
+      tier.bucket.read({&read, 1});
+      tier.traffic.downloaded_bytes += piece.size();
+      crc = io::crc32c(piece, crc);
+      sink(piece);
+    }
+    if (crc != part.crc())
+      io::throw_damaged(tier.bucket.name_of(part.key()), "it fails its checksum");
+  }
+}
+
+}  // namespace
+
+void upload(Tier& tier, Objects& objects, const OpenFile& file, uint64_t size,
+            const std::string& name) {
+  StoredFile& stored = file.stored();
+  const std::lock_guard lock(stored.upload_mutex);
+  const auto earlier = stored.copy.load();
+  if (earlier && earlier->record.size() >= size) return;
+  const auto local = file.local();
+  ensure(local != nullptr, "a file is uploaded before it is evicted");
+
+  auto copy = earlier ? std::make_shared<Copy>(*earlier) : std::make_shared<Copy>();
+  FileRecord& record = copy->record;
+  record.set_size(size);
+  if (size <= kInlineBytes) {
+    record.set_contents(io::read_bytes(tier.local, *local, 0, size));
+  } else {
+    record.clear_contents();
+    record.set_beginning(io::read_bytes(tier.local, *local, 0, kBeginningBytes));
+    add_part(tier, objects.hold_new(io::Path(name).filename()), *local, size, *copy);
+  }
+  if (can_be_evicted(stored.role, size)) {
+    choose_edges(record,
+                 stored.role == Role::kIndexed ? io::trailer_offset(tier.local, *local) : size);
+    record.set_edges_crc(io::crc32c(read_edges(tier.local, *local, record)));
+  }
+  stored.copy = copy;
+}
+
+bool is_copy_of(io::Disk& disk, const io::File& file, const FileRecord& record) {
+  return !record.parts().empty() && file.size() >= record.size() &&
+         io::read_bytes(disk, file, 0, kBeginningBytes) == record.beginning();
+}
+
+void plan_reads(const FileRecord& record, uint64_t offset, std::span<char> into,
+                std::vector<RangeRead>& reads) {
+  for (const ObjectRecord& part : record.parts()) {
+    if (offset < part.size() && !into.empty()) {
+      const uint64_t size = std::min<uint64_t>(into.size(), part.size() - offset);
+      reads.push_back({part.key(), offset, into.first(size)});
+      into = into.subspan(size);
+    }
+    offset -= std::min(offset, part.size());
+  }
+  ensure(into.empty(), "a file's parts cover it");
+}
+
+void download(Tier& tier, const FileRecord& record, const io::Path& path) {
+  const auto file = tier.local.create(path);
+  const size_t alignment = tier.local.alignment();
+  const io::AlignedBuffer buffer(std::clamp<uint64_t>(record.size(), 1, kDownloadPieceBytes),
+                                 alignment);
+  uint64_t written = 0;
+  size_t buffered = 0;
+  const auto write = [&] {
+    const size_t padded = round_up(buffered, alignment);
+    std::fill(buffer.data() + buffered, buffer.data() + padded, 0);
+    file->write(written, buffer.view().substr(0, padded));
+    written += std::exchange(buffered, 0);
+  };
+  const auto append = [&](std::string_view bytes) {
+    while (!bytes.empty()) {
+      const size_t copied = bytes.copy(buffer.data() + buffered, buffer.size() - buffered);
+      bytes.remove_prefix(copied);
+      buffered += copied;
+      if (buffered == buffer.size()) write();
+    }
+  };
+  append(record.contents());
+  read_parts(tier, record, append);
+  write();
+  ensure(written >= record.size(), "a file's parts cover it");
+  file->resize(record.size());
+  file->sync();
+}
+
+}  // namespace varve::remote

@@ -1,0 +1,25 @@
+// Moving one file's bytes to and from the bucket.
+#pragma once
+
+#include "sidecar/remote/stored_file.h"
+#include "sidecar/remote/tier.h"
+
+namespace varve::remote {
+
+// Sends what the bucket lacks of the file's first `size` bytes. `name` goes into the key, for
+// people.
+void upload(Tier& tier, Objects& objects, const OpenFile& file, uint64_t size,
+            const std::string& name);
+
+// Whether the file on the local disk begins as the one that was uploaded.
+bool is_copy_of(io::Disk& disk, const io::File& file, const FileRecord& record);
+
+// Adds the ranged reads that fill `into`, which lies within the file. Only the format's own
+// checksums vouch for what they bring.
+void plan_reads(const FileRecord& record, uint64_t offset, std::span<char> into,
+                std::vector<RangeRead>& reads);
+
+// Writes and syncs the whole file. Throws unless each object has its checksum.
+void download(Tier& tier, const FileRecord& record, const io::Path& path);
+
+}  // namespace varve::remote

@@ -1,0 +1,100 @@
+#include "sidecar/tenant/publisher.h"
+
+#include <algorithm>
+#include <set>
+
+#include "sidecar/io/logging.h"
+#include "sidecar/io/threads.h"
+
+namespace varve::tenant {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kRoundCheckInterval = 50ms;
+constexpr size_t kMaxRounds = 8;
+constexpr auto kLastRoundsPatience = 5s;
+
+}  // namespace
+
+Publisher::Publisher(Registry& registry, Custody& custody)
+    : registry_(registry),
+      custody_(custody),
+      tier_(registry.require_tier()),
+      thread_([this](const std::stop_token& stop) {
+        io::name_thread("varve publish");
+        while (!stop.stop_requested()) {
+          end_rounds();
+          start_rounds([](Tenant& tenant) {
+            return tenant.mirror()->is_due(!tenant.open_branches().empty());
+          });
+          tier_.space.trim();
+          std::this_thread::sleep_for(kRoundCheckInterval);
+        }
+      }) {}
+
+Publisher::~Publisher() {
+  thread_ = {};
+  make_last_rounds();
+  tier_.bucket.stop();
+}
+
+void Publisher::make_last_rounds() {
+  std::set<std::string> done;
+  const auto deadline = remote::Clock::now() + kLastRoundsPatience;
+  while (tier_.bucket.problem().empty() && remote::Clock::now() < deadline) {
+    end_rounds();
+    start_rounds([&](Tenant& tenant) {
+      return tenant.mirror()->has_news() && done.insert(tenant.name()).second;
+    });
+    if (rounds_.empty()) return;
+    rounds_.begin()->second.wait_for(kRoundCheckInterval);
+  }
+}
+
+void Publisher::start_rounds(const std::function<bool(Tenant&)>& is_wanted) {
+  // In turn, so that none starves when there is too little room.
+  std::vector<std::string> names = registry_.names();
+  std::ranges::rotate(names, std::ranges::upper_bound(names, last_started_));
+  for (const std::string& name : names) {
+    if (rounds_.size() == kMaxRounds) return;
+    if (rounds_.contains(name) || remote::Clock::now() < unopenable_until_[name]) continue;
+    try {
+      if (const auto tenant = registry_.find(name); tenant->gate().is_open() && is_wanted(*tenant))
+        start_round(tenant);
+    } catch (const std::exception&) {
+      unopenable_until_[name] = remote::Clock::now() + 1s;  // The janitor reports why.
+    }
+  }
+}
+
+void Publisher::start_round(const std::shared_ptr<Tenant>& tenant) {
+  last_started_ = tenant->name();
+  rounds_.emplace(last_started_, std::async(std::launch::async, [this, tenant]() -> std::string {
+                    io::name_thread("varve publish");
+                    try {
+                      custody_.publish(*tenant);
+                      return "";
+                    } catch (const std::exception& error) {
+                      return tenant->gate().is_open() ? error.what() : "";
+                    }
+                  }));
+}
+
+void Publisher::end_rounds() {
+  for (auto round = rounds_.begin(); round != rounds_.end();) {
+    if (round->second.wait_for(0s) != std::future_status::ready) {
+      ++round;
+      continue;
+    }
+    const std::string problem = round->second.get();
+    if (problem.empty()) {
+      failing_.erase(round->first);
+    } else if (failing_.insert(round->first).second) {
+      log::warn("cannot upload {}, and will keep trying: {}", round->first, problem);
+    }
+    round = rounds_.erase(round);
+  }
+}
+
+}  // namespace varve::tenant
