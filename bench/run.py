@@ -15,11 +15,12 @@ import getpage  # noqa: E402
 import history  # noqa: E402
 import measure  # noqa: E402
 import moving  # noqa: E402
+import object_storage  # noqa: E402
 import workloads  # noqa: E402
 
 BENCHMARKS = {
     each.__name__: each
-    for module in (getpage, workloads, history, moving)
+    for module in (getpage, workloads, history, moving, object_storage)
     for each in module.BENCHMARKS
 }
 

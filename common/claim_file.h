@@ -42,7 +42,7 @@ struct ClaimFile {
   // may know of neither that epoch nor its token.
   Epoch epoch{};
   std::string branch_id;
-  // A replica's: how often the tenant had been taken over when the directory was laid.
+  // How often the tenant had been taken over when the directory last agreed with a sidecar.
   uint64_t take_overs = 0;
 
   static std::optional<ClaimFile> load(const std::filesystem::path& data_directory,

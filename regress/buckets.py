@@ -73,7 +73,10 @@ class Minio(contextlib.AbstractContextManager):
 
 
 class Proxy(http.server.ThreadingHTTPServer):
-    """`fault` is None, "down", "stuck", "503", "flaky" or "unconditional"."""
+    """`fault` is None, "down", "stuck", "503", "flaky" or "unconditional".
+
+    It meets the requests that `picks` says yes to. "deaf" drops the answer.
+    """
 
     request_queue_size = 128
 
@@ -82,6 +85,7 @@ class Proxy(http.server.ThreadingHTTPServer):
         self.upstream = port
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.fault = None
+        self.picks = lambda method, path: True
         self.requests = []
         self.mended = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.02]).start()
@@ -128,6 +132,7 @@ class Forwarder(http.server.BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         mended, fault = self.server.mended, self.server.fault
+        fault = fault if self.server.picks(self.command, self.path) else None
         self.server.requests.append((self.command, self.path, self.headers.get("Range")))
         if fault == "stuck":
             mended.wait()
@@ -143,7 +148,7 @@ class Forwarder(http.server.BaseHTTPRequestHandler):
             link.request(self.command, self.path, body, headers)
             answer = link.getresponse()
             status, content = answer.status, answer.read()
-        if fault == "flaky" and len(self.server.requests) % 5 == 0:
+        if fault == "deaf" or fault == "flaky" and len(self.server.requests) % 5 == 0:
             self.close_connection = True  # It was done, but the answer is lost.
             return
         self.reply(status, answer.getheaders(), content)

@@ -6,6 +6,7 @@ import shutil
 import threading
 
 import grpc
+import psycopg2
 import pytest
 
 import varve_pb2 as pb
@@ -54,7 +55,7 @@ def cold(s3):
     """Returns the digest of a table that is only in the bucket."""
     first = s3.sidecar()
     compute = started(first)
-    compute.sql(NOISE.format("cold", 14000))
+    compute.sql(NOISE.format("cold", 20000))
     digest = compute.value(DIGEST.format("cold"))
     first.varve("sync")
     compute.stop()
@@ -111,20 +112,18 @@ def test_a_cold_read_is_a_ranged_get_and_the_layer_follows(s3, cold):
 @pytest.mark.parametrize("fault", ["down", "stuck", "503"])
 def test_while_the_bucket_is_away_only_evicted_reads_fail(s3, cold, fault):
     proxy, through_proxy = s3.proxy()
-    sidecar = s3.sidecar(through_proxy, "remote.timeout=1s", "disk_limit=16MB")
+    sidecar = s3.sidecar(through_proxy, "remote.timeout=1s", "store.open_layer_size=1MB")
     sidecar.varve("tenant", "load", "t")
     sidecar.init("local")
     local = sidecar.compute("local").start()
     local.sql("CREATE EXTENSION varve")
     wait_for_upload(local)
-    table = max(sidecar.relations(T), key=lambda each: each.blocks)
-    pages = [pb.PageId(file=table.file, block=block) for block in range(0, table.blocks, 50)]
 
     proxy.fault = fault
     local.sql(NOISE.format("fresh", 4000), "SELECT varve.evict()")
     assert local.value("SELECT count(*) FROM fresh") == 4000
     with pytest.raises(grpc.RpcError) as failure:
-        sidecar.get_pages(T, 0, pages)
+        sidecar.relations(T)
     assert failure.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
     upload = wait_until(
         lambda: (it := sidecar.status("local")["upload"])["problem"] and it, "it says so"
@@ -136,6 +135,23 @@ def test_while_the_bucket_is_away_only_evicted_reads_fail(s3, cold, fault):
     wait_for_upload(local)
     assert sidecar.compute("t").start().value(DIGEST.format("cold")) == cold
     assert sidecar.status("local")["upload"]["problem"] is None
+
+
+def test_a_scan_of_evicted_pages_takes_few_calls_and_fails_with_the_bucket(s3, cold):
+    proxy, through_proxy = s3.proxy()
+    sidecar = s3.sidecar(through_proxy, "remote.timeout=1s", "disk_limit=16MB")
+    sidecar.varve("tenant", "load", "t")
+    with sidecar.compute("t").start().session() as session:
+        pages = session.value("SELECT pg_relation_size('cold') / 8192")
+        before = traffic(sidecar)["ranged_reads"]
+        assert session.value("SELECT count(*) FROM cold") == 20000
+        assert 0 < traffic(sidecar)["ranged_reads"] - before < pages / 8
+
+        proxy.fault = "down"
+        with pytest.raises(psycopg2.Error, match="bucket .* does not answer"):
+            session.sql("SELECT count(*) FROM cold")
+        proxy.mend()
+        assert session.value(DIGEST.format("cold")) == cold
 
 
 def test_a_sidecar_with_tenants_starts_while_its_bucket_is_down(s3):

@@ -4,7 +4,9 @@ import concurrent.futures
 import contextlib
 import itertools
 import os
+import re
 import shutil
+import signal
 import threading
 
 import grpc
@@ -12,7 +14,7 @@ import pytest
 
 import varve_pb2 as pb
 from buckets import lose, move, uploaded_lsn, wait_for_upload
-from harness import PG_MAJOR, run, wait_until
+from harness import PG_MAJOR, children, kill, run, wait_until
 from plain import (
     Plain,
     assert_balanced,
@@ -26,6 +28,7 @@ from plain import (
 
 # Nothing is uploaded after a branch's first start, unless it is asked for.
 NO_UPLOADS = "remote.lag=1h"
+LAYER = re.compile(r"\.(delta|image)\b")
 NUMBERS = "SELECT string_agg(n::text, ',' ORDER BY n) FROM numbers"
 
 
@@ -54,6 +57,18 @@ def numbers_in_a_new_directory(compute):
 
 
 @contextlib.contextmanager
+def frozen(compute):
+    processes = children(compute.pid())
+    for pid in processes:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in processes:
+            os.kill(pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
 def counting(compute):
     """Commits 2, 3, ... meanwhile, and gives those that have been acknowledged."""
     acknowledged, done = [1], threading.Event()
@@ -75,8 +90,8 @@ def counting(compute):
         counter.result()
 
 
-def test_after_a_sync_a_new_sidecar_has_every_branch_and_past_point(bucket):
-    first = bucket.sidecar("store.open_layer_size=1MB")
+def test_after_a_sync_a_new_sidecar_has_every_branch_and_past_point(s3):
+    first = s3.sidecar("store.open_layer_size=1MB")
     main = started(first)
     load_pgbench(main)
     moments = {}
@@ -106,7 +121,7 @@ def test_after_a_sync_a_new_sidecar_has_every_branch_and_past_point(bucket):
     child.kill()
     lose(first)
 
-    second = bucket.sidecar()
+    second = s3.sidecar()
     assert "--take-over" in second.refused("tenant", "load", "t")
     second.varve("tenant", "load", "t", "--take-over")
     assert second.json("branch", "list") == branches
@@ -233,6 +248,118 @@ def test_an_unload_that_fails_leaves_the_tenant_in_service(s3):
     add(compute, 2)
     proxy.mend()
     wait_for_upload(compute)
+
+
+def test_after_an_unload_that_got_no_answer_only_one_sidecar_serves(s3):
+    proxy, through_proxy = s3.proxy()
+    first = s3.sidecar(through_proxy, "remote.timeout=300ms", NO_UPLOADS)
+    compute = started(first)
+    compute.stop()
+    first.varve("sync")
+
+    def once_it_is_unloading(method, path):
+        # With nothing new to publish, the first write of the root is the one that unloads.
+        if method == "PUT" and path.endswith("/root"):
+            proxy.picks = lambda method, path: True
+        return proxy.picks is not once_it_is_unloading
+
+    proxy.picks, proxy.fault = once_it_is_unloading, "deaf"
+    assert "does not answer" in first.refused("tenant", "unload", "t")
+    first.varve("down")
+    first.up()
+    assert "does not serve" in first.refused("start", "t")
+    proxy.mend()
+    wait_until(lambda: first.varve("sync", check=False).returncode == 0, "it is ours again")
+    assert "has not unloaded it" in s3.sidecar().refused("tenant", "load", "t")
+    assert compute.start().value(NUMBERS) == "1"
+
+
+def test_new_branches_and_wal_do_not_wait_for_layers(s3):
+    proxy, through_proxy = s3.proxy()
+    first = s3.sidecar(through_proxy, "store.open_layer_size=1MB", "remote.timeout=1min")
+    main = started(first)
+    proxy.picks, proxy.fault = lambda method, path: method == "PUT" and LAYER.search(path), "stuck"
+    load_pgbench(main)
+    first.kill()
+    first.up()
+    add(main, 2)
+    first.branch("t/child", "t")
+    child = first.compute("t/child").start()
+    add(child, 3)
+    for compute in main, child:
+        wait_for_upload(compute)
+        compute.kill()
+    assert any(proxy.picks(method, path) for method, path, _ in proxy.requests)
+    lose(first)
+    second = heir_of(s3)
+    assert second.psql("t", NUMBERS, "SELECT count(*) FROM pgbench_accounts") == "1,2\n100000"
+    assert second.psql("t/child", NUMBERS) == "1,2,3"
+
+
+def test_an_attach_waits_for_the_first_upload_which_nobody_can_take_over(s3):
+    proxy, through_proxy = s3.proxy()
+    first = s3.sidecar(through_proxy, "remote.timeout=1min")
+    server = Plain(first).initdb().start(shared_preload_libraries="varve")
+    server.sql("CREATE EXTENSION varve")
+    proxy.picks, proxy.fault = lambda method, path: method == "PUT" and LAYER.search(path), "stuck"
+    with server.session() as session, concurrent.futures.ThreadPoolExecutor() as pool:
+        attach = pool.submit(session.sql, "SELECT varve.attach('t', confirm => true)")
+        try:
+            wait_until(lambda: "epoch" in first.log(), "the copy has ended")
+            assert "first upload" in s3.sidecar().refused("tenant", "load", "t", "--take-over")
+            assert not attach.done() and not (server.pgdata / "varve/claim").exists()
+        finally:
+            proxy.mend()
+        attach.result()
+    assert uploaded_lsn(first, "t") > 0
+
+
+def test_a_directory_that_was_superseded_stays_so_after_a_loss(directory):
+    first = directory.sidecar(NO_UPLOADS)
+    old = started(first)
+    old.stop()
+    new = first.compute("t").start(unix_socket_directories=first.root)
+    add(new, 2)
+    lose(first)
+    old.sidecar = second = heir_of(directory)
+    assert "taken over" in second.refused(*old.start_command())
+    move(new, second)
+    add(new, 3)
+    assert numbers_in_a_new_directory(new) == "1,2,3"
+
+
+def test_a_crash_restart_waits_for_its_tenant_and_follows_it(directory):
+    first = directory.sidecar(NO_UPLOADS)
+    compute = started(first)
+    add(compute, 2)
+    lose(first)
+    kill(*children(compute.pid()))
+    wait_until(lambda: "waiting for" in compute.log().partition("reinitializing")[2], "it waits")
+    second = directory.sidecar()
+    move(compute, second)
+    wait_until(lambda: f'changed to "{second.socket}"' in compute.log(), "it has taken the setting")
+    second.varve("tenant", "load", "t", "--take-over")
+    wait_until(compute.accepts_connections, "it has restarted")
+    assert numbers_in_a_new_directory(compute) == "1,2"
+
+
+def test_a_commit_waits_for_a_branch_that_needs_the_bucket_to_open(s3):
+    proxy, through_proxy = s3.proxy()
+    sidecar = s3.sidecar(through_proxy, "remote.timeout=200ms")
+    compute = started(sidecar)
+    with compute.session() as session, concurrent.futures.ThreadPoolExecutor() as pool:
+        session.sql("BEGIN; INSERT INTO numbers VALUES (2)")
+        with frozen(compute):  # Or it would open the branch at once.
+            sidecar.varve("tenant", "unload", "t")
+            sidecar.varve("tenant", "load", "t")
+            proxy.fault = "503"
+        try:
+            commit = pool.submit(session.sql, "COMMIT")
+            wait_until(lambda: "store WAL: the bucket" in compute.log(), "the commit waits")
+        finally:
+            proxy.mend()
+        commit.result()
+    assert numbers_in_a_new_directory(compute) == "1,2"
 
 
 def test_a_former_owner_stops_and_keeps_its_last_wal(s3):

@@ -25,6 +25,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kSlowAfter = 2s;
 constexpr auto kLogInterval = 30s;
+constexpr auto kNewsInterval = 1s;
 constexpr auto kGlance = 1s;
 
 uint32_t read_event = 0;
@@ -67,6 +68,18 @@ bool stop_signal_is_pending() {
                              [&](int signal) { return sigismember(&pending, signal) == 1; });
 }
 
+// It may bring a new varve.sidecar. The signal stays pending, for the postmaster's own handler.
+void take_reload_in_postmaster() {
+  static std::chrono::steady_clock::time_point due_at;
+  sigset_t pending;
+  sigpending(&pending);
+  if (IsUnderPostmaster || sigismember(&pending, SIGHUP) != 1 ||
+      std::chrono::steady_clock::now() < due_at)
+    return;
+  due_at = std::chrono::steady_clock::now() + 1s;
+  pg::call([] { ProcessConfigFile(PGC_SIGHUP); });
+}
+
 }  // namespace
 
 void register_wait_events() {
@@ -102,6 +115,7 @@ void Wait::give_up_if_asked() const {
   if (kind_ == Kind::kRead) take_cancel();
   if (kind_ == Kind::kReplay) pg::call(pg::process_replica_interrupts);
   const bool starting = kind_ == Kind::kFirstStart || kind_ == Kind::kRestart;
+  if (starting) take_reload_in_postmaster();
   if ((starting && stop_signal_is_pending()) ||
       (kind_ == Kind::kBackground && ShutdownRequestPending != 0)) {
     throw Error(Code::kCancelled, "stopped while waiting for the sidecar");
@@ -121,11 +135,13 @@ void Wait::still_waiting(std::string_view failure) {
                 waited / 1ms, why)
         .with_hint("Start the sidecar with \"varve up\". varve.timeout sets how long to wait.");
   }
-  if (logged_at_ ? waited - *logged_at_ >= kLogInterval
-                 : !failure.empty() || waited >= kSlowAfter) {
+  const auto interval =
+      failure.empty() || failure == logged_failure_ ? kLogInterval : kNewsInterval;
+  if (logged_at_ ? waited - *logged_at_ >= interval : !failure.empty() || waited >= kSlowAfter) {
     pg::log(fmt::format("waiting for the sidecar at \"{}\" to {}: {}", socket,
                         kind_ == Kind::kCommit ? "store WAL" : "answer", why));
     logged_at_ = waited;
+    logged_failure_ = failure;
   }
 }
 

@@ -48,6 +48,7 @@ class Wait final : public Patience {
   uint32_t outer_event_;
   std::chrono::steady_clock::time_point start_;
   std::optional<std::chrono::microseconds> logged_at_;
+  std::string logged_failure_;
 };
 
 // Stops the whole server at once, as it can never write again.

@@ -12,11 +12,14 @@ namespace {
 
 bool is_absence(Code code) { return code == Code::kUnavailable; }
 
+// The sidecar may need its bucket to open the branch.
+bool delays_a_start(Code code) { return is_absence(code) || code == Code::kTimedOut; }
+
 // A commit has no way to fail, so it also waits out a full disk, or a sidecar that was started in
-// the wrong directory.
+// the wrong directory or with the wrong settings.
 bool may_pass(Code code) {
-  return is_absence(code) || code == Code::kExhausted || code == Code::kNotFound ||
-         code == Code::kDamaged || code == Code::kInternal;
+  return delays_a_start(code) || code == Code::kRefused || code == Code::kExhausted ||
+         code == Code::kNotFound || code == Code::kDamaged || code == Code::kInternal;
 }
 
 template <typename Response>
@@ -113,14 +116,14 @@ auto Sidecar::retry(Patience& patience, bool (*worth_retrying)(Code), Attempt at
 }
 
 template <typename Attempt>
-auto Sidecar::retry_read(Patience& patience, Attempt attempt) {
+auto Sidecar::retry_read(Patience& patience, bool (*worth_retrying)(Code), Attempt attempt) {
   try {
-    return retry(patience, is_absence, attempt);
+    return retry(patience, worth_retrying, attempt);
   } catch (const Error& error) {
     if (error.code() != Code::kOutOfRange || !mover_.send_wal_again) throw;
   }
   mover_.send_wal_again();
-  return retry(patience, is_absence, attempt);
+  return retry(patience, worth_retrying, attempt);
 }
 
 void Sidecar::follow_move() {
@@ -149,7 +152,7 @@ EpochStart Sidecar::begin_epoch(const ClaimFile& claim, const std::string& serve
   request.set_server_id(server_id);
   request.set_last_epoch(static_cast<uint64_t>(claim.epoch));
   request.set_last_branch_id(claim.branch_id);
-  const auto response = retry(patience, is_absence, [&] {
+  const auto response = retry(patience, delays_a_start, [&] {
     const auto stream = open("BeginEpoch");
     stream->send(request, patience, true);
     return expect<v1::BeginEpochResponse>(*stream, patience);
@@ -159,7 +162,8 @@ EpochStart Sidecar::begin_epoch(const ClaimFile& claim, const std::string& serve
           Lsn{response.last_record_lsn()},
           Lsn{response.head_lsn()},
           response.system_identifier(),
-          uploaded_in(response)};
+          uploaded_in(response),
+          response.take_overs()};
 }
 
 Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
@@ -169,7 +173,7 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
   request.set_zeros_past_end(wanted.zeros_past_end);
   for (const PageKey& key : wanted.keys) proto::set_page(*request.add_pages(), key);
 
-  const auto response = retry_read(patience, [&] {
+  const auto response = retry_read(patience, is_absence, [&] {
     auto stream = std::move(page_stream_);
     if (!stream) {
       stream = open("GetPage");
@@ -186,7 +190,8 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
     ensure(response.pages(i).size() == kPageSize, "the sidecar sends whole pages");
     response.pages(i).copy(wanted.pages[i], kPageSize);
   }
-  return {Lsn{response.lsn()}, Lsn{response.head_lsn()}, uploaded_in(response)};
+  return {Lsn{response.lsn()}, Lsn{response.head_lsn()}, uploaded_in(response),
+          response.awaits_first_upload()};
 }
 
 std::unique_ptr<Link> Sidecar::open_link(bool shared_memory, bool exact, Patience& patience) const {
@@ -203,7 +208,7 @@ std::vector<ForkSize> Sidecar::list_relations(Lsn lsn, Patience& patience) {
   v1::ListRelationsRequest request;
   name_branch(*request.mutable_branch());
   request.set_lsn(lsn.value);
-  return retry_read(patience, [&] {
+  return retry_read(patience, delays_a_start, [&] {
     const auto stream = open("ListRelations");
     stream->send(request, patience, true);
     std::vector<ForkSize> sizes;
@@ -246,7 +251,7 @@ void Sidecar::read_wal(Lsn from, const std::function<void(Lsn, std::string_view)
   v1::ReadWalRequest request;
   name_branch(*request.mutable_branch());
   request.set_from_lsn(from.value);
-  retry(patience, is_absence, [&] {
+  retry(patience, delays_a_start, [&] {
     const auto stream = open("ReadWal");
     stream->send(request, patience, true);
     for (v1::WalChunk chunk; stream->receive(chunk, patience);) {

@@ -35,6 +35,7 @@ struct EpochStart {
   Lsn head;
   uint64_t system_identifier = 0;
   std::optional<Lsn> uploaded;  // With a bucket, which may lack the WAL from here on.
+  uint64_t take_overs = 0;
 };
 
 struct PageRequest {
@@ -48,7 +49,9 @@ struct PageRequest {
 struct Progress {
   Lsn ingested;
   Lsn head;
-  std::optional<Lsn> uploaded;  // Only if no page was asked for.
+  // These only if no page was asked for.
+  std::optional<Lsn> uploaded;
+  bool awaits_first_upload = false;
 };
 
 struct SkeletonEnd {
@@ -141,7 +144,7 @@ class Sidecar {
   template <typename Attempt>
   auto retry(Patience& patience, bool (*worth_retrying)(Code), Attempt attempt);
   template <typename Attempt>
-  auto retry_read(Patience& patience, Attempt attempt);
+  auto retry_read(Patience& patience, bool (*worth_retrying)(Code), Attempt attempt);
 
   Target target_;
   Mover mover_;

@@ -170,6 +170,18 @@ class Copy {
   uint64_t total_bytes_ = 0;
 };
 
+// Until then, our own files are the only other copy.
+void await_first_upload() {
+  for (bool is_first = true;; pause()) {
+    {
+      Wait wait(Wait::Kind::kRead);
+      if (!client::sidecar().get_pages({.lsn = Lsn{1}}, wait).awaits_first_upload) return;
+    }
+    if (std::exchange(is_first, false))
+      pg::notice("waiting until the sidecar's bucket has the copy");
+  }
+}
+
 void copy_and_commit(Move& move, const ClaimFile& claim) {
   start::save_portable_settings();
   const pg::LiveCopy live;
@@ -180,9 +192,11 @@ void copy_and_commit(Move& move, const ClaimFile& claim) {
   Wait wait(Wait::Kind::kRead);
   const client::EpochStart begun = client::sidecar().begin_epoch(claim, start::server_id(), wait);
   client::set_target(begun.target);
-  ClaimFile{claim.ref, claim.token, "", begun.target.epoch, begun.target.branch_id}.save(
-      DataDir, kAttachingFile);
+  ClaimFile{claim.ref,       claim.token, "", begun.target.epoch, begun.target.branch_id,
+            begun.take_overs}
+      .save(DataDir, kAttachingFile);
   wal::keep_from(begun.uploaded);
+  await_first_upload();
   alter_system_until_let_go({{"varve.branch", claim.ref.text()},
                              {"varve.sidecar", begun.target.socket},
                              {"full_page_writes", "on"},

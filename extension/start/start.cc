@@ -33,17 +33,17 @@ using client::sidecar;
 using client::Wait;
 
 // The postmaster's own handlers cannot run in the middle of this, so Wait looks for the signals.
-class StopSignalsBlocked {
+class SignalsBlocked {
  public:
-  StopSignalsBlocked() {
+  SignalsBlocked() {
     sigset_t signals;
     sigemptyset(&signals);
-    for (const int signal : {SIGTERM, SIGINT, SIGQUIT}) sigaddset(&signals, signal);
+    for (const int signal : {SIGTERM, SIGINT, SIGQUIT, SIGHUP}) sigaddset(&signals, signal);
     sigprocmask(SIG_BLOCK, &signals, &before_);
   }
-  StopSignalsBlocked(const StopSignalsBlocked&) = delete;
-  StopSignalsBlocked& operator=(const StopSignalsBlocked&) = delete;
-  ~StopSignalsBlocked() { sigprocmask(SIG_SETMASK, &before_, nullptr); }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { sigprocmask(SIG_SETMASK, &before_, nullptr); }
 
  private:
   sigset_t before_{};
@@ -87,6 +87,21 @@ void check_history(const ControlFileData& control, const client::EpochStart& sta
   }
 }
 
+// Afterwards pg_wal and the sidecar both end at `start.head`.
+void reconcile_wal(const ControlFileData& control, client::EpochStart& start,
+                   client::Patience& patience) {
+  ClaimFile claim = load_claim(kClaimFile);
+  const bool was_taken_over = std::exchange(claim.take_overs, start.take_overs) != start.take_overs;
+  if (!was_taken_over) check_history(control, start);
+  fetch_wal(control, std::min(start.uploaded.value_or(Lsn::max()), start.last_record), patience);
+  if (was_taken_over) {
+    send_unsent_wal(control.checkPointCopy.ThisTimeLineID, start, patience);
+    check_history(control, start);
+    claim.save(DataDir);
+  }
+  cut_wal(control.checkPointCopy.ThisTimeLineID, start.head);
+}
+
 void lay_stubs_at(Lsn head, bool keep_unlogged, client::Patience& patience) {
   smgr::lay_stubs(sidecar().list_relations(head, patience), keep_unlogged);
   wal::allow_writes();
@@ -101,7 +116,7 @@ void after_redo() {
     }
     // Older minors leave an unlogged sequence's init fork in its buffer, and then copy the file.
     pg::evict_shared_buffers();
-    const StopSignalsBlocked blocked;
+    const SignalsBlocked blocked;
     Wait wait(Wait::Kind::kRestart);
     lay_stubs_at(reached, false, wait);
   });
@@ -113,13 +128,7 @@ void begin_epoch(client::Patience& patience) {
   ControlFileData& control = pg::shared_control_file();
   check_cluster(control, start);
   wal::keep_from(start.uploaded);
-  if (!start.uploaded) check_history(control, start);
-  fetch_wal(control, std::min(start.uploaded.value_or(Lsn::max()), start.last_record), patience);
-  if (start.uploaded) {
-    send_unsent_wal(control.checkPointCopy.ThisTimeLineID, start, patience);
-    check_history(control, start);
-  }
-  cut_wal(control.checkPointCopy.ThisTimeLineID, start.head);
+  reconcile_wal(control, start, patience);
   pg::log(fmt::format("epoch {} of {} begins at {}", static_cast<uint64_t>(start.target.epoch),
                       start.target.ref.text(), start.head));
 
@@ -213,7 +222,7 @@ void begin() {
   if (role == Role::kPlain) return;
   check_wal_is_usable();
 
-  const StopSignalsBlocked blocked;
+  const SignalsBlocked blocked;
   Wait wait(kind);
   if (role == Role::kPrimary) {
     begin_epoch(wait);

@@ -1,5 +1,5 @@
-// WAL in pg_wal beyond the sidecar's head. With a bucket, a sidecar that has since been lost may
-// have acknowledged it.
+// WAL in pg_wal beyond the sidecar's head. After a take-over, the last sidecar may have
+// acknowledged it.
 #pragma once
 
 #include "extension/client/sidecar.h"

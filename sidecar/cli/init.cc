@@ -22,6 +22,14 @@ void require_free(const Client& client, const std::string& tenant) {
   }
 }
 
+void upload(const std::string& tenant) {
+  try {
+    sync(tenant);
+  } catch (const Error& error) {
+    fmt::print(stderr, "The tenant is only on the local disk so far: {}\n", error.what());
+  }
+}
+
 }  // namespace
 
 void init(const InitOptions& options) {
@@ -48,6 +56,8 @@ void init(const InitOptions& options) {
   } else {
     import_cluster(client, options.tenant, postgres, options.from, true);
   }
+  if (client.describe({options.tenant, std::string(kMainBranch)}).has_upload())
+    upload(options.tenant);
   fmt::print(stderr, "Made tenant {0} on PostgreSQL {1}. Connect with: varve psql {0}\n",
              options.tenant, postgres.major);
 }

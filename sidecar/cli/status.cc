@@ -39,7 +39,8 @@ Json upload_json(const v1::BranchStatus& branch) {
   const v1::UploadStatus& upload = branch.upload();
   return {{"lsn", upload.lsn() == 0 ? Json() : Json(lsn_text(upload.lsn()))},
           {"lag_bytes", upload.lsn() == 0 ? Json() : Json(upload_lag(branch))},
-          {"lag_seconds", static_cast<double>(upload.lag_us()) / 1e6},
+          {"lag_seconds",
+           upload.lsn() == 0 ? Json() : Json(static_cast<double>(upload.lag_us()) / 1e6)},
           {"generation", upload.generation()},
           {"problem", or_null(upload.problem())}};
 }

@@ -202,7 +202,7 @@ void Ingester::flush_now(const Cancelled& cancelled) {
 }
 
 void Ingester::wait_for_room(uint64_t bytes, const Cancelled& cancelled) {
-  if (const size_t backlog = store_.backlog(); backlog > kEasyBacklog) {
+  if (const size_t backlog = store_.backlog(); backlog > kEasyBacklog && !options_.is_cut_off()) {
     const auto excess = static_cast<int64_t>(std::min(backlog - kEasyBacklog, kMaxExcess));
     std::this_thread::sleep_for(kDelayPerByte * excess * static_cast<int64_t>(bytes));
   }

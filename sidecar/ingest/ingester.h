@@ -24,6 +24,8 @@ class Ingester {
     wal::WalFormat format;
     uint64_t open_layer_bytes = 0;
     store::Imager imager;  // Called during a flush.
+    // Whether a backlog is for want of a bucket, which no slowing of the writer would help.
+    std::function<bool()> is_cut_off;
   };
 
   // Begins with what the log has beyond the store.

@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include <sstream>
+#include <utility>
 
 #include "common/bytes.h"
 #include "common/point.h"
@@ -12,6 +13,7 @@ namespace {
 
 constexpr std::chrono::seconds kPingInterval{5};
 constexpr std::chrono::seconds kSilenceLimit{60};
+constexpr std::chrono::milliseconds kInsistentInterval{250};
 constexpr int64_t kPostgresEpochUs = 946'684'800'000'000;
 
 Lsn read_lsn(ByteReader& reader) { return {be64toh(reader.read<uint64_t>())}; }
@@ -63,7 +65,9 @@ std::optional<WalStream::Piece> WalStream::next(std::chrono::milliseconds patien
       received_ = lsn + reader.rest().size();
       return Piece{lsn, reader.rest()};
     }
-    if (reader.read<char>() != 0) report(false, true);
+    if (reader.read<char>() == 0) continue;
+    const bool insists = heard_at_ < std::exchange(questioned_at_, heard_at_) + kInsistentInterval;
+    report(false, insists);
   }
   if (Clock::now() > heard_at_ + kSilenceLimit) {
     throw Error(Code::kUnavailable, "the source has been silent for {} s", kSilenceLimit.count());
@@ -76,9 +80,10 @@ void WalStream::confirm(Lsn durable) {
   if (!has_ended()) report(false);
 }
 
-// A source that shuts down asks until all that it sent is confirmed. It ends with a whole record.
-void WalStream::report(bool wants_reply, bool is_asked) {
-  const Lsn flushed = is_asked ? durable_ : std::min(durable_, kept_from_());
+// A source that shuts down insists, by asking again at once, until all that it sent is confirmed.
+// It ends with a whole record.
+void WalStream::report(bool wants_reply, bool insists) {
+  const Lsn flushed = insists ? durable_ : std::min(durable_, kept_from_());
   std::string message = "r";
   for (const Lsn lsn : {received_, flushed, durable_}) append(message, htobe64(lsn.value));
   append(message, htobe64(to_us(now()) - kPostgresEpochUs));

@@ -49,7 +49,7 @@ class WalStream {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void report(bool wants_reply, bool is_asked = false);
+  void report(bool wants_reply, bool insists = false);
 
   Source& source_;
   std::function<Lsn()> kept_from_;
@@ -58,6 +58,7 @@ class WalStream {
   Lsn source_end_;
   Clock::time_point heard_at_ = Clock::now();
   Clock::time_point asked_at_ = Clock::now();
+  Clock::time_point questioned_at_;
 };
 
 }  // namespace varve::ingest

@@ -21,6 +21,8 @@ size_t ReadBatch::add(const File& file, uint64_t offset, uint64_t size) {
 }
 
 size_t ReadBatch::merge(size_t alignment) {
+  reads_.clear();
+  ends_.clear();
   std::vector<Range*> sorted;
   sorted.reserve(ranges_.size());
   for (Range& range : ranges_) sorted.push_back(&range);

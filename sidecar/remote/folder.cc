@@ -306,8 +306,7 @@ void Folder::remove(const io::Path& path) {
   io::Path doomed = path;
   if (const auto found = files_.find(name.value_or("")); found != files_.end()) {
     const StoredFile& file = *found->second;
-    if (file.role == Role::kLog && !is_draft(file.name) && file.published_size < file.size)
-      ++log_gaps_;
+
     if (!file.is_resident) doomed = stub_path(file.name);
     forget(std::string(found->first));
   } else if (name && (name->empty() || directories_.erase(*name) > 0)) {
@@ -326,13 +325,23 @@ void Folder::remove(const io::Path& path) {
 Snapshot Folder::snapshot() {
   const std::lock_guard lock(mutex_);
   require_open();
-  Snapshot snapshot{.directories = directories_, .changes = changes_, .log_gaps = log_gaps_};
+  Snapshot snapshot{.directories = directories_, .changes = changes_};
   for (const auto& [name, stored] : files_) {
     Snapshot::File file{stored, stored->size};
     if (is_draft(name) || file.size == 0) continue;
     if (!file.note_upload()) file.open = open_stored(stored);
     snapshot.files.emplace_hint(snapshot.files.end(), name, std::move(file));
   }
+  return snapshot;
+}
+
+Snapshot Folder::snapshot_of(const Root& root) const {
+  Snapshot snapshot{.directories = {root.directories().begin(), root.directories().end()}};
+  for (const FileRecord& record : root.files()) {
+    snapshot.files[record.path()] = {std::make_shared<StoredFile>(role_of_(record.path())),
+                                     record.size(), nullptr, hold(record)};
+  }
+  for (const auto& [branch, lsn] : root.uploaded_lsns()) snapshot.branches.insert(branch);
   return snapshot;
 }
 

@@ -29,8 +29,10 @@ class Folder final : public io::Disk,
 
   io::Path directory() const;
   uint64_t changes() const { return changes_; }
-  void note_change() { ++changes_; }
+
   Snapshot snapshot();
+  // What a root describes.
+  Snapshot snapshot_of(const Root& root) const;
   void upload(const OpenFile& file, uint64_t size);
   void upload_soon(const std::shared_ptr<StoredFile>& file);
   // Whether room waits for the next root, and then forgets that.
@@ -99,7 +101,7 @@ class Folder final : public io::Disk,
   io::Path directory_;
   std::map<std::string, std::shared_ptr<StoredFile>> files_;
   std::set<std::string> directories_;
-  uint64_t log_gaps_ = 0;
+
   bool is_closed_ = false;
 };
 

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <map>
+#include <utility>
 
 #include "common/error.h"
 
@@ -19,6 +20,7 @@ constexpr size_t kMaxIdleMultis = 32;
 constexpr uint64_t kLeastBytesPerMs = 256;
 constexpr uint64_t kMaxResponseBytes = 256 << 20;
 constexpr int kStopCheckMs = 100;
+constexpr std::chrono::milliseconds kLongThought = std::chrono::minutes(1);
 // So that a file with short-lived ones can be rewritten while we run.
 constexpr std::chrono::seconds kCredentialsLifetime{10};
 
@@ -66,6 +68,11 @@ class Transfer {
     set(CURLOPT_USERAGENT, "varve/" VARVE_VERSION);
     if (const std::string bundle = variable("AWS_CA_BUNDLE"); !bundle.empty())
       set(CURLOPT_CAINFO, bundle.c_str());
+    if (request.takes_long) timeout = std::max(timeout, kLongThought);
+    longest_pause_ = timeout;
+    set(CURLOPT_NOPROGRESS, 0L);
+    set(CURLOPT_XFERINFOFUNCTION, on_progress);
+    set(CURLOPT_XFERINFODATA, this);
     const uint64_t extra_ms = (request.body.size() + request.expected_bytes) / kLeastBytesPerMs;
     set(CURLOPT_TIMEOUT_MS, static_cast<long>(timeout.count() + extra_ms));
     set(CURLOPT_CONNECTTIMEOUT_MS, static_cast<long>(timeout.count()));
@@ -86,6 +93,7 @@ class Transfer {
   bool finish(CURLcode result) {
     if (result != CURLE_OK) {
       response_.failure = failure_[0] != '\0' ? failure_.data() : curl_easy_strerror(result);
+      if (result == CURLE_ABORTED_BY_CALLBACK) response_.failure = "the transfer has stalled";
       return false;
     }
     curl_easy_getinfo(easy(), CURLINFO_RESPONSE_CODE, &response_.status);
@@ -95,6 +103,15 @@ class Transfer {
   }
 
  private:
+  // A large transfer has longer, but only for as long as it moves.
+  static int on_progress(void* transfer, curl_off_t, curl_off_t received, curl_off_t,
+                         curl_off_t sent) {
+    Transfer& self = *static_cast<Transfer*>(transfer);
+    const auto now = std::chrono::steady_clock::now();
+    if (std::exchange(self.moved_bytes_, received + sent) != received + sent) self.moved_at_ = now;
+    return now > self.moved_at_ + self.longest_pause_ ? 1 : 0;
+  }
+
   template <typename Value>
   void set(CURLoption option, Value value) {
     ensure(curl_easy_setopt(easy(), option, value) == CURLE_OK, "libcurl knows our options");
@@ -113,6 +130,9 @@ class Transfer {
 
   CURLM* multi_;
   Response& response_;
+  std::chrono::milliseconds longest_pause_{};
+  curl_off_t moved_bytes_ = 0;
+  std::chrono::steady_clock::time_point moved_at_ = std::chrono::steady_clock::now();
   std::array<char, CURL_ERROR_SIZE> failure_{};
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr,
                                                                        curl_slist_free_all};

@@ -21,6 +21,7 @@ struct Request {
   std::vector<std::string> headers;
   std::string_view body;
   uint64_t expected_bytes = 0;  // Of the response, if that is large.
+  bool takes_long = false;      // The store may think for a minute.
 };
 
 struct Response {

@@ -113,6 +113,13 @@ void Lease::take(bool take_over) {
     if (!found || found->root.state() == Root::DELETED) {
       throw Error(Code::kNotFound, "{} has no tenant \"{}\"", bucket_.url(), tenant_);
     }
+    if (found->root.files().empty()) {
+      throw Error(Code::kRefused,
+                  "the sidecar at {} has not finished its first upload of tenant \"{}\"",
+                  found->root.holder(), tenant_)
+          .with_hint(fmt::format("If it never will, remove \"{}\" to free the name.",
+                                 bucket_.name_of(key_)));
+    }
     const bool is_owned = found->root.state() == Root::OWNED;
     if (is_owned && !take_over) {
       throw Error(Code::kRefused,
@@ -168,6 +175,10 @@ void Lease::publish(Root contents) {
     contents.set_holder(holder_);
     contents.set_take_overs(root().take_overs());
     contents.set_sequence(root().sequence());
+    if (contents.state() == Root::UNLOADED) {
+      record_.set_is_unloading(true);
+      save_(record_);
+    }
     if (try_to_write(contents, record_.tag())) return;
     catch_up();
   }

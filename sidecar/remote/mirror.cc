@@ -16,9 +16,15 @@ constexpr Clock::duration kLongestAwait = 3s;
 constexpr auto kSweepInterval = 1h;
 // More would hold up the next round's WAL.
 constexpr size_t kDeletionsPerRound = 256;
+// A new branch is published only with all of these, so they do not queue behind indexed files.
+constexpr uint64_t kQuickBulkBytes = 16 << 20;
 
 bool has_lease(io::Disk& disk, const io::Path& directory) {
   return std::ranges::count(disk.list(directory), kLeaseFile) > 0;
+}
+
+bool is_or_may_be_unloaded(const LeaseRecord& record) {
+  return record.is_unloading() || record.root().state() == Root::UNLOADED;
 }
 
 Mirror::Heads no_heads() { return {}; }
@@ -29,12 +35,14 @@ Mirror::Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseR
     : tier_(tier),
       objects_(std::make_shared<Objects>(tenant)),
       take_overs_(saved.root().take_overs()),
+      may_be_unloaded_(is_or_may_be_unloaded(saved)),
       directory_(std::move(directory)),
       lease_(tier.bucket, tenant, tier.options.holder, std::move(saved),
              [this](const LeaseRecord& record) {
                io::replace_document(tier_.local, directory_ / kLeaseFile, kLeaseFormat,
                                     record.SerializeAsString());
                take_overs_ = record.root().take_overs();
+               may_be_unloaded_ = is_or_may_be_unloaded(record);
              }),
       status_{lease_.root().generation(), Clock::now()} {
   for (const auto& [branch, lsn] : lease_.root().uploaded_lsns()) uploaded_[branch] = Lsn{lsn};
@@ -57,6 +65,9 @@ std::shared_ptr<Mirror> Mirror::open(Tier& tier, const std::string& tenant,
   auto mirror = std::make_shared<Mirror>(tier, tenant, directory, std::move(saved));
   mirror->folder_ =
       Folder::open_at(tier, mirror->objects_, directory, role_of, mirror->lease_.root());
+  // So that new WAL need not wait for the large files that the last run left.
+  if (const Root& root = mirror->lease_.root(); !root.files().empty())
+    mirror->base_ = mirror->folder_->snapshot_of(root);
   return mirror;
 }
 
@@ -72,13 +83,6 @@ std::shared_ptr<Mirror> Mirror::load(Tier& tier, const std::string& tenant,
                                      bool take_over) {
   Mirror taker(tier, tenant, directory, {});
   taker.lease_.take(take_over);
-  if (taker.lease_.root().files().empty()) {
-    Root tombstone;
-    tombstone.set_state(Root::DELETED);
-    taker.lease_.publish(tombstone);
-    throw Error(Code::kNotFound, "tenant \"{}\" never finished its first upload", tenant)
-        .with_hint("There is nothing to load. Its name is now free.");
-  }
   restore(tier, taker.lease_.root(), directory, role_of);
   auto mirror = open(tier, tenant, directory, role_of);
   mirror->sync(no_heads, false);
@@ -102,10 +106,11 @@ std::optional<Lsn> Mirror::uploaded(const std::string& branch) const {
   return found == uploaded_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Mirror::await_branch(const std::string& branch) {
-  const auto deadline = Clock::now() + kLongestAwait;
+void Mirror::await_round() {
+  const auto start = Clock::now();
+  const auto deadline = start + kLongestAwait;
   std::unique_lock lock(mutex_);
-  while (!uploaded_.contains(branch) && status_.problem.empty() && Clock::now() < deadline) {
+  while (status_.current_at < start && status_.problem.empty() && Clock::now() < deadline) {
     is_awaited_ = true;
     round_ended_.wait_until(lock, deadline);
   }
@@ -132,8 +137,8 @@ void Mirror::run(const std::function<void()>& work) {
     // Half, so that a round has as long again to get the WAL there.
     const auto interval = tier_.options.lag / 2;
     const std::lock_guard lock(mutex_);
-    due_at_ =
-        problem.empty() ? start + interval : Clock::now() + std::min(interval, kRoundRetryInterval);
+    due_at_ = problem.empty() && base_ ? start + interval
+                                       : Clock::now() + std::min(interval, kRoundRetryInterval);
     status_.generation = lease_.root().generation();
     status_.problem = std::move(problem);
     round_ended_.notify_all();
@@ -187,8 +192,6 @@ void Mirror::sync(const HeadFinder& heads, bool sweep) {
 void Mirror::unload(const HeadFinder& heads) {
   upload_everything();
   run([&] {
-    // If this gets no answer, the next round must write, lest it take effect after all.
-    folder_->note_change();
     run_round(heads, {.is_complete = true, .state = Root::UNLOADED});
     close();
   });
@@ -223,6 +226,7 @@ void Mirror::run_round(const HeadFinder& find_heads, const Round& round) {
   for (const auto& [branch, lsn] : heads) fresh.branches.insert(branch);
   for (const auto& [branch, lsn] : lease_.root().uploaded_lsns()) fresh.branches.insert(branch);
   upload(fresh, round.is_complete);
+  if (pending_) queue_uploads(*pending_);  // In case a failure has emptied the queue.
   if (!advance(std::move(fresh))) return;
 
   const Snapshot& base = base_.value();
@@ -233,7 +237,8 @@ void Mirror::run_round(const HeadFinder& find_heads, const Round& round) {
   }
   std::unique_lock lock(mutex_);
   const bool must_write = changes != published_changes_ || uploaded != uploaded_ ||
-                          objects_->has_garbage() || lease_.root().state() != round.state;
+                          objects_->has_garbage() || lease_.root().state() != round.state ||
+                          may_be_unloaded_;
   lock.unlock();
   if (must_write) {
     Root root;
@@ -252,14 +257,20 @@ void Mirror::run_round(const HeadFinder& find_heads, const Round& round) {
   if (must_write && round.state == Root::OWNED) delete_garbage(round.is_complete);
 }
 
-void Mirror::upload(Snapshot& snapshot, bool everything) {
+void Mirror::queue_uploads(const Snapshot& snapshot) {
   for (const auto& [name, file] : snapshot.files) {
     if (file.open && file.size > kSmallFileBytes && !file.stored->is_growing)
       folder_->upload_soon(file.stored);
   }
+}
+
+void Mirror::upload(Snapshot& snapshot, bool everything) {
+  queue_uploads(snapshot);
   for (auto& [name, file] : snapshot.files) {
     const Role role = file.stored->role;
-    if (file.open && (everything || is_urgent(role) || !can_be_evicted(role, file.size)))
+    const bool is_quick =
+        !can_be_evicted(role, file.size) || (role == Role::kBulk && file.size <= kQuickBulkBytes);
+    if (file.open && (everything || is_urgent(role) || is_quick))
       folder_->upload(*file.open, file.size);
     file.note_upload();
   }
@@ -267,7 +278,7 @@ void Mirror::upload(Snapshot& snapshot, bool everything) {
 
 bool Mirror::advance(Snapshot fresh) {
   for (std::optional<Snapshot>* older : {&base_, &pending_}) {
-    if (*older && !(*older)->extend(fresh)) older->reset();
+    if (*older) (*older)->extend(fresh);
   }
   if (pending_ && pending_->note_uploads()) base_ = std::exchange(pending_, std::nullopt);
   if (fresh.note_uploads()) {

@@ -38,12 +38,15 @@ class Mirror {
   Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseRecord saved);
 
   io::Disk& disk() { return *folder_; }
+  Tier& tier() const { return tier_; }
   uint64_t take_overs() const { return take_overs_; }
   MirrorStatus status() const;
   // Empty unless the bucket is known to have the branch.
   std::optional<Lsn> uploaded(const std::string& branch) const;
-  // Asks for a round, and waits a while for the bucket to have the branch.
-  void await_branch(const std::string& branch);
+  // Asks for a round, and waits a while for it.
+  void await_round();
+  // Whether another sidecar may be able to load it without a take-over.
+  bool may_be_unloaded() const { return may_be_unloaded_; }
 
   // Whether the folder has changed since it was last published.
   bool has_news() const;
@@ -74,6 +77,7 @@ class Mirror {
   void confirm();
   void upload_everything();
   void run_round(const HeadFinder& find_heads, const Round& round);
+  void queue_uploads(const Snapshot& snapshot);
   void upload(Snapshot& snapshot, bool everything);
   // Moves `base_` as far on as it can. Returns false if there is none to publish.
   bool advance(Snapshot fresh);
@@ -84,6 +88,7 @@ class Mirror {
   std::shared_ptr<Objects> objects_;
   std::shared_ptr<Folder> folder_;
   std::atomic<uint64_t> take_overs_;
+  std::atomic<bool> may_be_unloaded_;
 
   // One round at a time.
   std::mutex round_mutex_;

@@ -138,11 +138,11 @@ void S3Bucket::send_all(std::span<Exchange> exchanges, Statuses tolerated) {
   if (exchanges.empty()) return;
   std::vector<Exchange*> left;
   for (Exchange& each : exchanges) left.push_back(&each);
-  const auto deadline = std::chrono::steady_clock::now() + timeout_;
+  auto deadline = std::chrono::steady_clock::now() + timeout_;
   for (auto backoff = kFirstBackoff;; backoff = std::min(2 * backoff, kLongestBackoff)) {
     // Half, so that one stuck connection leaves time for another.
     http_.perform(left, timeout_ / 2);
-    std::erase_if(left, [&](const Exchange* each) {
+    const size_t done = std::erase_if(left, [&](const Exchange* each) {
       const Response& response = each->response;
       if (is_passing(*each)) return false;
       if (is_success(response) || (std::ranges::count(tolerated, response.status) > 0 &&
@@ -152,7 +152,9 @@ void S3Bucket::send_all(std::span<Exchange> exchanges, Statuses tolerated) {
       fail(refusal(response));
     });
     if (left.empty()) return set_problem("");
-    if (std::chrono::steady_clock::now() >= deadline) {
+    if (done > 0) {
+      deadline = std::chrono::steady_clock::now() + timeout_;
+    } else if (backoff > kFirstBackoff && std::chrono::steady_clock::now() >= deadline) {
       fail({Code::kTimedOut, "the bucket {} does not answer: {}", url(),
             complaint(left[0]->response)});
     }
@@ -199,7 +201,10 @@ std::optional<Tagged> S3Bucket::get(const std::string& key) {
 }
 
 std::optional<std::string> S3Bucket::tag_of(const std::string& key) {
-  const Response response = send({"HEAD", url_of(key)}, {404});
+  const Response response = send({"HEAD", url_of(key)}, {400, 403, 404});
+  // The answer to HEAD has no body to give the reason in.
+  if (response.status == 400 || response.status == 403)
+    send({"GET", url_of(key), {"Range: bytes=0-0"}}, {404});
   return is_success(response) ? std::optional(response.tag) : std::nullopt;
 }
 
@@ -239,7 +244,7 @@ void S3Bucket::put_parts(const std::string& key, const std::string& upload, uint
   std::ostringstream text;
   parts.save(text);
   const Response response =
-      send({"POST", url_of(key, {{"uploadId", upload}}), {}, text.view()}, {404});
+      send({"POST", url_of(key, {{"uploadId", upload}}), {}, text.view(), 0, true}, {404});
   // The upload is unknown if an earlier try has completed it.
   if (!is_success(response) && !tag_of(key)) fail(refusal(response));
 }

@@ -19,15 +19,32 @@ bool Snapshot::note_uploads() {
   return all;
 }
 
-bool Snapshot::extend(const Snapshot& later) {
-  if (later.log_gaps != log_gaps) return false;
+void Snapshot::extend(const Snapshot& later) {
+  const auto knows_folder_of = [&](const std::string& name) {
+    return directories.contains(io::Path(name).parent_path());
+  };
+  const auto lags = [&](const std::string& name, const File& file) {
+    return (file.stored->role == Role::kIndexed || file.stored->role == Role::kManifest) &&
+           knows_folder_of(name);
+  };
+  const bool takes_all = std::ranges::all_of(later.files, [&](const auto& each) {
+    return each.second.copy || lags(each.first, each.second);
+  });
+
   for (const auto& [name, file] : later.files) {
-    if (!is_urgent(file.stored->role) || !directories.contains(io::Path(name).parent_path()))
+    if (takes_all ? lags(name, file) : !is_urgent(file.stored->role) || !knows_folder_of(name))
       continue;
     ensure(file.copy != nullptr, "urgent files are uploaded first");
     files[name] = file;
   }
-  return true;
+  if (!takes_all) return;
+  // Logs stay, since the manifests that lag may need them.
+  std::erase_if(files, [&](const auto& each) {
+    const Role role = each.second.stored->role;
+    return (role == Role::kDocument || role == Role::kBulk) && !later.files.contains(each.first);
+  });
+  directories.insert(later.directories.begin(), later.directories.end());
+  branches.insert(later.branches.begin(), later.branches.end());
 }
 
 void Snapshot::describe(Root& root) const {

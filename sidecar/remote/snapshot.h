@@ -20,18 +20,18 @@ struct Snapshot {
 
   // Says whether all files are uploaded.
   bool note_uploads();
-  // Takes a later snapshot's urgent files, which must be uploaded. The result is as though its
-  // other work had lagged. Says whether that could be done.
-  bool extend(const Snapshot& later);
+  // Takes a later snapshot's urgent files, which must be uploaded. If it can, it takes all but the
+  // indexed files and manifests of the folders that it has. The result is as though that work had
+  // lagged. No log file may have been removed before it was published.
+  void extend(const Snapshot& later);
+
   void describe(Root& root) const;
   void note_published() const;
 
   std::map<std::string, File> files;
   std::set<std::string> directories;
-  // The folder's counts of changes, and of log files that were removed before they were published.
-  uint64_t changes = 0;
-  uint64_t log_gaps = 0;
-  // The folders of the branches that it is known to have whole.
+  uint64_t changes = 0;  // The folder's count.
+                         // The folders of the branches that it is known to have whole.
   std::set<std::string> branches;
 };
 

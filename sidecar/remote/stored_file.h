@@ -11,6 +11,7 @@ namespace varve::remote {
 enum class Role {
   kDocument,  // Stays on the local disk.
   kClaim,     // A document that says who wrote a log, and so must never be published behind it.
+  kManifest,  // A document that names indexed files, and so waits for their uploads.
   kLog,       // One of a folder's run of files, of which the last grows. They are published first.
   kBulk,      // Written once.
   kIndexed,   // The same, but a container whose trailer stays when it is evicted.
@@ -20,7 +21,8 @@ enum class Role {
 inline constexpr uint64_t kSmallFileBytes = 64 << 10;
 
 inline bool can_be_evicted(Role role, uint64_t size) {
-  return role != Role::kDocument && role != Role::kClaim && size > kSmallFileBytes;
+  return (role == Role::kLog || role == Role::kBulk || role == Role::kIndexed) &&
+         size > kSmallFileBytes;
 }
 
 inline bool is_urgent(Role role) { return role == Role::kLog || role == Role::kClaim; }

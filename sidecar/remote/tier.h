@@ -28,6 +28,7 @@ struct Traffic {
 // The bucket behind the local disk: what all tenants' mirrors share. It must outlive them.
 struct Tier {
   static constexpr size_t kUploadThreads = 3;
+  static constexpr size_t kFetchThreads = 16;
   static constexpr int kDownloadNiceness = 19;
 
   io::Disk& local;
@@ -36,6 +37,8 @@ struct Tier {
   Space space{options.disk_limit_bytes, options.patience};
   Traffic traffic;
   WorkQueue uploads{"varve upload", kUploadThreads, 0};
+  // Ranged reads that an event loop must not wait for.
+  WorkQueue fetches{"varve fetch", kFetchThreads, 0};
   // Nobody waits for a download.
   WorkQueue downloads{"varve download", 1, kDownloadNiceness};
 };

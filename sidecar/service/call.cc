@@ -34,19 +34,20 @@ void check_bindir(const std::string& bindir) {
     throw Error(Code::kInvalid, "pg_bindir must be an absolute path");
 }
 
-std::shared_ptr<tenant::Tenant> Target::find_tenant(tenant::Registry& registry,
-                                                    const v1::Branch& named) {
+std::shared_ptr<tenant::Tenant> find_for_server(tenant::Registry& registry,
+                                                const std::string& name) {
   try {
-    return registry.find(named.tenant());
+    return registry.find(name);
   } catch (const Error& error) {
-    // Only a running server names an id. Its tenant may be on its way here, or to another sidecar.
-    if (error.code() != Code::kNotFound || named.id().empty() || registry.tier() == nullptr) throw;
-    throw tenant::not_served(named.tenant());
+    if (error.code() != Code::kNotFound || registry.tier() == nullptr) throw;
+    throw tenant::not_served(name);
   }
 }
 
+// Only a running server names an id.
 Target::Target(tenant::Registry& registry, const v1::Branch& named)
-    : tenant_(find_tenant(registry, named)),
+    : tenant_(named.id().empty() ? registry.find(named.tenant())
+                                 : find_for_server(registry, named.tenant())),
       branch_(tenant_->branch(branch_name(named))),
       epoch_{named.epoch()} {
   if (epoch_ == Epoch{} && !named.id().empty() && named.id() != branch_->id()) {
@@ -61,7 +62,7 @@ Target::Target(tenant::Registry& registry, const v1::Branch& named)
   if (epoch_ == Epoch{}) return;
   if (named.id() != branch_->id()) throw branch_->primary().superseded();
   branch_->primary().resume(epoch_, named.token());
-  connection_ = branch_->primary().connect(epoch_);
+  connection_ = branch_->primary().connect(epoch_, named.token());
 }
 
 void Target::check_epoch() const {

@@ -11,6 +11,10 @@ namespace varve::service {
 // Turns what `body` throws into the call's status.
 grpc::Status answer(const std::function<void()>& body);
 
+// With a bucket, a tenant that is missing may be on its way here, so a server is told to wait.
+std::shared_ptr<tenant::Tenant> find_for_server(tenant::Registry& registry,
+                                                const std::string& name);
+
 // The branch that a call names, kept open. A primary counts as connected meanwhile.
 class Target {
  public:
@@ -24,9 +28,6 @@ class Target {
   void check_epoch() const;
 
  private:
-  static std::shared_ptr<tenant::Tenant> find_tenant(tenant::Registry& registry,
-                                                     const v1::Branch& named);
-
   std::shared_ptr<tenant::Tenant> tenant_;
   std::shared_ptr<tenant::Branch> branch_;
   Epoch epoch_;

@@ -34,6 +34,39 @@ std::span<const Ask> first_batch(std::span<const Ask> asks, bool exact) {
   return asks.first(count);
 }
 
+// Reads a batch that the loop could not, on another thread. Awaiting it says whether that worked.
+class Fetching : public std::suspend_always {
+ public:
+  Fetching(io::Loop& loop, remote::Mirror& mirror, io::ReadBatch& batch)
+      : loop_(loop), mirror_(mirror), batch_(batch) {}
+
+  void await_suspend(std::coroutine_handle<> waiter) {
+    mirror_.tier().fetches.push([this, waiter] {
+      fetch();
+      loop_.post(waiter);
+      return true;
+    });
+  }
+  bool await_resume() const { return is_read_; }
+
+ private:
+  void fetch() noexcept {
+    // Those in the queue would otherwise each wait their turn to time out.
+    if (!mirror_.tier().bucket.problem().empty()) return;
+    try {
+      batch_.run(mirror_.disk());
+      is_read_ = true;
+    } catch (const std::exception&) {
+      // Declined. GetPage will meet the same error, and report it.
+    }
+  }
+
+  io::Loop& loop_;
+  remote::Mirror& mirror_;
+  io::ReadBatch& batch_;
+  bool is_read_ = false;
+};
+
 }  // namespace
 
 Channel::Channel(io::Loop& loop, redo::Lane& lane, const Target& branch, bool exact,
@@ -103,7 +136,14 @@ io::Task Channel::serve(std::vector<Ask> asks, Busy busy) {
       // Now that the LSN is chosen, so that a superseded primary never sees its successor's pages.
       branch_.check_epoch();
       io::Reading reading(loop_, batch->reads(), branch_->store().disk().alignment());
-      const bool is_read = co_await reading;
+      bool is_read = co_await reading;
+      // Declined pages are asked for one by one, which would cost a scan a call to the bucket for
+      // each.
+      if (remote::Mirror* mirror = branch_.tenant().mirror();
+          !is_read && mirror != nullptr && asks.size() > 1) {
+        Fetching fetching(loop_, *mirror, batch->reads());
+        is_read = co_await fetching;
+      }
       if (is_read) {
         const std::vector<redo::Job> jobs = batch->begin_pages(pages);
         served = co_await lane_.run(jobs);

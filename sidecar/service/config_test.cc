@@ -30,6 +30,16 @@ TEST(Config, OptionsOverrideAFileSavedOnWindows) {
   EXPECT_EQ(config.open_layer_bytes, 2 << 20);
 }
 
+TEST(Config, ADiskLimitNeedsABucketAndSomeRoom) {
+  const std::string bucket = "[remote]\nurl = 's3://b/p'\nlag = '2s'\n";
+  const Config config = load("disk_limit = '1GB'\n" + bucket);
+  EXPECT_EQ(config.disk_limit_bytes, 1 << 30);
+  EXPECT_EQ(config.upload_lag, std::chrono::seconds(2));
+  EXPECT_THAT([] { load("disk_limit = '1GB'\n"); }, FailsWith("needs a bucket"));
+  EXPECT_THAT([&] { load(bucket, {"disk_limit=1MB"}); }, FailsWith("less than 16MB"));
+  EXPECT_THAT([&] { load(bucket, {"remote.lag=0"}); }, FailsWith("not between"));
+}
+
 TEST(Config, MistakesNameTheirLine) {
   EXPECT_THAT([] { load("\n[io]\nurnig = true\n"); }, FailsWith(":3: there is no setting"));
   EXPECT_THAT([] { load("redo.workers = 0\n"); }, FailsWith(":1: redo.workers: \"0\" is not"));

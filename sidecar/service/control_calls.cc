@@ -96,13 +96,14 @@ void describe_tenant(tenant::Registry& registry, const std::string& name,
   }
 }
 
-// A compute's own WAL could not make up for the loss of a branch that the bucket has never had.
+// A compute's own WAL is of no use to a new sidecar that lacks the branch, or gives it to an
+// earlier writer.
 void await_upload(const Target& branch) {
   remote::Mirror* mirror = branch.tenant().mirror();
   if (mirror == nullptr) return;
   const tenant::Catalog catalog = branch.tenant().catalog();
   if (const auto* record = catalog.with_id(branch->id()); record != nullptr && !record->temporary())
-    mirror->await_branch(tenant::branch_path(branch->id()));
+    mirror->await_round();
 }
 
 void describe_io(v1::IoCounters& out) {
@@ -121,22 +122,25 @@ grpc::Status Service::Claim(Context*, const v1::ClaimRequest* request, v1::Claim
   return answer([&] {
     const Target branch(registry_, request->branch());
     branch->primary().claim(request->token(), request->take_over());
+    await_upload(branch);
   });
 }
 
 grpc::Status Service::BeginEpoch(Context*, const v1::BeginEpochRequest* request,
                                  v1::BeginEpochResponse* response) {
   return answer([&] {
+    if (!request->last_branch_id().empty()) find_for_server(registry_, request->branch().tenant());
     const Target branch(registry_, request->branch());
     if (request->last_branch_id() == branch->id())
       branch->primary().resume(Epoch{request->last_epoch()}, request->token());
-    await_upload(branch);
+    if (branch->awaits_first_upload()) await_upload(branch);
     const auto [epoch, head] = branch->primary().begin_epoch(
         request->token(), request->next_token(), request->server_id());
     response->set_epoch(static_cast<uint64_t>(epoch));
     response->set_last_record_lsn(head.last_record.value);
     response->set_head_lsn(head.end.value);
     response->set_branch_id(branch->id());
+    response->set_take_overs(branch.tenant().take_overs());
     if (const auto from = branch->unuploaded_from()) response->set_uploaded_lsn(from->value);
     response->set_system_identifier(branch.tenant().cluster().system_identifier);
   });

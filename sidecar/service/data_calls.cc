@@ -35,9 +35,10 @@ void read_pages(const Target& branch, const v1::GetPageRequest& request,
         response.mutable_layers_read()->Assign(layers.begin(), layers.end());
       });
   response.set_lsn(lsn.value);
-  if (const auto from = keys.empty() ? branch->unuploaded_from() : std::nullopt)
-    response.set_uploaded_lsn(from->value);
   response.set_head_lsn(branch->head().value);
+  if (!keys.empty()) return;
+  response.set_awaits_first_upload(branch->awaits_first_upload());
+  if (const auto from = branch->unuploaded_from()) response.set_uploaded_lsn(from->value);
 }
 
 // Recovery must have room for whatever the servers after the skeleton's have logged.

@@ -9,7 +9,6 @@ namespace varve::store {
 namespace {
 
 constexpr io::Format kManifestFormat{"VARVEMAN", 1, "manifest"};
-constexpr const char* kManifestFile = "manifest";
 
 // A key with this many versions in one flush gets an image, and does not wait for compaction.
 constexpr size_t kLongChain = 256;

@@ -10,6 +10,7 @@
 
 namespace varve::store {
 
+inline constexpr const char* kManifestFile = "manifest";
 inline constexpr const char* kLayerFolder = "layers";
 
 // Adds to `images` a base, as of their LSN, for each of these sorted keys that still means

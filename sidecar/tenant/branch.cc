@@ -34,10 +34,12 @@ Branch::Branch(const BranchContext& context, const io::Path& directory, const Br
       store_(context.disk, directory, context.codec, {base_ ? &base_->store_ : nullptr, start_}),
       router_(store_, relations_, landmarks_, cluster_),
       reader_(store_, relations_, context.redo),
-      ingester_(log_, store_, router_,
-                {name(), cluster_.wal,
-                 std::min(context.open_layer_bytes, largest_open_layer(context.disk)),
-                 std::bind_front(&PageReader::try_images, &reader_)}),
+      ingester_(
+          log_, store_, router_,
+          {name(), cluster_.wal,
+           std::min(context.open_layer_bytes, largest_open_layer(context.disk)),
+           std::bind_front(&PageReader::try_images, &reader_),
+           [this] { return mirror_ != nullptr && !mirror_->tier().bucket.problem().empty(); }}),
       primary_(context.disk, directory, log_, ingester_,
                {[this] { return name(); }, cluster_.wal, context.gate, context.take_overs()}),
       skeletons_(context.disk, directory / kSkeletonsFolder) {}
@@ -117,6 +119,10 @@ Lsn Branch::wal_start() const {
 std::optional<Lsn> Branch::unuploaded_from() const {
   if (mirror_ == nullptr) return std::nullopt;
   return mirror_->uploaded(branch_path(id_)).value_or(first_head_);
+}
+
+bool Branch::awaits_first_upload() const {
+  return mirror_ != nullptr && !mirror_->uploaded(branch_path(id_));
 }
 
 bool Branch::read_wal(Lsn from, Lsn to,

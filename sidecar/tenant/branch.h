@@ -62,6 +62,8 @@ class Branch {
   Lsn wal_start() const;
   // With a bucket: where the WAL begins that it may lack. The writer keeps its own copy of that.
   std::optional<Lsn> unuploaded_from() const;
+  // Whether it has a bucket that is not known to have it at all.
+  bool awaits_first_upload() const;
   // A record's end at or before `lsn`, and not long before.
   Lsn boundary_before(Lsn lsn) const;
   struct FoundSkeleton {

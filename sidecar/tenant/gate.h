@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/error.h"
+#include "sidecar/remote/mirror.h"
 
 namespace varve::tenant {
 
@@ -16,21 +17,29 @@ inline Error not_served(const std::string& tenant) {
 
 class Gate {
  public:
-  explicit Gate(std::string tenant) : tenant_(std::move(tenant)) {}
+  // `mirror` may be null.
+  Gate(std::string tenant, const remote::Mirror* mirror)
+      : tenant_(std::move(tenant)), mirror_(mirror) {}
 
-  bool is_open() const { return is_open_; }
+  // After an unload that got no answer, it stays shut until a round has shown the tenant to be
+  // ours.
+  bool is_open() const {
+    return !is_closed_ && (mirror_ == nullptr || !mirror_->may_be_unloaded());
+  }
+  bool is_suspended() const { return is_closed_; }
   void require_open() const {
-    if (!is_open_) throw not_served(tenant_);
+    if (!is_open()) throw not_served(tenant_);
   }
   // Throws if somebody else has closed it.
   void close() {
-    if (!is_open_.exchange(false)) throw not_served(tenant_);
+    if (is_closed_.exchange(true)) throw not_served(tenant_);
   }
-  void open() { is_open_ = true; }
+  void open() { is_closed_ = false; }
 
  private:
   std::string tenant_;
-  std::atomic<bool> is_open_ = true;
+  const remote::Mirror* mirror_;
+  std::atomic<bool> is_closed_ = false;
 };
 
 }  // namespace varve::tenant

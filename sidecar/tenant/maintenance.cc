@@ -61,6 +61,8 @@ Horizon horizon_at(Branch& branch, Time cutoff, const ingest::Cancelled& cancell
 // Postgres reads a segment from the beginning.
 Ranges wanted_wal(Branch& branch, const Ranges& retained) {
   Ranges wanted{{branch.store().flushed_lsn(), Lsn::max()}};
+  // The log in the bucket must have no gap.
+  if (branch.awaits_first_upload()) wanted.push_back({Lsn{}, Lsn::max()});
   if (const auto from = branch.unuploaded_from()) wanted.push_back({*from, Lsn::max()});
   for (const auto& [first, last] : retained) {
     const auto skeleton = branch.skeletons().find(first);

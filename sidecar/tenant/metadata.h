@@ -48,6 +48,7 @@ inline remote::Role role_of(const io::Path& name) {
   if (folder == store::kLayerFolder) return remote::Role::kIndexed;
   if (folder == kSkeletonsFolder) return remote::Role::kBulk;
   // A document is made under the name of a draft.
+  if (name.stem() == store::kManifestFile) return remote::Role::kManifest;
   return name.stem() == kPrimaryFile.name ? remote::Role::kClaim : remote::Role::kDocument;
 }
 

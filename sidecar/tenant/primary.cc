@@ -42,6 +42,7 @@ Primary::Primary(io::Disk& disk, io::Path directory, wal::Log& log, ingest::Inge
       ingester_(ingester),
       record_(kPrimaryFile.read(disk, directory_)),
       assembler_(format_, log.head()),
+      token_(record_.token()),
       epoch_(Epoch{record_.epoch()}),
       writer_(record_.writer()),
       is_orphaned_(record_.take_overs() < take_overs_) {
@@ -115,12 +116,11 @@ void Primary::resume(Epoch epoch, const std::string& token) {
   if (!is_orphaned_) return;
   const std::lock_guard lock(handover_mutex_);
   if (!is_orphaned_) return;
-  if (epoch == epoch_) return enter(record_);
+  if (epoch == epoch_ && token == record_.token()) return enter(record_);
 
   const auto number = static_cast<uint64_t>(epoch);
   const uint64_t run = number / kEpochsPerTakeOver;
-  if (token.empty() || number < record_.epoch() || run < record_.take_overs() || run >= take_overs_)
-    return;
+  if (token.empty() || number <= record_.epoch() || run < record_.take_overs()) return;
   check_token(token);
   PrimaryRecord next;
   next.set_epoch(number);
@@ -171,6 +171,7 @@ void Primary::enter(PrimaryRecord next) {
   epoch_ = Epoch{next.epoch()};
   writer_ = next.writer();
   is_orphaned_ = false;
+  token_ = next.token();
   connections_ = 0;
   expected_until_ = next.server_id().empty() ? Clock::time_point() : Clock::now() + kConnectGrace;
 }
@@ -236,9 +237,10 @@ void Primary::check(Epoch epoch) const {
   if (epoch != epoch_) throw superseded();
 }
 
-Primary::Connection Primary::connect(Epoch epoch) {
+Primary::Connection Primary::connect(Epoch epoch, const std::string& token) {
   const std::lock_guard lock(connection_mutex_);
   check(epoch);
+  if (!token.empty() && token != token_) throw superseded();
   ++connections_;
   expected_until_ = {};
   connection_changed_.notify_all();

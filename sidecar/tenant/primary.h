@@ -68,7 +68,9 @@ class Primary {
 
   // These two throw if the epoch is not the current one.
   void check(Epoch epoch) const;
-  Connection connect(Epoch epoch);
+  // Two sidecars may have given out one epoch, so a primary that names its token must have that
+  // too.
+  Connection connect(Epoch epoch, const std::string& token);
 
   Epoch epoch() const { return epoch_; }
   bool is_connected() const;
@@ -106,6 +108,7 @@ class Primary {
   mutable std::mutex connection_mutex_;
   std::condition_variable connection_changed_;
   int connections_ = 0;
+  std::string token_;
   // Until then, a primary that has not connected may be just about to.
   Clock::time_point expected_until_;
 

@@ -60,7 +60,8 @@ void Publisher::start_rounds(const std::function<bool(Tenant&)>& is_wanted) {
     if (rounds_.size() == kMaxRounds) return;
     if (rounds_.contains(name) || remote::Clock::now() < unopenable_until_[name]) continue;
     try {
-      if (const auto tenant = registry_.find(name); tenant->gate().is_open() && is_wanted(*tenant))
+      if (const auto tenant = registry_.find(name);
+          !tenant->gate().is_suspended() && is_wanted(*tenant))
         start_round(tenant);
     } catch (const std::exception&) {
       unopenable_until_[name] = remote::Clock::now() + 1s;  // The janitor reports why.
@@ -76,7 +77,7 @@ void Publisher::start_round(const std::shared_ptr<Tenant>& tenant) {
                       custody_.publish(*tenant);
                       return "";
                     } catch (const std::exception& error) {
-                      return tenant->gate().is_open() ? error.what() : "";
+                      return tenant->gate().is_suspended() ? "" : error.what();
                     }
                   }));
 }

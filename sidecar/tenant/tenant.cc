@@ -22,7 +22,7 @@ Tenant::Tenant(io::Disk& disk, std::shared_ptr<remote::Mirror> mirror, io::Path 
                const io::Path& scratch_directory, const Options& options)
     : mirror_(std::move(mirror)),
       directory_(std::move(directory)),
-      gate_(directory_.filename()),
+      gate_(directory_.filename(), mirror_.get()),
       options_(options),
       record_(kTenantFile.read(disk, directory_)),
       redo_({scratch_directory, record_.pg_bindir(), record_.pg_major(), record_.control_file()},
@@ -356,6 +356,7 @@ void Tenant::tidy() {
   // So that opening them again has no WAL to go through.
   for (const auto& each : idle) {
     if (each->ingester().problem().empty()) each->ingester().flush_now([] { return false; });
+    if (mirror_) each->primary().finish_log_file();  // The last is never evicted.
   }
   idle.clear();
   lock.lock();

@@ -1,0 +1,130 @@
+"""Tenants in a bucket: MinIO on loopback, which shares the cores and the disk."""
+
+import contextlib
+import shutil
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import varve_pb2 as pb
+from buckets import Minio, S3Bucket, lose
+from getpage import CHAIN_PAGES, TRANSPORTS, make_images
+from harness import Sidecar
+from measure import MB, Figures, compare, in_turn, medians, report, say, seconds
+from servers import database_bytes, new_compute, pgbench_compute, tps
+
+
+@contextlib.contextmanager
+def new_bucket() -> Iterator[S3Bucket]:
+    with Minio() as minio, S3Bucket(minio) as bucket:
+        bucket.options.append("remote.lag=10s")
+        yield bucket
+
+
+def has_minio() -> bool:
+    if not shutil.which("minio"):
+        say("  Skipped: it needs minio on PATH.")
+    return shutil.which("minio") is not None
+
+
+def lost_sidecar() -> None:
+    """From "varve up" in an empty directory to the first row of a 1.5 GB tenant."""
+    if not has_minio():
+        return
+    query = "SELECT abalance FROM pgbench_accounts WHERE aid = 7654321"
+    with new_bucket() as bucket:
+        first = bucket.sidecar()
+        compute = pgbench_compute(first, "t", 100)
+        tps(compute.url, "-T10")
+        size, expected = database_bytes(compute), str(compute.value(query))
+        first.varve("sync")
+        compute.kill()
+
+        def first_row(sidecar: Sidecar) -> float:
+            def ask() -> None:
+                assert sidecar.psql("t", query) == expected
+
+            return seconds(ask)
+
+        local = first_row(first)
+        lose(first)
+
+        def from_the_bucket() -> Figures:
+            sidecar = bucket.unstarted()
+            with contextlib.ExitStack() as running:
+                up = seconds(lambda: running.enter_context(sidecar))
+                load = seconds(lambda: sidecar.varve("tenant", "load", "t", "--take-over"))
+                return {"load": load, "all": up + load + first_row(sidecar)}
+
+        found = in_turn({"new": from_the_bucket})["new"]
+    report("the database", size / MB, "MB")
+    report("a new server on the first sidecar, to its first row", local, "s")
+    report("varve tenant load", found["load"], "s")
+    report("up, load and a new server, to its first row", found["all"], "s", local)
+
+
+def during_downloads() -> None:
+    """Resident images of one tenant, while another's layers are downloaded."""
+    if not has_minio():
+        return
+    with new_bucket() as bucket:
+        sidecar = bucket.sidecar()
+        compute = new_compute(sidecar, "t")
+        table = make_images(compute, "images", CHAIN_PAGES)
+        compute.stop()
+        compute = new_compute(sidecar, "other")
+        make_images(compute, "images", 8 * CHAIN_PAGES)
+        compute.stop()
+
+        def is_downloading() -> bool:
+            return bool(list(sidecar.home.glob("tenants/other/**/layers/*.evicted")))
+
+        def sample(options: list[str]) -> Figures:
+            sidecar.varve("tenant", "unload", "other")
+            sidecar.varve("tenant", "load", "other")
+            sidecar.varve("sync")
+            idle = medians([table.read("--seconds=0.25", *options) for _ in range(9)])
+            touch_every_layer(sidecar, "other")
+            busy: list[Figures] = []
+            start = time.monotonic()
+            downloaded = sidecar.json("status", "t")["bucket"]["downloaded_bytes"]
+            while (each := table.read("--seconds=0.25", *options)) and is_downloading():
+                busy.append(each)
+            downloaded = sidecar.json("status", "t")["bucket"]["downloaded_bytes"] - downloaded
+            speed = downloaded / MB / (time.monotonic() - start)
+            return {"idle": idle["p99_us"], "busy": medians(busy)["p99_us"], "speed": speed}
+
+        found = in_turn({name: partial(sample, options) for name, options in TRANSPORTS.items()})
+    for name, each in found.items():
+        report(f"{name}: p99, idle", each["idle"], "µs")
+        report(f"{name}: p99, during downloads", each["busy"], "µs", each["idle"])
+        report(f"{name}: the downloads", each["speed"], "MB/s")
+
+
+def touch_every_layer(sidecar: Sidecar, tenant: str) -> None:
+    branch = pb.Branch(tenant=tenant)
+    ids = [
+        pb.PageId(file=each.file, block=block)
+        for each in sidecar.relations(branch)
+        for block in range(0, each.blocks, 1000)
+    ]
+    sidecar.get_pages(branch, 0, ids)
+
+
+def with_a_bucket() -> None:
+    """Read-write pgbench at scale 20, with no bucket, with one, and with a disk_limit."""
+    if not has_minio():
+        return
+    with new_bucket() as bucket, Sidecar() as alone:
+        limited = bucket.sidecar("disk_limit=32MB")
+        sides = {"no bucket": alone, "a bucket": bucket.sidecar(), "a disk_limit": limited}
+        urls = {
+            name: pgbench_compute(each, f"t{n}", 20).url
+            for n, (name, each) in enumerate(sides.items())
+        }
+        compare("pgbench", "tps", {name: partial(tps, url, "-T10") for name, url in urls.items()})
+        stored = limited.json("status")["branches"][0]["own_bytes"]
+        report("the local disk, against the store", limited.store_bytes() / MB, "MB", stored / MB)
+
+
+BENCHMARKS = [lost_sidecar, during_downloads, with_a_bucket]
