@@ -15,7 +15,7 @@ namespace {
 void flush_branches(Tenant& tenant, const ingest::Cancelled& cancelled) {
   const auto flush = [&](Branch& branch) {
     if (branch.ingester().problem().empty()) branch.ingester().flush_now(cancelled);
- branch.primary().finish_log_file();
+    branch.primary().finish_log_file();
   };
   for (const auto& branch : tenant.open_branches()) flush(*branch);
 
