@@ -20,6 +20,7 @@ struct Options {
   uint32_t relation = 0;
   bool grpc = false;
   bool empty = false;
+  bool scan = false;
   size_t depth = 1;
   double seconds = 1;
 };
@@ -37,7 +38,8 @@ class Load {
         fetcher_(
             [&](Patience& patience) { return sidecar_.open_link(!options.grpc, false, patience); }),
         head_(sidecar_.get_pages({}, patience_).head),
-        depth_(options.depth) {
+        depth_(options.depth),
+        scans_(options.scan) {
     for (const ForkSize& each : sidecar_.list_relations(head_, patience_)) {
       if (each.file.relation.number == options.relation && each.file.fork == Fork::kMain) {
         file_ = each;
@@ -56,8 +58,9 @@ class Load {
   Microseconds next_page() {
     if (in_flight_.size() <= depth_ * 3 / 4) {
       while (in_flight_.size() < depth_) {
-        const PageKey key{file_.file, static_cast<uint32_t>(random_() % file_.blocks)};
-        in_flight_.push_back({key, fetcher_.ask(key), Clock::now()});
+        const PageKey key{
+            file_.file, static_cast<uint32_t>((scans_ ? next_block_++ : random_()) % file_.blocks)};
+        in_flight_.push_back({key, fetcher_.ask(key, scans_), Clock::now()});
       }
       fetcher_.send(head_, patience_);
     }
@@ -85,6 +88,8 @@ class Load {
   Fetcher fetcher_;
   Lsn head_;
   size_t depth_;
+  bool scans_;
+  uint32_t next_block_ = 0;
   ForkSize file_;
   std::deque<Fetch> in_flight_;
   std::array<char, kPageSize> page_{};
@@ -115,6 +120,7 @@ int main(int argc, char** argv) try {
   app.add_option("relation", options.relation, "Its file number");
   app.add_flag("--grpc", options.grpc, "Use no channel");
   app.add_flag("--empty", options.empty, "Time gRPC requests for no pages");
+  app.add_flag("--scan", options.scan, "Read ahead, in order");
   app.add_option("--depth", options.depth)->check(CLI::Range(1, 1024));
   app.add_option("--seconds", options.seconds)->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);

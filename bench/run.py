@@ -16,11 +16,12 @@ import history  # noqa: E402
 import measure  # noqa: E402
 import moving  # noqa: E402
 import object_storage  # noqa: E402
+import tenants  # noqa: E402
 import workloads  # noqa: E402
 
 BENCHMARKS = {
     each.__name__: each
-    for module in (getpage, workloads, history, moving, object_storage)
+    for module in (getpage, workloads, history, moving, object_storage, tenants)
     for each in module.BENCHMARKS
 }
 

@@ -21,7 +21,8 @@ inline constexpr uint32_t kFrames = 1024;
 // sidecar's until it answers.
 struct Ask {
   PageKey key;
-  uint32_t frame = 0;
+  uint16_t frame = 0;
+  uint16_t is_ahead = 0;  // 1 if nobody waits for it yet.
   Lsn least;
 };
 

@@ -13,6 +13,7 @@ namespace varve {
 // Nothing in this folder goes into a skeleton.
 inline constexpr const char* kComputeFolder = "varve";
 inline constexpr const char* kCacheFile = "varve/cache";
+inline constexpr const char* kTokenFile = "varve/token";
 inline constexpr const char* kBootFile = "varve/boot-id";
 inline constexpr const char* kComputeSettingsFile = "varve/compute.conf";
 // Present from the laying of a skeleton until its first recovery has ended.

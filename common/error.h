@@ -18,6 +18,7 @@ enum class Code {
   kTimedOut = 4,
   kNotFound = 5,
   kExists = 6,
+  kDenied = 7,
   kExhausted = 8,
   kRefused = 9,
   kSuperseded = 10,
@@ -25,6 +26,7 @@ enum class Code {
   kInternal = 13,
   kUnavailable = 14,
   kDamaged = 15,
+  kUnauthenticated = 16,
 };
 
 // A fact, and perhaps a hint about what to do.

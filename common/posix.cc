@@ -5,6 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
 #include <array>
 
 #include "common/error.h"
@@ -111,6 +114,17 @@ std::string random_id() {
   std::array<uint64_t, 2> bits{};
   if (::getentropy(bits.data(), sizeof bits) != 0) throw Error::system("could not get random bits");
   return fmt::format("{:016x}{:016x}", bits[0], bits[1]);
+}
+
+void tune_tcp(int socket) {
+  const auto set = [socket](int level, int name, int value) {
+    ::setsockopt(socket, level, name, &value, sizeof value);
+  };
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 4);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 2);
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, 10'000);
 }
 
 }  // namespace varve

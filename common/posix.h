@@ -61,6 +61,9 @@ void replace_file_durably(const fs::path& path, std::string_view contents);
 // Like mkdir -p, for the owner alone.
 void make_private_directories(const fs::path& path);
 
+// No delays, and a peer that has been silent for 10 s is given up for lost.
+void tune_tcp(int socket);
+
 // 128 random bits in hex.
 std::string random_id();
 

@@ -3,6 +3,7 @@
 #include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
 #include "extension/client/attachment.h"
+#include "extension/client/connection.h"
 #include "extension/client/session.h"
 #include "extension/commands.h"
 #include "extension/moving/move.h"
@@ -26,7 +27,7 @@ shmem_startup_hook_type next_shmem_startup = nullptr;
 
 bool check_address(char** value, void**, GucSource) {
   try {
-    if (**value != '\0') socket_path(*value);
+    if (**value != '\0') sidecar_address(*value);
     return true;
   } catch (const Error& error) {
     GUC_check_errdetail("%s. %s", error.what(), error.hint().c_str());
@@ -38,7 +39,7 @@ void assign_address(const char* value, void*) {
   if (IsUnderPostmaster || client::address == nullptr || std::string_view(value) == client::address)
     return;
   try {
-    client::move_to(socket_path(value));
+    client::move_to(sidecar_address(value));
   } catch (const std::exception& error) {
     pg::log(fmt::format("could not change sidecars: {}", error.what()));
   }
@@ -46,9 +47,15 @@ void assign_address(const char* value, void*) {
 
 void define_settings() {
   DefineCustomStringVariable(
-      "varve.sidecar", "The sidecar's socket.",
+      "varve.sidecar", "The sidecar's socket, or HOST:PORT.",
       "By default, varve.sock in VARVE_DIR. A running server follows a change.", &client::address,
       "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, check_address, assign_address, nullptr);
+  DefineCustomStringVariable("varve.token_file", "A file with the token for the sidecar.",
+                             "It is needed over TCP, and as another user.", &client::token_file, "",
+                             PGC_SIGHUP, GUC_SUPERUSER_ONLY, nullptr, nullptr, nullptr);
+  DefineCustomStringVariable("varve.ca_file", "The certificates that vouch for the sidecar.",
+                             "By default, the system's.", &client::ca_file, "", PGC_SIGHUP,
+                             GUC_SUPERUSER_ONLY, nullptr, nullptr, nullptr);
   DefineCustomStringVariable("varve.branch", "The branch that this server runs on.",
                              "It is checked at a start.", &branch_setting, "", PGC_SIGHUP, 0,
                              nullptr, nullptr, nullptr);

@@ -59,6 +59,7 @@ class Releaser {
     Wait wait(Wait::Kind::kBackground);
     const client::Progress progress = client::sidecar().get_pages({.lsn = Lsn{1}}, wait);
     wal::keep_from(progress.uploaded);
+    client::set_at_quota(progress.at_quota);
     if (progress.head < acknowledged) wal::send_again();
   }
 

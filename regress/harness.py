@@ -82,6 +82,7 @@ class Sidecar:
         self.environment = {**os.environ, "VARVE_DIR": str(self.home)}
         self.options = [word for option in options for word in ("-o", option)]
         self.computes = []
+        self.wrapper = []  # A command that runs varve.
 
     def __enter__(self):
         self.up()
@@ -99,7 +100,7 @@ class Sidecar:
         shutil.rmtree(self.root)
 
     def varve(self, *words, **options):
-        return run("varve", *words, env=self.environment, **options)
+        return run(*self.wrapper, "varve", *words, env=self.environment, **options)
 
     def refused(self, *words, status=1):
         """Runs a command that must fail, and returns what it said."""

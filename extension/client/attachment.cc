@@ -12,6 +12,7 @@ struct Attachment {
   using Text = std::array<char, sizeof(sockaddr_un::sun_path)>;
 
   std::atomic<Mode> mode = Mode::kPlain;
+  std::atomic<bool> is_at_quota = false;
   std::atomic<uint64_t> number = 0;
   std::array<LWLockPadded, 1> lock;
   Text socket{};
@@ -79,6 +80,10 @@ void reset_attachment() {
 Mode mode() { return attachment->mode; }
 
 void set_mode(Mode mode) { attachment->mode = mode; }
+
+bool is_at_quota() { return attachment->is_at_quota; }
+
+void set_at_quota(bool is_reached) { attachment->is_at_quota = is_reached; }
 
 void set_target(const Target& target) {
   const pg::LockGuard lock(attachment->lock[0], LW_EXCLUSIVE);

@@ -26,6 +26,10 @@ inline bool is_plain() { return mode() == Mode::kPlain; }
 inline bool is_replica() { return mode() == Mode::kReplica; }
 void set_mode(Mode mode);
 
+// As the sidecar last said.
+bool is_at_quota();
+void set_at_quota(bool is_reached);
+
 // For all processes.
 void set_target(const Target& target);
 // Changes with each set_target().

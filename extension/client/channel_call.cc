@@ -6,6 +6,7 @@
 
 #include "common/channel.h"
 #include "common/error.h"
+#include "common/home.h"
 
 namespace varve::client {
 namespace {
@@ -24,6 +25,7 @@ bool would_wait(ssize_t result) { return result < 0 && (errno == EAGAIN || errno
 
 std::optional<ChannelCall> ChannelCall::open(const fs::path& sidecar,
                                              v1::OpenChannelRequest request, Patience& patience) {
+  if (HostAndPort::parse(sidecar.native())) return std::nullopt;
   auto call = std::make_unique<Stream>(sidecar, "OpenChannel");
   request.set_version(channel::kVersion);
   call->send(request, patience);

@@ -10,10 +10,10 @@ Fetcher::Fetcher(Opener open) : open_(std::move(open)), free_(channel::kFrames) 
   std::iota(free_.rbegin(), free_.rend(), 0);
 }
 
-Fetcher::Frame Fetcher::ask(const PageKey& key) {
+Fetcher::Frame Fetcher::ask(const PageKey& key, bool is_ahead) {
   ensure(!free_.empty(), "a fetch has a frame");
   const Frame frame = free_.back();
-  unsent_.push_back({key, frame});
+  unsent_.push_back({key, static_cast<uint16_t>(frame), is_ahead});
   free_.pop_back();
   states_[frame] = State::kAsked;
   return frame;

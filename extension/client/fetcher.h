@@ -19,7 +19,7 @@ class Fetcher {
 
   size_t free_frames() const { return free_.size(); }
   // Takes a free frame, which is the caller's until release(). Nothing goes out before send().
-  Frame ask(const PageKey& key);
+  Frame ask(const PageKey& key, bool is_ahead = false);
   // The pages will be as of `least` or later.
   void send(Lsn least, Patience& patience);
   // Null if the page did not come. It is valid until the next call of this or of send().

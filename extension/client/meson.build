@@ -12,8 +12,9 @@ messages = declare_dependency(
                             dependencies: protobuf_lite, gnu_symbol_visibility: 'hidden'))
 
 # All of it that is plain C++.
-client_deps = [common, messages, dependency('libnghttp2')]
+client_deps = [common, messages, dependency('libnghttp2'), dependency('libssl'), dependency('libcrypto')]
 client = declare_dependency(dependencies: client_deps, link_with: static_library('client',
-  'channel_call.cc', 'channel_link.cc', 'fetcher.cc', 'patience.cc', 'sidecar.cc', 'stream.cc',
+  'channel_call.cc', 'channel_link.cc', 'connection.cc',
+  'fetcher.cc', 'patience.cc', 'sidecar.cc', 'stream.cc',
   'stream_link.cc', 'wal_link.cc',
   dependencies: client_deps, gnu_symbol_visibility: 'hidden'))

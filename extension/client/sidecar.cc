@@ -18,8 +18,9 @@ bool delays_a_start(Code code) { return is_absence(code) || code == Code::kTimed
 // A commit has no way to fail, so it also waits out a full disk, or a sidecar that was started in
 // the wrong directory or with the wrong settings.
 bool may_pass(Code code) {
-  return delays_a_start(code) || code == Code::kRefused || code == Code::kExhausted ||
-         code == Code::kNotFound || code == Code::kDamaged || code == Code::kInternal;
+  return delays_a_start(code) || code == Code::kRefused || code == Code::kUnauthenticated ||
+         code == Code::kDenied || code == Code::kExhausted || code == Code::kNotFound ||
+         code == Code::kDamaged || code == Code::kInternal;
 }
 
 template <typename Response>
@@ -191,7 +192,7 @@ Progress Sidecar::get_pages(const PageRequest& wanted, Patience& patience) {
     response.pages(i).copy(wanted.pages[i], kPageSize);
   }
   return {Lsn{response.lsn()}, Lsn{response.head_lsn()}, uploaded_in(response),
-          response.awaits_first_upload()};
+          response.awaits_first_upload(), response.at_quota()};
 }
 
 std::unique_ptr<Link> Sidecar::open_link(bool shared_memory, bool exact, Patience& patience) const {

@@ -21,7 +21,7 @@ class WalLink;
 
 // Whom a server talks to, and as what. With no epoch it is a replica, or not yet a primary.
 struct Target {
-  std::filesystem::path socket;
+  std::filesystem::path socket;  // Or HOST:PORT.
   BranchRef ref;
   Epoch epoch{};
   std::string branch_id;
@@ -52,6 +52,7 @@ struct Progress {
   // These only if no page was asked for.
   std::optional<Lsn> uploaded;
   bool awaits_first_upload = false;
+  bool at_quota = false;
 };
 
 struct SkeletonEnd {

@@ -4,11 +4,10 @@
 #include <google/protobuf/message_lite.h>
 #include <nghttp2/nghttp2.h>
 #include <poll.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include <array>
 #include <charconv>
+#include <vector>
 
 #include "common/bytes.h"
 
@@ -105,25 +104,12 @@ struct Stream::Callbacks {
   }
 };
 
-Stream::Stream(const fs::path& socket, std::string_view method)
-    : session_(nullptr, nghttp2_session_del) {
-  connect(socket);
-  open_session(method);
-}
+Stream::Stream(std::string address, std::string_view method)
+    : address_(std::move(address)), method_(method), session_(nullptr, nghttp2_session_del) {}
 
 Stream::~Stream() = default;
 
-void Stream::connect(const fs::path& socket) {
-  socket_ = UniqueFd(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  sockaddr_un address{AF_UNIX};
-  socket.native().copy(address.sun_path, sizeof address.sun_path - 1);
-  if (!socket_ ||
-      ::connect(socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
-    throw broken(Error::system("could not connect").what());
-  }
-}
-
-void Stream::open_session(std::string_view method) {
+void Stream::open_session() {
   nghttp2_session_callbacks* callbacks = nullptr;
   check(nghttp2_session_callbacks_new(&callbacks));
   nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, Callbacks::on_data);
@@ -143,13 +129,17 @@ void Stream::open_session(std::string_view method) {
   check(nghttp2_submit_settings(session, NGHTTP2_FLAG_NONE, settings.data(), settings.size()));
   check(nghttp2_session_set_local_window_size(session, NGHTTP2_FLAG_NONE, 0, kWindowBytes));
 
-  const std::string path = fmt::format("/varve.v1.Sidecar/{}", method);
-  const std::array headers{header(":method", "POST"),
-                           header(":scheme", "http"),
-                           header(":path", path),
-                           header(":authority", "localhost"),
-                           header("content-type", "application/grpc"),
-                           header("te", "trailers")};
+  const std::string path = fmt::format("/varve.v1.Sidecar/{}", method_);
+  const bool is_tls = connection_->is_tls();
+  std::vector headers{header(":method", "POST"),
+                      header(":scheme", is_tls ? "https" : "http"),
+                      header(":path", path),
+                      header(":authority", is_tls ? std::string_view(address_) : "localhost"),
+                      header("content-type", "application/grpc"),
+                      header("te", "trailers")};
+  const std::string token = read_token();
+  const std::string authorization = "Bearer " + token;
+  if (!token.empty()) headers.push_back(header("authorization", authorization));
   const nghttp2_data_provider provider{.read_callback = Callbacks::provide};
   id_ =
       nghttp2_submit_request(session, nullptr, headers.data(), headers.size(), &provider, nullptr);
@@ -157,6 +147,10 @@ void Stream::open_session(std::string_view method) {
 }
 
 void Stream::send(const Message& message, Patience& patience, bool last) {
+  if (!connection_) {
+    connection_ = std::make_unique<Connection>(address_, patience);
+    open_session();
+  }
   message_out_.assign(1, '\0');
   append(message_out_, htonl(message.ByteSizeLong()));
   message.AppendToString(&message_out_);
@@ -193,10 +187,8 @@ bool Stream::write_some() {
     frames_out_.append(text(data, size));
   }
   if (frames_out_.empty()) return false;
-  const ssize_t sent = ::send(socket_.get(), frames_out_.data() + frames_written_,
-                              frames_out_.size() - frames_written_, MSG_NOSIGNAL);
-  if (sent < 0 && (errno == EAGAIN || errno == EINTR)) return false;
-  if (sent < 0) throw broken(Error::system("could not send").what());
+  const size_t sent = connection_->send(std::string_view(frames_out_).substr(frames_written_));
+  if (sent == 0) return false;
   frames_written_ += sent;
   if (frames_written_ == frames_out_.size()) {
     frames_out_.clear();
@@ -206,16 +198,15 @@ bool Stream::write_some() {
 }
 
 void Stream::read_some() {
-  static std::array<uint8_t, 128 << 10> buffer;
-  const ssize_t got = ::recv(socket_.get(), buffer.data(), buffer.size(), 0);
-  if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
-  if (got <= 0) throw broken("the connection was closed");
-  check(nghttp2_session_mem_recv(session_.get(), buffer.data(), got));
+  static std::array<char, 128 << 10> buffer;
+  const size_t got = connection_->receive(buffer);
+  check(nghttp2_session_mem_recv(session_.get(), reinterpret_cast<uint8_t*>(buffer.data()), got));
 }
 
 void Stream::wait(Patience& patience) {
+  if (connection_->has_buffered()) return read_some();
   const int events =
-      patience.wait_for(socket_.get(), frames_out_.empty() ? POLLIN : POLLIN | POLLOUT);
+      patience.wait_for(connection_->fd(), frames_out_.empty() ? POLLIN : POLLIN | POLLOUT);
   if ((events & ~POLLOUT) != 0) read_some();
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/posix.h"
+#include "extension/client/connection.h"
 #include "extension/client/patience.h"
 
 #ifdef POSTGRES_H
@@ -26,7 +27,8 @@ class Stream {
  public:
   using Message = google::protobuf::MessageLite;
 
-  Stream(const fs::path& socket, std::string_view method);
+  // It connects at the first send().
+  Stream(std::string address, std::string_view method);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream();
@@ -39,8 +41,7 @@ class Stream {
  private:
   struct Callbacks;
 
-  void connect(const fs::path& socket);
-  void open_session(std::string_view method);
+  void open_session();
   // Returns true if it got anywhere.
   bool write_some();
   void read_some();
@@ -48,7 +49,9 @@ class Stream {
   bool take_message(Message& message);
   void throw_if_failed() const;
 
-  UniqueFd socket_;
+  std::string address_;
+  std::string method_;
+  std::unique_ptr<Connection> connection_;
   std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)> session_;
   int32_t id_ = 0;
 

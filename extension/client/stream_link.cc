@@ -19,6 +19,7 @@ StreamLink::StreamLink(const fs::path& socket, const v1::Branch& branch, bool ex
 
 void StreamLink::ask(std::span<const channel::Ask> asks, Patience& patience) {
   for (const channel::Ask& each : asks) {
+    request_.set_ahead(each.is_ahead != 0 && (request_.pages().empty() || request_.ahead()));
     proto::set_page(*request_.add_pages(), each.key);
     request_.set_lsn(std::max(request_.lsn(), each.least.value));
     asked_.push_back(each.frame);

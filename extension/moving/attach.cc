@@ -233,7 +233,7 @@ void attach(const std::string& tenant, bool confirmed) {
   {
     Wait wait(Wait::Kind::kGlance);
     let_go(wait);
-    client::set_target({socket_path(client::address), claim.ref});
+    client::set_target({sidecar_address(client::address), claim.ref});
     client::sidecar().require_new_tenant(wait);
   }
   claim.save(DataDir, kAttachingFile);

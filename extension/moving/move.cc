@@ -161,7 +161,7 @@ void let_go(client::Patience& patience) {
   fs::remove(kSourceSettingsFile);
   fs::remove(kBootFile);
 
-  client::set_target({socket_path(client::address), claim->ref});
+  client::set_target({sidecar_address(client::address), claim->ref});
   client::sidecar().release(claim->token, mark == std::string_view(kAttachingFile), patience);
   fs::remove(mark);
   reload_settings();

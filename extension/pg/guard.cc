@@ -17,6 +17,9 @@ int sqlstate_of(Code code) {
       return ERRCODE_UNDEFINED_OBJECT;
     case Code::kExists:
       return ERRCODE_DUPLICATE_OBJECT;
+    case Code::kDenied:
+    case Code::kUnauthenticated:
+      return ERRCODE_INSUFFICIENT_PRIVILEGE;
     case Code::kExhausted:
       return ERRCODE_DISK_FULL;
     case Code::kRefused:

@@ -53,8 +53,8 @@ bool Fetches::has_room_ahead() const {
 }
 
 void Fetches::add(const PageKey& key, Ticket ticket, bool is_ahead) {
-  table_.emplace(
-      key, Fetch{fetcher_.ask(key), ticket, taken_, GetCurrentStatementStartTimestamp(), is_ahead});
+  table_.emplace(key, Fetch{fetcher_.ask(key, is_ahead), ticket, taken_,
+                            GetCurrentStatementStartTimestamp(), is_ahead});
 }
 
 // The horizon is read after the misses, so it covers whatever was evicted before them.

@@ -99,6 +99,16 @@ class RemoteStorage final : public pg::StorageManager {
       if (uint64_t{first} + count > InvalidBlockNumber) {
         throw Error(Code::kOutOfRange, "{} cannot grow any further", describe(file));
       }
+      // Catalogs may grow, and a table may get its first page: TRUNCATE and DROP need that.
+      if (client::is_at_quota() && client::mode() == Mode::kAttached && fork == MAIN_FORKNUM &&
+          first > 0 && file.relation.number >= FirstNormalObjectId && !InRecovery &&
+          CritSectionCount == 0) {
+        throw Error(Code::kExhausted,
+                    "could not extend {}: the tenant has reached its storage quota", describe(file))
+            .with_hint(
+                "Raise the quota, or delete data or branches, shorten the retention and run "
+                "\"varve gc\".");
+      }
       put(relation, {file, first + count - 1}, page);
     });
   }

@@ -57,7 +57,7 @@ ClaimFile load_claim(const char* file) {
 
 client::EpochStart take_epoch(client::Patience& patience) {
   ClaimFile claim = load_claim(kClaimFile);
-  client::set_target({socket_path(client::address), claim.ref});
+  client::set_target({sidecar_address(client::address), claim.ref});
   if (claim.next_token.empty()) {
     claim.next_token = random_id();
     claim.save(DataDir);
@@ -172,7 +172,7 @@ Lsn fetch_replica_wal(Lsn from, std::string& wal) {
 void begin_replica(client::Patience& patience) {
   const ClaimFile replica = load_claim(kReplicaFile);
   client::set_target(
-      {socket_path(client::address), replica.ref, {}, replica.token, "", replica.take_overs});
+      {sidecar_address(client::address), replica.ref, {}, replica.token, "", replica.take_overs});
   // Not through sidecar(), whose stream our children would inherit.
   const Lsn head =
       client::Sidecar(sidecar().target()).get_pages({.or_later = false}, patience).ingested;

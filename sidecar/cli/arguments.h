@@ -24,7 +24,9 @@ struct Arguments {
   std::string file;
   std::string conninfo;
   std::string tablespaces;
+  std::string note;
   uint64_t xid = 0;
+  uint64_t count = 0;
   InitOptions init;
   StartOptions start;
   MaskingOptions masking;

@@ -2,19 +2,72 @@
 
 #include <grpcpp/create_channel.h>
 
+#include <absl/strings/ascii.h>
+#include <grpcpp/support/client_interceptor.h>
 #include <cstdlib>
 
+#include "common/posix.h"
 #include "proto/convert.h"
+#include "sidecar/cli/installation.h"
 
 namespace varve::cli {
 
-Client::Client() {
-  const char* address = std::getenv("VARVE_ADDRESS");
-  socket_ = socket_path(address == nullptr ? "" : address);
+namespace {
+
+std::string from_environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : std::string(absl::StripAsciiWhitespace(value));
+}
+
+// gRPC's own call credentials do not work on a Unix socket.
+class TokenSender final : public grpc::experimental::ClientInterceptorFactoryInterface {
+ public:
+  explicit TokenSender(const std::string& token) : header_("Bearer " + token) {}
+
+  grpc::experimental::Interceptor* CreateClientInterceptor(
+      grpc::experimental::ClientRpcInfo* call) override {
+    call->client_context()->AddMetadata("authorization", header_);
+    return nullptr;
+  }
+
+ private:
+  std::string header_;
+};
+
+std::shared_ptr<grpc::ChannelCredentials> tls_trusting(const std::string& ca_file) {
+  grpc::SslCredentialsOptions options;
+  if (!ca_file.empty()) options.pem_root_certs = read_file(ca_file).value_or("");
+  if (!ca_file.empty() && options.pem_root_certs.find("CERTIFICATE") == std::string::npos) {
+    throw Error(Code::kInvalid, "VARVE_CA: \"{}\" is not a file of certificates in PEM", ca_file);
+  }
+  return grpc::SslCredentials(options);
+}
+
+}  // namespace
+
+Client::Client()
+    : address_(sidecar_address(from_environment("VARVE_ADDRESS"))),
+      token_(from_environment("VARVE_TOKEN")),
+      ca_file_(from_environment("VARVE_CA")) {
+  if (!ca_file_.empty()) ca_file_ = fs::absolute(ca_file_);
+  if (!std::ranges::all_of(token_, absl::ascii_isgraph))
+    throw Error(Code::kInvalid, "VARVE_TOKEN is not a token");
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
-  stub_ = v1::Sidecar::NewStub(grpc::CreateCustomChannel(
-      "unix:" + socket_.native(), grpc::InsecureChannelCredentials(), arguments));
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // A compute would use none.
+  std::vector<std::unique_ptr<grpc::experimental::ClientInterceptorFactoryInterface>> senders;
+  if (!token_.empty()) senders.push_back(std::make_unique<TokenSender>(token_));
+  const bool is_tcp = HostAndPort::parse(address_).has_value();
+  stub_ = v1::Sidecar::NewStub(grpc::experimental::CreateCustomChannelWithInterceptors(
+      (is_tcp ? "dns:///" : "unix:") + address_,
+      is_tcp ? tls_trusting(ca_file_) : grpc::InsecureChannelCredentials(), arguments,
+      std::move(senders)));
+}
+
+fs::path Client::bindir(const BranchRef& ref) const {
+  const v1::BranchStatus branch = describe(ref);
+  return HostAndPort::parse(address_) ? find_installation(branch.pg_major()).bindir
+                                      : fs::path(branch.pg_bindir());
 }
 
 void Client::check(const grpc::Status& status) const {
@@ -22,7 +75,11 @@ void Client::check(const grpc::Status& status) const {
   Error error = Error::from_wire(status.error_code(), status.error_message());
   // gRPC's own have no hint.
   if (error.code() == Code::kUnavailable && error.hint().empty()) {
-    throw Error(Code::kUnavailable, "no sidecar answers at \"{}\"", socket_.native())
+    if (HostAndPort::parse(address_)) {
+      throw Error(Code::kUnavailable, "no sidecar answers at {}: {}", address_, error.what())
+          .with_hint("Check VARVE_ADDRESS, and that VARVE_CA vouches for that name.");
+    }
+    throw Error(Code::kUnavailable, "no sidecar answers at \"{}\"", address_)
         .with_hint("Start one with \"varve up\", or check VARVE_DIR.");
   }
   throw std::move(error);

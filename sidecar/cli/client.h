@@ -18,7 +18,10 @@ class Client {
 
   Client();
 
-  const std::filesystem::path& socket() const { return socket_; }
+  const std::string& address() const { return address_; }
+  // VARVE_TOKEN, and VARVE_CA's absolute path. Either may be empty.
+  const std::string& token() const { return token_; }
+  const std::string& ca_file() const { return ca_file_; }
   Stub& stub() const { return *stub_; }
   // Throws the error that a status stands for.
   void check(const grpc::Status& status) const;
@@ -44,13 +47,17 @@ class Client {
   }
 
   v1::BranchStatus describe(const BranchRef& ref) const;
+  // Of this host's Postgres for the branch.
+  std::filesystem::path bindir(const BranchRef& ref) const;
   Lsn resolve(const BranchRef& ref, const Point& point) const;
   // A `limit` of 0 is none.
   void list_commits(const BranchRef& ref, const std::optional<Point>& since, uint64_t limit,
                     const std::function<void(const v1::Commit&)>& visitor) const;
 
  private:
-  std::filesystem::path socket_;
+  std::string address_;
+  std::string token_;
+  std::string ca_file_;
   std::unique_ptr<Stub> stub_;
 };
 

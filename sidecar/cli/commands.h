@@ -89,6 +89,14 @@ void collect_garbage(const std::string& tenant);
 // Checkpoints the branch's server, and says whether its skeleton came in time.
 bool refresh_skeleton(const BranchRef& ref);
 
+// tokens.cc. `scope` is TENANT, TENANT/BRANCH, or empty for an administrator.
+void create_token(const std::string& scope, const std::string& note);
+void list_tokens(bool json);
+void revoke_token(const std::string& id);
+
+// top.cc. A `count` of 0 is for ever on a terminal, and else once.
+void top(std::chrono::microseconds interval, uint64_t count, bool json);
+
 // log.cc
 void show_log(const BranchRef& ref, const std::optional<Point>& since, const std::string& table,
               bool json);

@@ -36,7 +36,8 @@ bool listens(pid_t pid, const fs::path& socket) {
 
 void serve(const std::vector<std::string>& overrides) {
   const fs::path home = home_directory();
-  ::unsetenv("VARVE_ADDRESS");  // The commands that it runs are to call this sidecar.
+  // The commands that it runs are to call this sidecar.
+  for (const char* name : {"VARVE_ADDRESS", "VARVE_TOKEN", "VARVE_CA"}) ::unsetenv(name);
   const auto remove = [](const BranchRef& ref) {
     remove_computes(ref);
     if (!ComputeDirectory::managed(ref).has_left(ref)) fs::remove_all(branch_folder(ref));

@@ -92,10 +92,9 @@ void fill_stubs(const Client& client, const BranchRef& ref, const fs::path& dire
 }
 
 // Redo leaves them stale.
-void set_checksums(const v1::BranchStatus& branch, const fs::path& directory) {
+void set_checksums(const fs::path& bindir, const fs::path& directory) {
   for (const char* action : {"--disable", "--enable"}) {
-    io::run_checked(
-        {fs::path(branch.pg_bindir()) / "pg_checksums", action, "--no-sync", directory});
+    io::run_checked({bindir / "pg_checksums", action, "--no-sync", directory});
   }
 }
 
@@ -152,7 +151,8 @@ void forget_varve(const Words& command, const wal::ControlFile& control,
 void write_cluster(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
                    const fs::path& tablespaces) {
   const v1::BranchStatus branch = client.describe(ref);
-  const Words plain_command{fs::path(branch.pg_bindir()) / "postgres", "-D", directory.path()};
+  const fs::path bindir = client.bindir(ref);
+  const Words plain_command{bindir / "postgres", "-D", directory.path()};
   const LaidSkeleton laid = lay_skeleton(client, ref, directory, Purpose::kPrimary);
   write_settings(client, ref, directory, free_port());
   const auto control = wal::ControlFile::parse(
@@ -164,7 +164,7 @@ void write_cluster(const Client& client, const BranchRef& ref, const ComputeDire
   replay_wal(client, ref, directory);
   if (!tablespaces.empty()) move_tablespaces(directory.path(), tablespaces);
   fill_stubs(client, ref, directory.path());
-  if (control.data_checksums) set_checksums(branch, directory.path());
+  if (control.data_checksums) set_checksums(bindir, directory.path());
   if (fs::exists(tablespaces)) sync_filesystem(tablespaces);
   forget_varve(plain_command, control, directory);
 }
@@ -215,7 +215,7 @@ void export_cluster(const Moment& moment, const std::string& path, const std::st
                "Its tablespaces lie inside it. For pg_upgrade, export with --tablespaces.\n");
   }
   fmt::print(stderr, "Exported {} as of {}. Start it with: {} -D {} start\n", moment.ref.text(),
-             branch.fork(), (fs::path(client.describe(moment.ref).pg_bindir()) / "pg_ctl").native(),
+             branch.fork(), (client.bindir(moment.ref) / "pg_ctl").native(),
              directory.path().native());
 }
 

@@ -75,7 +75,8 @@ void add_tenant_commands(CLI::App& app, Arguments& arguments) {
 
   command = tenant.add_subcommand("set", "Change a tenant's settings");
   add_tenant(command, arguments)->required();
-  add_pairs(command, "SETTING", arguments.overrides, "Such as retention=7d")
+  add_pairs(command, "SETTING", arguments.overrides,
+            "retention=7d, weight=3, max_iops=5000, max_bandwidth=100MB or quota=50GB")
       ->allow_extra_args()
       ->required();
   command->callback([&] { set_tenant(arguments.tenant, arguments.overrides); });

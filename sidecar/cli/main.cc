@@ -29,6 +29,41 @@ void add_sidecar_commands(CLI::App& app, Arguments& arguments) {
   });
 }
 
+void add_top(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("top", "Show what each tenant is doing, live");
+  command->add_option("--interval", arguments.duration, "By default 1s")
+      ->check(checked_by([](const std::string& text) { parse_duration(text); }));
+  command->add_option("-n,--count", arguments.count,
+                      "Stop after this many; by default one, unless on a terminal");
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] {
+    top(parse_duration(arguments.duration.empty() ? "1s" : arguments.duration), arguments.count,
+        arguments.json);
+  });
+}
+
+void add_token_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App& token = *app.add_subcommand("token", "Manage the tokens of other users and hosts")
+                         ->require_subcommand(1);
+  CLI::App* command = token.add_subcommand("create", "Make a token, and print it");
+  CLI::App* scope = command->add_option_group("Scope")->require_option(1);
+  scope
+      ->add_option("SCOPE", arguments.ref,
+                   "TENANT, or TENANT/BRANCH for a branch and its descendants")
+      ->check(checked_by([](const std::string& text) { BranchRef::parse(text); }));
+  scope->add_flag("--admin", arguments.force, "For everything, as the sidecar's own user");
+  command->add_option("--note", arguments.note, "What it is for");
+  command->callback([&] { create_token(arguments.ref, arguments.note); });
+
+  command = token.add_subcommand("list", "Show the tokens");
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] { list_tokens(arguments.json); });
+
+  command = token.add_subcommand("revoke", "End a token, and the calls that use it");
+  command->add_option("ID", arguments.note, "Its id, or the token itself")->required();
+  command->callback([&] { revoke_token(arguments.note); });
+}
+
 void add_init(CLI::App& app, Arguments& arguments) {
   CLI::App* command = app.add_subcommand("init", "Make a tenant: a new, empty cluster");
   command->footer("Arguments after -- go to initdb.");
@@ -146,6 +181,8 @@ int run(std::vector<std::string> words) {
   add_start(app, arguments);
   add_compute_commands(app, arguments);
   add_history_commands(app, arguments);
+  add_top(app, arguments);
+  add_token_commands(app, arguments);
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::ParseError& error) {

@@ -60,9 +60,8 @@ void MaskedBranch::run_script() const {
   const std::string url = server.url();
   // The last statement fails if the script has left its transaction open.
   const io::Outcome outcome =
-      io::run({fs::path(client_.describe(branch_.ref()).pg_bindir()) / "psql", "-Xq",
-               "-vON_ERROR_STOP=1", "-f", "-", "-c", "DISCARD ALL",
-               url.substr(0, url.rfind('/') + 1) + url_escape(masking_.database())},
+      io::run({client_.bindir(branch_.ref()) / "psql", "-Xq", "-vON_ERROR_STOP=1", "-f", "-", "-c",
+               "DISCARD ALL", url.substr(0, url.rfind('/') + 1) + url_escape(masking_.database())},
               masking_.script());
   if (outcome.status != 0) {
     const bool is_open = outcome.errors.find("DISCARD ALL") != std::string::npos;

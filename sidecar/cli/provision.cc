@@ -82,6 +82,16 @@ std::map<fs::path, std::string> settings_of_failed_start(const ComputeDirectory&
   return files;
 }
 
+std::string credential_settings(const Client& client) {
+  return (client.token().empty() ? "" : setting_line("varve.token_file", kTokenFile)) +
+         (client.ca_file().empty() ? "" : setting_line("varve.ca_file", client.ca_file()));
+}
+
+void save_token(const Client& client, const ComputeDirectory& directory) {
+  if (!client.token().empty())
+    replace_file_durably(directory.path() / kTokenFile, client.token() + '\n');
+}
+
 // Says whether the skeleton is an ancestor's.
 bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
                Purpose purpose) {
@@ -100,6 +110,7 @@ bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirector
   directory.clear();
   make_private_directories(directory.path() / kComputeFolder);
   replace_file_durably(directory.path() / kUnrecoveredMark, "");
+  save_token(client, directory);
   const v1::SkeletonPieces about = write_pieces(client, ref, directory.path());
   if (purpose == Purpose::kReplica) {
     ClaimFile{.ref = ref, .token = about.branch_id(), .take_overs = about.take_overs()}.save(
@@ -117,7 +128,7 @@ LaidSkeleton lay_skeleton(const Client& client, const BranchRef& ref,
   const auto edited = settings_of_failed_start(directory, ref);
   const LaidSkeleton laid{lay_files(client, ref, directory, purpose),
                           fs::exists(directory.path() / kSourceSettingsFile)};
-  if (laid.foreign) adopt_source_settings(directory.path(), client.describe(ref).pg_bindir());
+  if (laid.foreign) adopt_source_settings(directory.path(), client.bindir(ref));
   for (const auto& [path, contents] : edited) write_file(path, contents);
   if (laid.inherited || purpose == Purpose::kReplica) disown_files(directory.path());
   remove_trust(directory.path());
@@ -131,7 +142,7 @@ void lay_unchanged_skeleton(const Client& client, const BranchRef& ref,
 
 std::string branch_settings(const Client& client, const BranchRef& ref) {
   return setting_line("shared_preload_libraries", "varve") +
-         setting_line("varve.sidecar", client.socket().native()) +
+         setting_line("varve.sidecar", client.address()) + credential_settings(client) +
          setting_line("varve.branch", ref.text()) +
          "# Only the library knows this name, so Postgres will not start here without it.\n" +
          setting_line("wal_consistency_checking", kLibraryGuard);
@@ -146,9 +157,12 @@ void write_settings(const Client& client, const BranchRef& ref, const ComputeDir
           setting_line("unix_socket_directories",
                        fmt::format("\"{}\"", socket_directory().native())) +
           fmt::format("port = {}\n", port) + branch_settings(client, ref));
+  save_token(client, directory);
   // They may name a sidecar that the server once moved to.
   for (const char* file : {"postgresql.conf", kAutoSettingsFile})
-    change_settings(directory.path() / file, {{"varve.sidecar", std::nullopt}});
+    change_settings(directory.path() / file, {{"varve.sidecar", std::nullopt},
+                                              {"varve.token_file", std::nullopt},
+                                              {"varve.ca_file", std::nullopt}});
   include_our_settings(directory.path());
 }
 

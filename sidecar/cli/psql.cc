@@ -23,7 +23,7 @@ void aim_at(const RunningServer& server) {
 
 int psql(const Moment& moment, std::vector<std::string> words) {
   const Client client;
-  words.insert(words.begin(), fs::path(client.describe(moment.ref).pg_bindir()) / "psql");
+  words.insert(words.begin(), client.bindir(moment.ref) / "psql");
   if (moment.point) {
     const PastServer past(client, moment.ref, *moment.point);
     aim_at(past.server());

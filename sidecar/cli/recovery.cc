@@ -38,7 +38,7 @@ void replay_wal(const Client& client, const BranchRef& ref, const ComputeDirecto
   const fs::path automatic = directory.path() / kAutoSettingsFile;
   const auto set_aside = read_file(automatic);
   fs::remove(automatic);
-  launch({fs::path(client.describe(ref).pg_bindir()) / "postgres", "-D", directory.path(),
+  launch({client.bindir(ref) / "postgres", "-D", directory.path(),
           "--config-file=" + settings.native()},
          directory);
   stop_server(directory, false);

@@ -120,7 +120,7 @@ std::string start_replica(const Client& client, const BranchRef& ref, const fs::
 std::string start(const BranchRef& ref, const StartOptions& options) {
   service::refuse_root();
   const Client client;
-  const fs::path bindir = client.describe(ref).pg_bindir();
+  const fs::path bindir = client.bindir(ref);
   const PlainFile lock = lock_branch(ref);
   if (const auto server = options.only_if_stopped ? find_server(ref) : std::nullopt)
     return server->url();

@@ -132,12 +132,18 @@ void print_json(const v1::GetStatusResponse& status) {
   fmt::print("{}\n", dump(all));
 }
 
-void print_text(const v1::GetStatusResponse& status) {
+void print_sidecar(const v1::GetStatusResponse& status) {
+  if (status.pid() == 0)
+    return fmt::print("varve {}\n", status.version());  // The rest is for administrators.
   fmt::print("varve {}, pid {}, in {}\n", status.version(), status.pid(), status.directory());
   fmt::print("I/O: {}, {}, {} event loops\n", status.io_uring() ? "io_uring" : "pread",
              status.direct_io() ? "O_DIRECT" : "buffered", status.loops());
   for (const auto& fallback : status.io_fallbacks()) fmt::print("  {}\n", fallback);
   if (status.has_bucket()) print_bucket(status.bucket());
+}
+
+void print_text(const v1::GetStatusResponse& status) {
+  print_sidecar(status);
   if (status.branches().empty()) {
     fmt::print("\nNo tenants yet. Make one with: varve init NAME\n");
     return;
@@ -145,7 +151,8 @@ void print_text(const v1::GetStatusResponse& status) {
 
   std::vector<std::vector<std::string>> rows{
       {"BRANCH", "PG", "PRIMARY", "LAG", "SIZE", "OWN BYTES", "RESTORABLE SINCE", "WINDOW"}};
-  if (status.has_bucket()) rows[0].emplace_back("UPLOAD LAG");
+  if (std::ranges::any_of(status.branches(), &v1::BranchStatus::has_upload))
+    rows[0].emplace_back("UPLOAD LAG");
   for (const auto& branch : status.branches()) {
     rows.push_back({BranchRef{branch.tenant(), branch.branch()}.text(),
                     std::to_string(branch.pg_major()), primary_text(branch),

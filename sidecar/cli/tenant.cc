@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
 #include <thread>
 
 #include "proto/convert.h"
@@ -9,6 +11,7 @@
 #include "sidecar/cli/installation.h"
 #include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
+#include "sidecar/service/config.h"
 
 namespace varve::cli {
 namespace {
@@ -39,6 +42,38 @@ void refresh_skeletons(const Client& client, const std::string& tenant,
   }
 }
 
+void add_setting(v1::SetTenantRequest& request, const std::string& name, const std::string& value) {
+  const bool is_none = value == "none" || value == "off";
+  const auto count = [&] {
+    if (uint32_t number = 0; is_none || absl::SimpleAtoi(value, &number)) return number;
+    throw Error(Code::kInvalid, "{}: \"{}\" is not a whole number", name, value);
+  };
+  const auto size = [&](std::string_view text) { return is_none ? 0 : service::parse_size(text); };
+  if (name == "retention")
+    return request.set_retention_seconds(
+        std::chrono::ceil<std::chrono::seconds>(parse_duration(value)).count());
+  if (name == "weight") return request.set_weight(count());
+  if (name == "max_iops") return request.set_max_iops(count());
+  if (name == "max_bandwidth")
+    return request.set_max_bytes_per_second(
+        size(value.substr(0, value.ends_with("/s") ? value.size() - 2 : value.size())));
+  if (name == "quota") return request.set_quota_bytes(size(value));
+  throw Error(Code::kInvalid, "a tenant has no setting \"{}\"", name)
+      .with_hint("Its settings are retention, weight, max_iops, max_bandwidth and quota.");
+}
+
+Json limit_json(uint64_t limit) { return limit == 0 ? Json() : Json(limit); }
+
+std::string limits_text(const v1::TenantInfo& tenant) {
+  std::vector<std::string> limits;
+  if (tenant.weight() > 1) limits.push_back(fmt::format("weight {}", tenant.weight()));
+  if (tenant.max_iops() != 0) limits.push_back(fmt::format("{} IOPS", tenant.max_iops()));
+  if (tenant.max_bytes_per_second() != 0)
+    limits.push_back(pretty_size(tenant.max_bytes_per_second()) + "/s");
+  if (tenant.quota_bytes() != 0) limits.push_back("quota " + pretty_size(tenant.quota_bytes()));
+  return absl::StrJoin(limits, ", ");
+}
+
 void print_warning(const v1::Done& done) {
   if (!done.warning().empty()) fmt::print(stderr, "{}\n", done.warning());
 }
@@ -60,7 +95,7 @@ bool refresh_skeleton(const BranchRef& ref) {
 void list_tenants(bool json) {
   const auto response = Client().call(&Client::Stub::ListTenants, v1::ListTenantsRequest());
   Json list = Json::array();
-  std::vector<std::vector<std::string>> rows{{"TENANT", "PG", "BRANCHES", "RETENTION"}};
+  std::vector<std::vector<std::string>> rows{{"TENANT", "PG", "BRANCHES", "RETENTION", "LIMITS"}};
   for (const auto& tenant : response.tenants()) {
     const std::string retention = format_duration(std::chrono::seconds(tenant.retention_seconds()));
     list.push_back({{"tenant", tenant.name()},
@@ -68,9 +103,14 @@ void list_tenants(bool json) {
                     {"branches", tenant.branches()},
                     {"retention", retention},
                     {"retention_seconds", tenant.retention_seconds()},
+                    {"weight", tenant.weight()},
+                    {"max_iops", limit_json(tenant.max_iops())},
+                    {"max_bandwidth", limit_json(tenant.max_bytes_per_second())},
+                    {"quota_bytes", limit_json(tenant.quota_bytes())},
                     {"problem", or_null(tenant.problem())}});
     rows.push_back({tenant.name(), std::to_string(tenant.pg_major()),
-                    std::to_string(tenant.branches()), retention, tenant.problem()});
+                    std::to_string(tenant.branches()), retention, limits_text(tenant),
+                    tenant.problem()});
   }
   if (json) return fmt::print("{}\n", dump(list));
   print_table(rows);
@@ -81,13 +121,7 @@ void set_tenant(const std::string& tenant, const std::vector<std::string>& setti
   request.set_tenant(tenant);
   for (const std::string& setting : settings) {
     const size_t equals = setting.find('=');
-    if (setting.substr(0, equals) != "retention") {
-      throw Error(Code::kInvalid, "a tenant has no setting \"{}\"", setting.substr(0, equals))
-          .with_hint("Its one setting is retention.");
-    }
-    request.set_retention_seconds(
-        std::chrono::ceil<std::chrono::seconds>(parse_duration(setting.substr(equals + 1)))
-            .count());
+    add_setting(request, setting.substr(0, equals), setting.substr(equals + 1));
   }
   Client().call(&Client::Stub::SetTenant, request);
 }

@@ -123,6 +123,7 @@ bool Ingester::ingest(const wal::Span& span) {
 }
 
 void Ingester::publish(Lsn lsn) {
+  open_bytes_ = store_.open_bytes();
   const std::lock_guard lock(mutex_);
   ingested_ = lsn;
   progress_.notify_all();
@@ -133,6 +134,7 @@ bool Ingester::begin_flush(Lsn lsn) {
   router_.save_state();
   store_.freeze(lsn);
   frozen_ = lsn;
+  open_bytes_ = 0;
   try {
     flushing_ = std::async(std::launch::async, [this] {
       io::name_thread("varve flush");
@@ -186,13 +188,16 @@ void Ingester::wait_until(const std::function<bool()>& done, const Cancelled& ca
   }
 }
 
+void Ingester::flush_soon() {
+  const std::lock_guard lock(mutex_);
+  flush_wanted_ = true;
+  work_.notify_one();
+}
+
 void Ingester::flush_now(const Cancelled& cancelled) {
   const Lsn logged = log_.head().end;
   wait_for(logged, cancelled);
-  {
-    const std::lock_guard lock(mutex_);
-    flush_wanted_ = true;
-  }
+  flush_soon();
   wait_until(
       [&] {
         if (!problem_.empty()) throw Error(Code::kInternal, "{}", problem_);

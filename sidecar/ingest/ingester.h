@@ -45,6 +45,11 @@ class Ingester {
   Lsn wait_beyond(Lsn lsn, std::chrono::milliseconds patience);
   // Returns when all that has been logged so far is in layer files.
   void flush_now(const Cancelled& cancelled);
+  // The same with no wait, for what has been ingested.
+  void flush_soon();
+  // The memory that the open layer takes.
+  uint64_t open_bytes() const { return open_bytes_; }
+
   // Why ingest has stopped or stalled; empty if all is well.
   std::string problem() const;
   // Takes no lock, so a Cancelled may ask.
@@ -70,6 +75,7 @@ class Ingester {
   Lsn frozen_;
   std::future<bool> flushing_;
   std::atomic<Lsn> ingested_;
+  std::atomic<uint64_t> open_bytes_ = 0;
 
   mutable std::mutex mutex_;
   std::condition_variable work_;

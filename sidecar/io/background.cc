@@ -11,21 +11,25 @@ using SteadyClock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kQuietAfter{20};
 
-thread_local bool in_background = false;
+thread_local Urgency thread_urgency = Urgency::kNow;
 std::atomic<SteadyClock::time_point> last_foreground_read;
 
 }  // namespace
 
-Background::Background() : was_background_(std::exchange(in_background, true)) {}
+Background::Background(Urgency urgency) : outer_(std::exchange(thread_urgency, urgency)) {}
 
-Background::~Background() { in_background = was_background_; }
+Background::~Background() { thread_urgency = outer_; }
+
+Urgency Background::urgency() { return thread_urgency; }
 
 void Background::note_read() {
-  if (!in_background) last_foreground_read.store(SteadyClock::now(), std::memory_order_relaxed);
+  if (thread_urgency != Urgency::kBackground)
+    last_foreground_read.store(SteadyClock::now(), std::memory_order_relaxed);
 }
 
 bool Background::gives_way() {
-  return in_background && SteadyClock::now() < last_foreground_read.load() + kQuietAfter;
+  return thread_urgency == Urgency::kBackground &&
+         SteadyClock::now() < last_foreground_read.load() + kQuietAfter;
 }
 
 }  // namespace varve::io

@@ -1,8 +1,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace varve::io {
+
+enum class Urgency : uint8_t {
+  kNow,    // A read that somebody waits for, or WAL.
+  kAhead,  // Read-ahead.
+  kBackground,
+};
+inline constexpr size_t kUrgencies = 3;
 
 // While one lives, its thread's I/O gives way to that of other threads. A device may serve requests
 // in turn, so a read can be no quicker than the largest one ahead of it.
@@ -10,18 +18,20 @@ class Background {
  public:
   static constexpr size_t kPieceBytes = 64 << 10;
 
-  Background();
+  explicit Background(Urgency urgency = Urgency::kBackground);
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
   ~Background();
 
+  // This thread's.
+  static Urgency urgency();
   // Called for every batch of reads.
   static void note_read();
   // If so, this thread should move one small piece at a time.
   static bool gives_way();
 
  private:
-  bool was_background_;
+  Urgency outer_;
 };
 
 }  // namespace varve::io

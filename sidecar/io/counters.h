@@ -15,6 +15,8 @@ struct Counters {
   std::atomic<uint64_t> syncs = 0;
   // Transfers that a ring refused, since they would have blocked it.
   std::atomic<uint64_t> would_block = 0;
+  // Turns of an event loop that took over 10 ms.
+  std::atomic<uint64_t> loop_stalls = 0;
 };
 
 inline Counters counters;

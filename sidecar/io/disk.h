@@ -13,6 +13,8 @@ namespace varve::io {
 
 using Path = std::filesystem::path;
 
+class Share;
+
 // Offsets, sizes and addresses must be multiples of Disk::alignment().
 class File {
  public:
@@ -50,6 +52,8 @@ class Disk {
   virtual ~Disk() = default;
 
   virtual size_t alignment() const = 0;
+  // Whose turns the I/O in that folder takes. Null if there is no scheduler.
+  virtual std::shared_ptr<Share> share_of(const Path& /*path*/) { return nullptr; }
   // How large to let a file grow, where there is a choice.
   virtual uint64_t file_bytes() const { return kUsualFileBytes; }
 

@@ -33,7 +33,8 @@ size_t probe_direct_io(const Path& directory, size_t assumed) {
 
 }  // namespace
 
-LocalDisk::LocalDisk(const Path& directory, DiskOptions options) {
+LocalDisk::LocalDisk(const Path& directory, const DiskOptions& options)
+    : scheduler_(options.scheduler), owners_(options.owners.native() + '/') {
   try {
     if (!options.uring) throw Error(Code::kRefused, "io.uring is off");
     rings_ = std::make_unique<RingPool>();
@@ -49,8 +50,15 @@ LocalDisk::LocalDisk(const Path& directory, DiskOptions options) {
   }
 }
 
+std::shared_ptr<Share> LocalDisk::share_of(const Path& path) {
+  const std::string rest =
+      path.native().starts_with(owners_) ? path.native().substr(owners_.size()) : "";
+  return scheduler_.share(rest.substr(0, rest.find('/')));
+}
+
 std::unique_ptr<File> LocalDisk::open_with(const Path& path, int flags) {
-  return std::make_unique<LocalFile>(path, flags | (direct_ ? O_DIRECT : 0), rings_.get());
+  return std::make_unique<LocalFile>(path, flags | (direct_ ? O_DIRECT : 0), rings_.get(),
+                                     share_of(path));
 }
 
 std::unique_ptr<File> LocalDisk::open(const Path& path) {
@@ -75,7 +83,7 @@ void LocalDisk::read(std::span<Read> reads) {
       operations.push_back(file_of(read)->operation(
           Operation::Kind::kRead, read->offset + read->done, read->into.subspan(read->done)));
     }
-    run_operations(rings_.get(), operations);
+    run_operations(rings_.get(), file_of(unfinished[0])->share(), operations);
 
     size_t kept = 0;
     for (size_t i = 0; i < operations.size(); ++i) {

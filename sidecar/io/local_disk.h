@@ -8,19 +8,25 @@ namespace varve::io {
 struct DiskOptions {
   bool uring = true;
   bool direct = true;
+  bool scheduler = true;
+  // Each folder in this one has a share of its own, and all other files have one together.
+  Path owners;
 };
 
 // io_uring and O_DIRECT, or the nearest that the kernel and the filesystem allow.
 class LocalDisk final : public Disk {
  public:
   // Tries both out in `directory`.
-  LocalDisk(const Path& directory, DiskOptions options);
+  LocalDisk(const Path& directory, const DiskOptions& options);
 
   bool uses_uring() const { return rings_ != nullptr; }
   bool uses_direct_io() const { return direct_; }
   // Says, for each of the two that is not in use, why not.
   const std::vector<std::string>& fallbacks() const { return fallbacks_; }
 
+  Scheduler& scheduler() { return scheduler_; }
+
+  std::shared_ptr<Share> share_of(const Path& path) override;
   size_t alignment() const override { return alignment_; }
   std::unique_ptr<File> open(const Path& path) override;
   std::unique_ptr<File> create(const Path& path) override;
@@ -35,6 +41,8 @@ class LocalDisk final : public Disk {
  private:
   std::unique_ptr<File> open_with(const Path& path, int flags);
 
+  Scheduler scheduler_;
+  std::string owners_;
   std::unique_ptr<RingPool> rings_;
   bool direct_ = false;
   size_t alignment_ = 4096;

@@ -14,11 +14,16 @@ constexpr size_t kMaxTransferBytes = 1 << 30;
 
 }  // namespace
 
-LocalFile::LocalFile(const Path& path, int flags, RingPool* rings)
-    : File(path), file_(path, flags), direct_((flags & O_DIRECT) != 0), rings_(rings) {}
+LocalFile::LocalFile(const Path& path, int flags, RingPool* rings, std::shared_ptr<Share> share)
+    : File(path),
+      file_(path, flags),
+      direct_((flags & O_DIRECT) != 0),
+      rings_(rings),
+      share_(std::move(share)) {}
 
 Operation LocalFile::operation(Operation::Kind kind, uint64_t offset, std::span<char> bytes) const {
-  const size_t most = Background::gives_way() ? Background::kPieceBytes : kMaxTransferBytes;
+  const size_t most = Background::gives_way() || share_->wants_pieces() ? Background::kPieceBytes
+                                                                        : kMaxTransferBytes;
   return {kind, fd(), direct_, offset, bytes.first(std::min(bytes.size(), most))};
 }
 
@@ -35,7 +40,7 @@ void LocalFile::write(uint64_t offset, std::string_view bytes) {
     Operation write =
         operation(Operation::Kind::kWrite, offset, {const_cast<char*>(bytes.data()), bytes.size()});
     ++counters.writes;
-    run_operations(rings_, {&write, 1});
+    run_operations(rings_, *share_, {&write, 1});
     if (write.should_retry()) continue;
     if (write.result <= 0) fail(write.result == 0 ? ENOSPC : -write.result, "write");
     offset += write.result;

@@ -9,19 +9,20 @@ namespace varve::io {
 class LocalFile final : public File {
  public:
   // Without `rings`, it uses plain system calls.
-  LocalFile(const Path& path, int flags, RingPool* rings);
+  LocalFile(const Path& path, int flags, RingPool* rings, std::shared_ptr<Share> share);
 
   uint64_t size() const override { return file_.size(); }
   void write(uint64_t offset, std::string_view bytes) override;
   void sync() override;
   void resize(uint64_t size) override { file_.resize(size); }
 
+  Share& share() const { return *share_; }
   int fd() const { return file_.fd(); }
   bool is_direct() const { return direct_; }
   // Expires before the descriptor's number can pass to another file.
   std::weak_ptr<void> lifetime() const { return lifetime_; }
 
-  // As much of the transfer as one operation can carry.
+  // As much of the transfer as one operation should carry just now.
   Operation operation(Operation::Kind kind, uint64_t offset, std::span<char> bytes) const;
   [[noreturn]] void fail(int number, std::string_view verb) const;
 
@@ -31,6 +32,7 @@ class LocalFile final : public File {
   PlainFile file_;
   bool direct_;
   RingPool* rings_;
+  std::shared_ptr<Share> share_;
   uint64_t allocated_ = 0;
   std::shared_ptr<void> lifetime_ = std::make_shared<char>();
 };

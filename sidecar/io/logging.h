@@ -3,13 +3,20 @@
 
 #include <fmt/core.h>
 
+#include <string>
 #include <string_view>
+#include <variant>
 
 namespace varve::log {
 
 enum class Level { kInfo, kWarning, kError };
 
-void write(Level level, std::string_view message);
+// Facts for programs. Each follows the message as NAME=VALUE, or is a member of its object.
+using Fields = std::initializer_list<std::pair<const char*, std::variant<uint64_t, std::string>>>;
+
+void write(Level level, std::string_view message, Fields fields = {});
+// From now on, each line is a JSON object.
+void use_json();
 
 template <typename... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {

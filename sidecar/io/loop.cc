@@ -8,6 +8,7 @@
 #include <future>
 
 #include "common/error.h"
+#include "sidecar/io/counters.h"
 #include "sidecar/io/loop_reads.h"
 #include "sidecar/io/ring.h"
 #include "sidecar/io/threads.h"
@@ -17,6 +18,9 @@ namespace {
 
 constexpr unsigned kLoopEntries = 256;
 constexpr unsigned kPollIdleMs = 2;
+constexpr std::chrono::milliseconds kStall{10};
+
+thread_local Loop* this_loop = nullptr;
 
 }  // namespace
 
@@ -92,12 +96,16 @@ void Loop::open(bool poll) {
   reads_ = std::make_unique<LoopReads>(*this, *ring_);
 }
 
+Loop* Loop::current() { return this_loop; }
+
 void Loop::run() {
+  this_loop = this;
   take_posts();
   while (!stopping_ || reads_->is_sweeping()) {
     reads_->submit();
     check_entered(reads_->has_finished() ? io_uring_submit_and_get_events(ring_.get())
                                          : io_uring_submit_and_wait(ring_.get(), 1));
+    const auto start = std::chrono::steady_clock::now();
     for (io_uring_cqe* done = nullptr; io_uring_peek_cqe(ring_.get(), &done) == 0;) {
       auto* completion = static_cast<Completion*>(io_uring_cqe_get_data(done));
       const int result = done->res;
@@ -110,6 +118,7 @@ void Loop::run() {
       std::coroutine_handle<>(deferred_[i]).resume();
     }
     deferred_.clear();
+    if (std::chrono::steady_clock::now() > start + kStall) ++counters.loop_stalls;
   }
   io_uring_queue_exit(ring_.get());
 }

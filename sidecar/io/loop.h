@@ -77,6 +77,8 @@ class Loop {
   ~Loop();
 
   void post(std::function<void()> work);
+  // The loop whose thread this is, or null.
+  static Loop* current();
 
   // With a limit, these give -ECANCELED once it has passed.
   Call send(int socket, std::string_view bytes, std::chrono::seconds limit = {});

@@ -27,8 +27,8 @@ uint64_t unit_mask(size_t size) { return (uint64_t{1} << (size / kUnitBytes)) - 
 
 }  // namespace
 
-Reading::Reading(Loop& loop, ReadBatch& batch, size_t alignment)
-    : reads_(loop.reads()), batch_(batch) {
+Reading::Reading(Loop& loop, ReadBatch& batch, size_t alignment, Urgency urgency)
+    : reads_(loop.reads()), batch_(batch), urgency_(urgency) {
   const size_t size = batch.merge(alignment);
   if (size == 0) return;
   if (alignment <= kUnitBytes) registered_ = reads_.borrow(size);
@@ -45,6 +45,19 @@ Reading::~Reading() { reads_.give_back(registered_); }
 void Reading::await_suspend(std::coroutine_handle<> waiter) {
   waiter_ = waiter;
   pending_ = parts_.size();
+  Work work{parts_.size()};
+  for (const Part& part : parts_) work.bytes += part.read.into.size();
+  turn_.emplace(static_cast<const LocalFile&>(*parts_[0].file).share(), urgency_, work);
+  const auto granted = [this] {
+    waited_ = Clock::now() - asked_at_;
+    if (Loop::current() == &reads_.loop_) return start();
+    reads_.loop_.post([this] { start(); });
+  };
+  asked_at_ = Clock::now();
+  if (turn_->ask(granted)) start();
+}
+
+void Reading::start() {
   for (Part& part : parts_) reads_.waiting_.push_back(&part);
 }
 
@@ -52,7 +65,9 @@ void Reading::Part::complete(int result) {
   if (result == -EAGAIN) ++counters.would_block;
   read.done = std::max(result, 0);
   --whole.reads_.in_flight_;
-  if (--whole.pending_ == 0) whole.reads_.finished_.push_back(&whole);
+  if (--whole.pending_ > 0) return;
+  whole.turn_.reset();
+  whole.reads_.finished_.push_back(&whole);
 }
 
 LoopReads::LoopReads(Loop& loop, io_uring& ring)
@@ -88,7 +103,8 @@ void LoopReads::submit() {
     const auto& file = static_cast<const LocalFile&>(*part.file);
     const bool is_registered = register_file(file);
     io_uring_sqe* entry = loop_.next_entry();
-    file.operation(Operation::Kind::kRead, part.read.offset, part.read.into).prepare(entry);
+    Operation{Operation::Kind::kRead, file.fd(), file.is_direct(), part.read.offset, part.read.into}
+        .prepare(entry);
     if (!part.whole.registered_.empty()) entry->opcode = IORING_OP_READ_FIXED;
     if (is_registered) entry->flags |= IOSQE_FIXED_FILE;
     io_uring_sqe_set_data(entry, static_cast<Loop::Completion*>(&part));

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 
 #include "sidecar/io/loop.h"
 #include "sidecar/io/read_batch.h"
+#include "sidecar/io/scheduler.h"
 
 namespace varve::io {
 
@@ -14,7 +16,7 @@ class LocalFile;
 // would have blocked or is of an evicted file; ReadBatch::run() then does better, or says why not.
 class Reading {
  public:
-  Reading(Loop& loop, ReadBatch& batch, size_t alignment);
+  Reading(Loop& loop, ReadBatch& batch, size_t alignment, Urgency urgency = Urgency::kNow);
   Reading(const Reading&) = delete;
   Reading& operator=(const Reading&) = delete;
   ~Reading();
@@ -22,6 +24,9 @@ class Reading {
   bool await_ready() const { return parts_.empty(); }
   void await_suspend(std::coroutine_handle<> waiter);
   bool await_resume() const { return batch_.is_complete(); }
+
+  // How long it waited for its turn.
+  Clock::duration waited() const { return waited_; }
 
  private:
   friend class LoopReads;
@@ -35,11 +40,17 @@ class Reading {
     std::shared_ptr<const File> file;
   };
 
+  void start();
+
   LoopReads& reads_;
   ReadBatch& batch_;
+  Urgency urgency_;
   std::span<char> registered_;
   AlignedBuffer unregistered_;
   std::vector<Part> parts_;
+  std::optional<Turn> turn_;
+  Clock::time_point asked_at_;
+  Clock::duration waited_{};
   size_t pending_ = 0;
   std::coroutine_handle<> waiter_;
 };

@@ -66,14 +66,25 @@ void check_entered(int result) {
   std::abort();
 }
 
-void run_operations(RingPool* rings, std::span<Operation> operations) {
-  if (rings != nullptr) rings->run(operations);
-  for (Operation& operation : operations) {
-    if (rings != nullptr) {
-      if (operation.result != -EAGAIN && operation.result != -EOPNOTSUPP) continue;
-      ++counters.would_block;
+void run_operations(RingPool* rings, Share& share, std::span<Operation> operations) {
+  while (!operations.empty()) {
+    const bool in_pieces = Background::gives_way() || share.wants_pieces();
+    const auto some = operations.first(in_pieces ? count_in_a_piece(operations)
+                                                 : std::min(operations.size(), kRingEntries));
+    operations = operations.subspan(some.size());
+
+    Work work{some.size()};
+    for (const Operation& operation : some) work.bytes += operation.bytes.size();
+    Turn turn(share, Background::urgency(), work);
+    turn.wait();
+    if (rings != nullptr) rings->run(some);
+    for (Operation& operation : some) {
+      if (rings != nullptr) {
+        if (operation.result != -EAGAIN && operation.result != -EOPNOTSUPP) continue;
+        ++counters.would_block;
+      }
+      run_system_call(operation);
     }
-    run_system_call(operation);
   }
 }
 
@@ -116,12 +127,7 @@ RingPool::Ring RingPool::borrow() {
 
 void RingPool::run(std::span<Operation> operations) {
   Ring ring = borrow();
-  while (!operations.empty()) {
-    const size_t count = Background::gives_way() ? count_in_a_piece(operations)
-                                                 : std::min(operations.size(), kRingEntries);
-    submit_and_wait(ring.get(), operations.first(count));
-    operations = operations.subspan(count);
-  }
+  submit_and_wait(ring.get(), operations);
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(ring));
   returned_.notify_one();

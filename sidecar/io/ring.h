@@ -8,6 +8,7 @@
 #include <mutex>
 #include <span>
 #include <vector>
+#include "sidecar/io/scheduler.h"
 
 struct io_uring;
 struct io_uring_sqe;
@@ -38,6 +39,7 @@ class RingPool {
   // Throws if the kernel refuses io_uring.
   RingPool();
 
+  // No more than a ring holds.
   void run(std::span<Operation> operations);
 
  private:
@@ -55,7 +57,7 @@ class RingPool {
   std::vector<Ring> idle_;
 };
 
-// With plain system calls if there are no rings, and for whatever a ring refuses.
-void run_operations(RingPool* rings, std::span<Operation> operations);
+// In its turn. With plain system calls if there are no rings, and for whatever a ring refuses.
+void run_operations(RingPool* rings, Share& share, std::span<Operation> operations);
 
 }  // namespace varve::io

@@ -14,10 +14,6 @@ void Lane::Run::await_suspend(std::coroutine_handle<> waiter) {
   if (!std::exchange(lane_.is_working_, true)) lane_.work();
 }
 
-Lane::~Lane() {
-  if (worker_) pool_.take_back(std::move(worker_));
-}
-
 io::Task Lane::work() {
   while (!waiting_.empty()) {
     co_await loop_.end_of_turn();
@@ -41,6 +37,7 @@ io::Task Lane::work() {
     }
     finish(is_well);
   }
+  if (worker_) pool_.park(std::move(worker_));
   is_working_ = false;
 }
 

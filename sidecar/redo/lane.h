@@ -7,7 +7,7 @@
 
 namespace varve::redo {
 
-// One loop's way to one tenant's redo. It keeps a worker to itself, so background work never holds
+// One loop's way to one tenant's redo. It has a worker set aside, so background work never holds
 // up a read, and sends it all the jobs that have gathered in one request.
 class Lane {
  public:
@@ -30,9 +30,8 @@ class Lane {
     bool failed_ = false;
   };
 
-  // These two may be called on any thread, while nothing is running.
+  // It may be made and destroyed on any thread, while nothing is running.
   Lane(io::Loop& loop, Pool& pool) : loop_(loop), pool_(pool) {}
-  ~Lane();
 
   Run run(std::span<const Job> jobs) { return {*this, jobs}; }
 

@@ -25,15 +25,25 @@ void Pool::run(std::span<const Job> jobs) {
 
 std::unique_ptr<Worker> Pool::lend() {
   const std::lock_guard lock(mutex_);
-  if (idle_.empty()) return nullptr;
-  std::unique_ptr<Worker> worker = std::move(idle_.back());
-  idle_.pop_back();
+  auto& workers = parked_.empty() ? idle_ : parked_;
+  if (workers.empty()) return nullptr;
+  std::unique_ptr<Worker> worker = std::move(workers.back());
+  workers.pop_back();
   return worker;
 }
 
-void Pool::take_back(std::unique_ptr<Worker> worker) {
+void Pool::park(std::unique_ptr<Worker> worker) {
   const std::lock_guard lock(mutex_);
-  if (idle_.size() < free_places_) idle_.push_back(std::move(worker));
+  used_at_ = std::chrono::steady_clock::now();
+  parked_.push_back(std::move(worker));
+}
+
+void Pool::stop_if_idle(std::chrono::steady_clock::duration time) {
+  std::array<std::vector<std::unique_ptr<Worker>>, 2> stopped;  // After the lock has gone.
+  const std::lock_guard lock(mutex_);
+  if (std::chrono::steady_clock::now() < used_at_ + time) return;
+  stopped[0].swap(idle_);
+  stopped[1].swap(parked_);
 }
 
 void Pool::run_request(const Request& request) {
@@ -51,6 +61,7 @@ void Pool::run_request(const Request& request) {
     const std::lock_guard lock(mutex_);
     if (worker) idle_.push_back(std::move(worker));
     ++free_places_;
+    used_at_ = std::chrono::steady_clock::now();
     place_freed_.notify_one();
   };
 

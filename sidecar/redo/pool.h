@@ -17,9 +17,13 @@ class Pool {
 
   void run(std::span<const Job> jobs);
 
-  // Parts with an idle worker, if there is one. Never waits.
+  // For lanes. Parts with an idle worker, if there is one, and never waits. One that is parked
+  // again is kept for lanes.
   std::unique_ptr<Worker> lend();
-  void take_back(std::unique_ptr<Worker> worker);
+  void park(std::unique_ptr<Worker> worker);
+
+  // Stops the workers if none has been used for this long.
+  void stop_if_idle(std::chrono::steady_clock::duration time);
 
  private:
   void run_request(const Request& request);
@@ -29,6 +33,8 @@ class Pool {
   std::condition_variable place_freed_;
   size_t free_places_;
   std::vector<std::unique_ptr<Worker>> idle_;
+  std::vector<std::unique_ptr<Worker>> parked_;
+  std::chrono::steady_clock::time_point used_at_;
 };
 
 }  // namespace varve::redo

@@ -79,7 +79,7 @@ bool Folder::survey(std::vector<Space::Candidate>& candidates, bool hurry) {
     if (is_log && file->published_size < file->size) {
       // Were we to lose the tenant, this would be the only copy.
       more_soon |= expects_roots_;
-      if (hurry) wants_root_ = true;
+      if (hurry) tier_.wants_round = wants_root_ = true;
     } else if (!file->is_uploaded()) {
       more_soon = true;
     } else if (const uint64_t kept = edge_bytes(file->copy.load()->record);

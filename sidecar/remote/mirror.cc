@@ -112,6 +112,7 @@ void Mirror::await_round() {
   std::unique_lock lock(mutex_);
   while (status_.current_at < start && status_.problem.empty() && Clock::now() < deadline) {
     is_awaited_ = true;
+    tier_.wants_round = true;
     round_ended_.wait_until(lock, deadline);
   }
 }

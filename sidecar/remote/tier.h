@@ -36,6 +36,8 @@ struct Tier {
   TierOptions options;
   Space space{options.disk_limit_bytes, options.patience};
   Traffic traffic;
+  // Somebody waits for a round, of some tenant.
+  std::atomic<bool> wants_round = false;
   WorkQueue uploads{"varve upload", kUploadThreads, 0};
   // Ranged reads that an event loop must not wait for.
   WorkQueue fetches{"varve fetch", kFetchThreads, 0};

@@ -37,9 +37,9 @@ tenant::NewBranch new_branch(const v1::CreateBranchRequest& request, const std::
 
 grpc::Status Service::CreateBranch(Context* context, const v1::CreateBranchRequest* request,
                                    v1::BranchInfo* response) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     check_name("branch", request->name());
-    const Target from(registry_, request->from());
+    const Target from(caller, request->from());
     *response = describe(from.tenant(), from.tenant().create(new_branch(*request, request->name()),
                                                              cancelled(context)));
   });
@@ -47,10 +47,10 @@ grpc::Status Service::CreateBranch(Context* context, const v1::CreateBranchReque
 
 grpc::Status Service::HoldTemporaryBranch(Context* context,
                                           Stream<v1::BranchInfo, v1::CreateBranchRequest>* stream) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     v1::CreateBranchRequest request;
     if (!stream->Read(&request)) return;
-    const auto tenant = registry_.find(request.from().tenant());
+    const auto tenant = caller.tenant_of(request.from());
     const auto info =
         describe(*tenant, tenant->create(new_branch(request, ""), cancelled(context)));
     stream->Write(info);
@@ -62,8 +62,9 @@ grpc::Status Service::HoldTemporaryBranch(Context* context,
 
 grpc::Status Service::PublishBranch(Context* context, const v1::PublishBranchRequest* request,
                                     v1::BranchInfo* response) {
-  return answer([&] {
-    const auto tenant = registry_.find(request->temporary().tenant());
+  return answer(context, [&](const Caller& caller) {
+    const auto tenant = caller.tenant_of(request->temporary());
+    if (request->replace()) caller.require_parent_too(tenant->catalog(), request->name());
     const tenant::MaskedBranch masked{
         branch_name(request->temporary()),   request->name(),
         time_from_us(request->expires_us()), request->masking().script(),
@@ -72,38 +73,43 @@ grpc::Status Service::PublishBranch(Context* context, const v1::PublishBranchReq
   });
 }
 
-grpc::Status Service::ListBranches(Context*, const v1::ListBranchesRequest* request,
+grpc::Status Service::ListBranches(Context* context, const v1::ListBranchesRequest* request,
                                    grpc::ServerWriter<v1::BranchInfo>* writer) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     for (const std::string& name :
-         request->tenant().empty() ? registry_.names() : std::vector{request->tenant()}) {
-      const tenant::Catalog catalog = registry_.find(name)->catalog();
+         request->tenant().empty() ? caller.tenant_names() : std::vector{request->tenant()}) {
+      const tenant::Catalog catalog = caller.tenant(name)->catalog();
       for (const auto& branch : catalog.record().branches()) {
-        if (!branch.name().empty() && !branch.temporary())
-          send(writer, describe(name, catalog, branch.id()));
+        if (branch.name().empty() || branch.temporary() || !caller.may_use(catalog, branch.name()))
+          continue;
+        v1::BranchInfo info = describe(name, catalog, branch.id());
+        if (!caller.may_use(catalog, info.parent())) info.clear_parent();
+        send(writer, info);
       }
     }
   });
 }
 
-grpc::Status Service::DeleteBranch(Context*, const v1::DeleteBranchRequest* request, v1::Done*) {
-  return answer([&] {
-    registry_.find(request->branch().tenant())
-        ->remove(branch_name(request->branch()), request->force());
+grpc::Status Service::DeleteBranch(Context* context, const v1::DeleteBranchRequest* request,
+                                   v1::Done*) {
+  return answer(context, [&](const Caller& caller) {
+    caller.tenant_of(request->branch())->remove(branch_name(request->branch()), request->force());
   });
 }
 
-grpc::Status Service::ProtectBranch(Context*, const v1::ProtectBranchRequest* request, v1::Done*) {
-  return answer([&] {
-    registry_.find(request->branch().tenant())
+grpc::Status Service::ProtectBranch(Context* context, const v1::ProtectBranchRequest* request,
+                                    v1::Done*) {
+  return answer(context, [&](const Caller& caller) {
+    caller.whole_tenant(request->branch().tenant())
         ->protect(branch_name(request->branch()), request->is_protected());
   });
 }
 
-grpc::Status Service::ResetBranch(Context*, const v1::ResetBranchRequest* request,
+grpc::Status Service::ResetBranch(Context* context, const v1::ResetBranchRequest* request,
                                   v1::BranchInfo* response) {
-  return answer([&] {
-    const auto tenant = registry_.find(request->branch().tenant());
+  return answer(context, [&](const Caller& caller) {
+    const auto tenant = caller.tenant_of(request->branch());
+    caller.require_parent_too(tenant->catalog(), branch_name(request->branch()));
     const std::string id = tenant->reset(branch_name(request->branch()), request->dry_run());
     const tenant::Catalog catalog = tenant->catalog();
     *response = describe(tenant->name(), catalog, id);
@@ -117,8 +123,8 @@ grpc::Status Service::ResetBranch(Context*, const v1::ResetBranchRequest* reques
 
 grpc::Status Service::RestoreBranch(Context* context, const v1::RestoreBranchRequest* request,
                                     v1::BranchInfo* response) {
-  return answer([&] {
-    const auto tenant = registry_.find(request->branch().tenant());
+  return answer(context, [&](const Caller& caller) {
+    const auto tenant = caller.tenant_of(request->branch());
     *response = describe(
         *tenant, tenant->restore(branch_name(request->branch()), proto::get_point(request->point()),
                                  request->dry_run(), cancelled(context)));

@@ -2,10 +2,30 @@
 
 #include "common/home.h"
 #include "sidecar/io/logging.h"
+#include "sidecar/service/service.h"
 
 namespace varve::service {
 
-grpc::Status answer(const std::function<void()>& body) {
+namespace {
+
+std::shared_ptr<Grant> authenticate(const Tokens& tokens, const grpc::ServerContext& context) {
+  constexpr std::string_view kScheme = "Bearer ";
+  const auto& metadata = context.client_metadata();
+  const auto found = metadata.find("authorization");
+  const std::string_view value =
+      found == metadata.end() ? "" : std::string_view(found->second.data(), found->second.size());
+  if (!value.starts_with(kScheme)) {
+    throw Error(Code::kUnauthenticated, "this sidecar needs a token")
+        .with_hint("Get one from \"varve token create\", for VARVE_TOKEN or varve.token_file.");
+  }
+  if (auto grant = tokens.find(value.substr(kScheme.size()))) return grant;
+  throw Error(Code::kUnauthenticated, "the token is wrong, or has been revoked");
+}
+
+}  // namespace
+
+grpc::Status Service::answer(Context* context,
+                             const std::function<void(const Caller&)>& body) const {
   const auto status_of = [](const Error& error) {
     const Code code = error.code();
     if (code == Code::kInternal || code == Code::kDamaged || code == Code::kExhausted) {
@@ -14,7 +34,8 @@ grpc::Status answer(const std::function<void()>& body) {
     return grpc::Status(static_cast<grpc::StatusCode>(code), error.to_wire());
   };
   try {
-    body();
+    body(Caller(parts_.registry,
+                audience_ == Audience::kOwner ? nullptr : authenticate(parts_.tokens, *context)));
     return grpc::Status::OK;
   } catch (const Error& error) {
     return status_of(error);
@@ -23,31 +44,15 @@ grpc::Status answer(const std::function<void()>& body) {
   }
 }
 
-std::string branch_name(const v1::Branch& named) {
-  if (named.branch().empty()) return std::string(kMainBranch);
-  check_name("branch", named.branch());
-  return named.branch();
-}
-
 void check_bindir(const std::string& bindir) {
   if (!io::Path(bindir).is_absolute())
     throw Error(Code::kInvalid, "pg_bindir must be an absolute path");
 }
 
-std::shared_ptr<tenant::Tenant> find_for_server(tenant::Registry& registry,
-                                                const std::string& name) {
-  try {
-    return registry.find(name);
-  } catch (const Error& error) {
-    if (error.code() != Code::kNotFound || registry.tier() == nullptr) throw;
-    throw tenant::not_served(name);
-  }
-}
-
 // Only a running server names an id.
-Target::Target(tenant::Registry& registry, const v1::Branch& named)
-    : tenant_(named.id().empty() ? registry.find(named.tenant())
-                                 : find_for_server(registry, named.tenant())),
+Target::Target(const Caller& caller, const v1::Branch& named)
+    : caller_(caller),
+      tenant_(caller.tenant_of(named, !named.id().empty())),
       branch_(tenant_->branch(branch_name(named))),
       epoch_{named.epoch()} {
   if (epoch_ == Epoch{} && !named.id().empty() && named.id() != branch_->id()) {
@@ -68,6 +73,7 @@ Target::Target(tenant::Registry& registry, const v1::Branch& named)
 void Target::check_epoch() const {
   tenant_->gate().require_open();
   if (epoch_ != Epoch{}) branch_->primary().check(epoch_);
+  caller_.require_unrevoked();
 }
 
 }  // namespace varve::service

@@ -17,7 +17,7 @@ constexpr size_t kBatchPlaces = 8;
 constexpr size_t kAsksPerReceive = 256;
 
 bool is_valid(const Ask& ask) {
-  return ask.frame < channel::kFrames && has_history(ask.key.file.fork) &&
+  return ask.frame < channel::kFrames && ask.is_ahead <= 1 && has_history(ask.key.file.fork) &&
          ask.key.block != UINT32_MAX;
 }
 
@@ -54,6 +54,7 @@ class Fetching : public std::suspend_always {
     // Those in the queue would otherwise each wait their turn to time out.
     if (!mirror_.tier().bucket.problem().empty()) return;
     try {
+      const io::Background as_a_read(io::Urgency::kAhead);
       batch_.run(mirror_.disk());
       is_read_ = true;
     } catch (const std::exception&) {
@@ -129,13 +130,17 @@ io::Task Channel::serve(std::vector<Ask> asks, Busy busy) {
     least = std::max(least, asks[i].least);
   }
 
+  const bool is_ahead = std::ranges::all_of(asks, &Ask::is_ahead);
+  tenant::ReadTimer timer;
   bool served = false;
   try {
     branch_.tenant().gate().require_open();
     if (auto batch = branch_->plan_now({keys.data(), asks.size()}, least, !exact_)) {
       // Now that the LSN is chosen, so that a superseded primary never sees its successor's pages.
       branch_.check_epoch();
-      io::Reading reading(loop_, batch->reads(), branch_->store().disk().alignment());
+      timer.end(tenant::ReadTimer::kPlan);
+      io::Reading reading(loop_, batch->reads(), branch_->store().disk().alignment(),
+                          is_ahead ? io::Urgency::kAhead : io::Urgency::kNow);
       bool is_read = co_await reading;
       // Declined pages are asked for one by one, which would cost a scan a call to the bucket for
       // each.
@@ -144,9 +149,12 @@ io::Task Channel::serve(std::vector<Ask> asks, Busy busy) {
         Fetching fetching(loop_, *mirror, batch->reads());
         is_read = co_await fetching;
       }
+      timer.end(tenant::ReadTimer::kDisk, reading.waited());
       if (is_read) {
         const std::vector<redo::Job> jobs = batch->begin_pages(pages);
         served = co_await lane_.run(jobs);
+        timer.end(tenant::ReadTimer::kRedo);
+        if (served) branch_.tenant().note_read(*branch_, timer, *batch, jobs);
       }
     }
   } catch (const std::exception&) {

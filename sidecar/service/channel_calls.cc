@@ -26,11 +26,13 @@ UniqueFd accept_caller(const UniqueFd& listener, const std::string& secret) {
 
 grpc::Status Service::OpenChannel(Context* context,
                                   Stream<v1::OpenChannelResponse, v1::OpenChannelRequest>* stream) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     v1::OpenChannelRequest request;
     if (!stream->Read(&request)) return;
-    const Target branch(registry_, request.branch());
-    if ((loops_.size() == 0 && !request.wal()) || request.version() != channel::kVersion) return;
+    const Target branch(caller, request.branch());
+    if (caller.has_token()) return;  // A channel would share our memory.
+    if ((parts_.loops.size() == 0 && !request.wal()) || request.version() != channel::kVersion)
+      return;
 
     v1::OpenChannelResponse offer;
     offer.set_name("varve-" + random_id());
@@ -48,7 +50,7 @@ grpc::Status Service::OpenChannel(Context* context,
       return serve_wal_channel(branch, socket, cancelled(context));
     }
 
-    const Loops::Place place = loops_.take_place(branch.tenant().redo());
+    const Loops::Place place = parts_.loops.take_place(branch.tenant().redo());
     const Channel channel(*place.loop, *place.lane, branch, request.exact(), std::move(socket));
     while (stream->Read(&request)) {
     }

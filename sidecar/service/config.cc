@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "common/error.h"
+#include "common/home.h"
 #include "common/point.h"
 #include "common/posix.h"
 
@@ -50,6 +51,23 @@ std::chrono::milliseconds parse_wait(const std::string& text) {
   throw Error(Code::kInvalid, "\"{}\" is not between 100ms and 1d", text);
 }
 
+uint64_t parse_memory_limit(const std::string& text) {
+  const uint64_t size = parse_size(text);
+  if (size >= (1 << 20)) return size;
+  throw Error(Code::kInvalid, "\"{}\" is less than 1MB", text);
+}
+
+std::string parse_listen(const std::string& text) {
+  if (text.empty() || HostAndPort::parse(text)) return text;
+  throw Error(Code::kInvalid, "\"{}\" is not HOST:PORT", text)
+      .with_hint("Write 127.0.0.1:7433, 0.0.0.0:7433 or [::]:7433.");
+}
+
+bool parse_log_format(const std::string& text) {
+  if (text == "json" || text == "text") return text == "json";
+  throw Error(Code::kInvalid, "\"{}\" is neither text nor json", text);
+}
+
 io::Codec parse_codec(const std::string& text) {
   const std::string word = absl::AsciiStrToLower(text);
   if (word == "lz4") return io::Codec::kLz4;
@@ -67,10 +85,21 @@ const std::map<std::string, Setter>& setters() {
          config.skeleton_distance_bytes = std::max<uint64_t>(parse_size(text), 1);
        }},
       {"gc.interval", [](auto& config, auto& text) { config.gc_interval = parse_duration(text); }},
+      {"idle_after", [](auto& config, auto& text) { config.idle_after = parse_wait(text); }},
       {"io.direct", [](auto& config, auto& text) { config.io_direct = parse_switch(text); }},
       {"io.loops", [](auto& config, auto& text) { config.io_loops = parse_count(text, 256); }},
+      {"io.scheduler", [](auto& config, auto& text) { config.io_scheduler = parse_switch(text); }},
       {"io.sqpoll", [](auto& config, auto& text) { config.io_sqpoll = parse_switch(text); }},
       {"io.uring", [](auto& config, auto& text) { config.io_uring = parse_switch(text); }},
+      {"listen", [](auto& config, auto& text) { config.tcp_address = parse_listen(text); }},
+      {"log.format", [](auto& config, auto& text) { config.logs_json = parse_log_format(text); }},
+      {"log.slow_read", [](auto& config, auto& text) { config.slow_read = parse_duration(text); }},
+      {"max_open_layers",
+       [](auto& config, auto& text) { config.max_open_layers = parse_count(text, 10'000'000); }},
+      {"memory_limit",
+       [](auto& config, auto& text) { config.memory_limit_bytes = parse_memory_limit(text); }},
+      {"metrics.listen",
+       [](auto& config, auto& text) { config.metrics_address = parse_listen(text); }},
       {"redo.workers",
        [](auto& config, auto& text) { config.redo_workers = parse_count(text, 64); }},
       {"remote.endpoint", [](auto& config, auto& text) { config.bucket.endpoint = text; }},
@@ -82,6 +111,9 @@ const std::map<std::string, Setter>& setters() {
       {"store.compression", [](auto& config, auto& text) { config.codec = parse_codec(text); }},
       {"store.open_layer_size",
        [](auto& config, auto& text) { config.open_layer_bytes = parse_layer_size(text); }},
+      {"tls.certificate", [](auto& config, auto& text) { config.tls_certificate = text; }},
+      {"tls.key", [](auto& config, auto& text) { config.tls_key = text; }},
+
   };
   return all;
 }
@@ -154,6 +186,9 @@ Config Config::load(const fs::path& home, const std::vector<std::string>& overri
   if (config.disk_limit_bytes != 0 && config.bucket.url.empty()) {
     throw Error(Code::kInvalid, "disk_limit needs a bucket to evict files to")
         .with_hint("Set remote.url.");
+  }
+  if (!config.tcp_address.empty() && (config.tls_certificate.empty() || config.tls_key.empty())) {
+    throw Error(Code::kInvalid, "listen needs tls.certificate and tls.key");
   }
   return config;
 }

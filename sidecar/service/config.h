@@ -27,6 +27,17 @@ struct Config {
   remote::BucketOptions bucket;  // None if its URL is empty.
   std::chrono::microseconds upload_lag = std::chrono::seconds(10);
   uint64_t disk_limit_bytes = 0;
+  bool io_scheduler = true;
+  uint64_t memory_limit_bytes = 1 << 30;
+  uint64_t max_open_layers = 10'000;
+  std::chrono::microseconds idle_after = std::chrono::minutes(1);
+  std::chrono::microseconds slow_read = std::chrono::seconds(1);
+  bool logs_json = false;
+  // These two are HOST:PORT, or empty for none.
+  std::string metrics_address;
+  std::string tcp_address;
+  std::filesystem::path tls_certificate;
+  std::filesystem::path tls_key;
 
   static Config load(const std::filesystem::path& home, const std::vector<std::string>& overrides);
 };

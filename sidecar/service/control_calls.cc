@@ -3,19 +3,20 @@
 
 #include "proto/convert.h"
 #include "sidecar/io/counters.h"
+#include "sidecar/service/activity.h"
 #include "sidecar/service/call.h"
 #include "sidecar/service/service.h"
 
 namespace varve::service {
 namespace {
 
-void describe_upload(const remote::Mirror& mirror, const tenant::Branch& branch,
+void describe_upload(const tenant::Tenant& tenant, const tenant::Branch& branch,
                      v1::UploadStatus& out) {
+  const remote::Mirror& mirror = *tenant.mirror();
   const remote::MirrorStatus status = mirror.status();
   const Lsn uploaded = mirror.uploaded(tenant::branch_path(branch.id())).value_or(Lsn{});
   out.set_lsn(uploaded.value);
-  if (uploaded < branch.head())
-    out.set_lag_us((remote::Clock::now() - status.current_at) / std::chrono::microseconds(1));
+  out.set_lag_us(upload_lag_us(tenant, branch));
   out.set_generation(status.generation);
   out.set_problem(status.problem);
 }
@@ -49,10 +50,11 @@ void describe_branch(tenant::Tenant& tenant, v1::BranchStatus& status) {
   status.set_wal_bytes(branch->log().size_bytes());
   status.set_logical_bytes(branch->router().total_blocks() * kPageSize);
   status.set_skeleton_bytes(branch->skeletons().size_bytes());
-  if (tenant.mirror() != nullptr)
-    describe_upload(*tenant.mirror(), *branch, *status.mutable_upload());
+  if (tenant.mirror() != nullptr) describe_upload(tenant, *branch, *status.mutable_upload());
   status.set_skeleton_lsn(branch->newest_skeleton().index.redo_lsn());
   status.set_problem(branch->ingester().problem());
+  if (status.problem().empty() && tenant.quota().is_reached())
+    status.set_problem(tenant.quota().reached().what());
   status.set_writer(static_cast<v1::Writer>(branch->primary().writer()));
 }
 
@@ -69,7 +71,7 @@ void describe_source(const tenant::Followers& followers, v1::BranchStatus& statu
 }
 
 // What cannot be opened is listed with the reason.
-void describe_tenant(tenant::Registry& registry, const std::string& name,
+void describe_tenant(const Caller& caller, const std::string& name,
                      v1::GetStatusResponse& response) {
   const auto add_row = [&](const std::string& branch) -> v1::BranchStatus& {
     v1::BranchStatus& status = *response.add_branches();
@@ -79,21 +81,41 @@ void describe_tenant(tenant::Registry& registry, const std::string& name,
   };
   std::shared_ptr<tenant::Tenant> tenant;
   try {
-    tenant = registry.find(name);
+    tenant = caller.tenant(name);
   } catch (const std::exception& error) {
     add_row("").set_problem(error.what());
     return;
   }
   const tenant::Catalog catalog = tenant->catalog();
-  for (const auto& branch : catalog.record().branches()) {
-    if (branch.name().empty() || branch.temporary()) continue;
-    v1::BranchStatus& status = add_row(branch.name());
-    try {
-      describe_branch(*tenant, status);
-    } catch (const std::exception& error) {
-      status.set_problem(error.what());
+  tenant->visit([&] {
+    for (const auto& branch : catalog.record().branches()) {
+      if (branch.name().empty() || branch.temporary() || !caller.may_use(catalog, branch.name()))
+        continue;
+      v1::BranchStatus& status = add_row(branch.name());
+      try {
+        describe_branch(*tenant, status);
+      } catch (const std::exception& error) {
+        status.set_problem(error.what());
+      }
     }
-  }
+  });
+}
+
+void set_limits(tenant::Limits& limits, const v1::SetTenantRequest& request) {
+  const auto check = [](const char* name, uint64_t value, uint64_t least) {
+    if (value != 0 && value < least)
+      throw Error(Code::kInvalid, "{} is 0 for no limit, or at least {}", name, least);
+    return value;
+  };
+  if (request.has_weight() && (request.weight() < 1 || request.weight() > 1000))
+    throw Error(Code::kInvalid, "weight is from 1 to 1000");
+  if (request.has_weight()) limits.set_weight(request.weight());
+  if (request.has_max_iops()) limits.set_max_iops(check("max_iops", request.max_iops(), 10));
+  if (request.has_max_bytes_per_second())
+    limits.set_max_bytes_per_second(
+        check("max_bandwidth", request.max_bytes_per_second(), 256 << 10));
+  if (request.has_quota_bytes())
+    limits.set_quota_bytes(std::min<uint64_t>(request.quota_bytes(), INT64_MAX));
 }
 
 // A compute's own WAL is of no use to a new sidecar that lacks the branch, or gives it to an
@@ -116,21 +138,33 @@ void describe_io(v1::IoCounters& out) {
   out.set_would_block(io::counters.would_block);
 }
 
+void describe_sidecar(const Service::Parts& parts, v1::GetStatusResponse& out) {
+  out.set_pid(::getpid());
+  out.set_directory(parts.home);
+  out.set_io_uring(parts.disk.uses_uring());
+  out.set_direct_io(parts.disk.uses_direct_io());
+  out.set_loops(parts.loops.size());
+  describe_io(*out.mutable_io());
+  if (parts.registry.tier() != nullptr)
+    describe_bucket(*parts.registry.tier(), *out.mutable_bucket());
+  for (const auto& fallback : parts.disk.fallbacks()) out.add_io_fallbacks(fallback);
+}
+
 }  // namespace
 
-grpc::Status Service::Claim(Context*, const v1::ClaimRequest* request, v1::ClaimResponse*) {
-  return answer([&] {
-    const Target branch(registry_, request->branch());
+grpc::Status Service::Claim(Context* context, const v1::ClaimRequest* request, v1::ClaimResponse*) {
+  return answer(context, [&](const Caller& caller) {
+    const Target branch(caller, request->branch());
     branch->primary().claim(request->token(), request->take_over());
     await_upload(branch);
   });
 }
 
-grpc::Status Service::BeginEpoch(Context*, const v1::BeginEpochRequest* request,
+grpc::Status Service::BeginEpoch(Context* context, const v1::BeginEpochRequest* request,
                                  v1::BeginEpochResponse* response) {
-  return answer([&] {
-    if (!request->last_branch_id().empty()) find_for_server(registry_, request->branch().tenant());
-    const Target branch(registry_, request->branch());
+  return answer(context, [&](const Caller& caller) {
+    caller.tenant_of(request->branch(), !request->last_branch_id().empty());
+    const Target branch(caller, request->branch());
     if (request->last_branch_id() == branch->id())
       branch->primary().resume(Epoch{request->last_epoch()}, request->token());
     if (branch->awaits_first_upload()) await_upload(branch);
@@ -146,43 +180,41 @@ grpc::Status Service::BeginEpoch(Context*, const v1::BeginEpochRequest* request,
   });
 }
 
-grpc::Status Service::GetStatus(Context*, const v1::GetStatusRequest* request,
+grpc::Status Service::GetStatus(Context* context, const v1::GetStatusRequest* request,
                                 v1::GetStatusResponse* response) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     response->set_version(VARVE_VERSION);
-    response->set_pid(::getpid());
-    response->set_directory(home_);
-    response->set_io_uring(disk_.uses_uring());
-    response->set_direct_io(disk_.uses_direct_io());
-    response->set_loops(loops_.size());
-    describe_io(*response->mutable_io());
-    if (registry_.tier() != nullptr)
-      describe_bucket(*registry_.tier(), *response->mutable_bucket());
-    for (const auto& fallback : disk_.fallbacks()) response->add_io_fallbacks(fallback);
+    if (caller.is_admin()) describe_sidecar(parts_, *response);
     if (request->has_branch()) {
       v1::BranchStatus& status = *response->add_branches();
       status.set_tenant(request->branch().tenant());
       status.set_branch(branch_name(request->branch()));
-      describe_branch(*registry_.find(status.tenant()), status);
+      describe_branch(*caller.tenant_of(request->branch()), status);
     } else {
-      for (const std::string& name : registry_.names()) describe_tenant(registry_, name, *response);
+      for (const std::string& name : caller.tenant_names())
+        describe_tenant(caller, name, *response);
     }
     for (v1::BranchStatus& status : *response->mutable_branches())
-      describe_source(followers_, status);
+      describe_source(parts_.followers, status);
   });
 }
 
-grpc::Status Service::ListTenants(Context*, const v1::ListTenantsRequest*,
+grpc::Status Service::ListTenants(Context* context, const v1::ListTenantsRequest*,
                                   v1::ListTenantsResponse* response) {
-  return answer([&] {
-    for (const std::string& name : registry_.names()) {
+  return answer(context, [&](const Caller& caller) {
+    for (const std::string& name : caller.tenant_names()) {
       v1::TenantInfo& info = *response->add_tenants();
       info.set_name(name);
       try {
-        const auto tenant = registry_.find(name);
+        const auto tenant = caller.tenant(name);
         const tenant::Catalog catalog = tenant->catalog();
         info.set_pg_major(tenant->cluster().pg_major);
         info.set_retention_seconds(catalog.retention().count());
+        const tenant::Limits& limits = catalog.record().limits();
+        info.set_weight(std::max(limits.weight(), 1U));
+        info.set_max_iops(limits.max_iops());
+        info.set_max_bytes_per_second(limits.max_bytes_per_second());
+        info.set_quota_bytes(limits.quota_bytes());
         info.set_branches(std::ranges::count_if(
             catalog.record().branches(),
             [](const auto& branch) { return !branch.name().empty() && !branch.temporary(); }));
@@ -193,24 +225,46 @@ grpc::Status Service::ListTenants(Context*, const v1::ListTenantsRequest*,
   });
 }
 
-grpc::Status Service::SetTenant(Context*, const v1::SetTenantRequest* request, v1::Done*) {
-  return answer([&] {
-    const auto tenant = registry_.find(request->tenant());
-    if (!request->has_retention_seconds()) return;
+grpc::Status Service::SetTenant(Context* context, const v1::SetTenantRequest* request, v1::Done*) {
+  return answer(context, [&](const Caller& caller) {
+    const auto tenant = caller.whole_tenant(request->tenant());
+    if (request->has_weight() || request->has_max_iops() || request->has_max_bytes_per_second() ||
+        request->has_quota_bytes())
+      caller.require_admin();
     constexpr uint64_t kLongest = std::chrono::seconds(std::chrono::years(1000)).count();
-    tenant->set_retention(std::chrono::seconds(std::min(request->retention_seconds(), kLongest)));
+    tenant->configure([&](tenant::Catalog& catalog) {
+      set_limits(catalog.limits(), *request);
+      if (request->has_retention_seconds())
+        catalog.set_retention(
+            std::chrono::seconds(std::min(request->retention_seconds(), kLongest)));
+    });
   });
 }
 
-grpc::Status Service::DeleteTenant(Context*, const v1::DeleteTenantRequest* request,
+grpc::Status Service::GetActivity(Context* context, const v1::GetActivityRequest*,
+                                  v1::GetActivityResponse* response) {
+  return answer(context, [&](const Caller& caller) {
+    if (!caller.is_admin()) {
+      for (const std::string& name : caller.tenant_names())
+        describe_activity(*caller.whole_tenant(name), *response->add_tenants());
+      return;
+    }
+    describe_process(*response);
+    for (const auto& tenant : caller.registry().open_tenants())
+      describe_activity(*tenant, *response->add_tenants());
+  });
+}
+
+grpc::Status Service::DeleteTenant(Context* context, const v1::DeleteTenantRequest* request,
                                    v1::Done* response) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     std::string slot_warning;
     const std::string warning =
-        registry_.remove(request->tenant(), request->force(), [&](bool lives_on) {
-          if (lives_on) return followers_.pause(request->tenant());
-          slot_warning = followers_.end(request->tenant());
+        caller.registry().remove(request->tenant(), request->force(), [&](bool lives_on) {
+          if (lives_on) return parts_.followers.pause(request->tenant());
+          slot_warning = parts_.followers.end(request->tenant());
         });
+    parts_.tokens.revoke_if([&](const auto& token) { return token.tenant() == request->tenant(); });
     response->set_warning(slot_warning + (slot_warning.empty() || warning.empty() ? "" : "\n") +
                           warning);
   });

@@ -9,6 +9,20 @@ namespace {
 
 constexpr int kRelationsPerMessage = 4096;
 
+// Returns how many layers each page came from.
+std::vector<uint32_t> read_timed(const Target& branch, tenant::PageBatch batch,
+                                 std::span<char* const> pages, tenant::ReadTimer& timer) {
+  timer.end(tenant::ReadTimer::kPlan);
+  const auto waited = io::Turn::waited_on_this_thread();
+  batch.reads().run(branch->store().disk());
+  timer.end(tenant::ReadTimer::kDisk, io::Turn::waited_on_this_thread() - waited);
+  const std::vector<redo::Job> jobs = batch.begin_pages(pages);
+  branch.tenant().redo().run(jobs);
+  timer.end(tenant::ReadTimer::kRedo);
+  branch.tenant().note_read(*branch, timer, batch, jobs);
+  return batch.layers_read();
+}
+
 void read_pages(const Target& branch, const v1::GetPageRequest& request,
                 const ingest::Cancelled& is_cancelled, v1::GetPageResponse& response) {
   if (request.pages_size() > proto::kMaxPagesPerRequest) {
@@ -26,17 +40,23 @@ void read_pages(const Target& branch, const v1::GetPageRequest& request,
   const auto past_end =
       request.zeros_past_end() ? tenant::PastEnd::kZeros : tenant::PastEnd::kError;
   branch.check_epoch();
+  const io::Background urgency(request.ahead() ? io::Urgency::kAhead : io::Urgency::kNow);
+  tenant::ReadTimer timer;
   const Lsn lsn =
       branch->read_at(Lsn{request.lsn()}, request.or_later(), is_cancelled, [&](Lsn at) {
         // Again now that the LSN is chosen, so that a superseded primary never sees its successor's
         // pages.
         branch.check_epoch();
-        const auto layers = branch->reader().read(keys, at, past_end, pages);
+        if (keys.empty()) return;
+        timer.end(tenant::ReadTimer::kQueue);
+        const auto layers =
+            read_timed(branch, branch->reader().plan(keys, at, past_end), pages, timer);
         response.mutable_layers_read()->Assign(layers.begin(), layers.end());
       });
   response.set_lsn(lsn.value);
   response.set_head_lsn(branch->head().value);
   if (!keys.empty()) return;
+  response.set_at_quota(branch.tenant().quota().is_reached());
   response.set_awaits_first_upload(branch->awaits_first_upload());
   if (const auto from = branch->unuploaded_from()) response.set_uploaded_lsn(from->value);
 }
@@ -127,10 +147,10 @@ class WalFeed {
 
 grpc::Status Service::GetPage(Context* context,
                               Stream<v1::GetPageResponse, v1::GetPageRequest>* stream) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     v1::GetPageRequest request;
     if (!stream->Read(&request)) return;
-    const Target branch(registry_, request.branch());
+    const Target branch(caller, request.branch());
     do {
       v1::GetPageResponse response;
       read_pages(branch, request, cancelled(context), response);
@@ -141,8 +161,8 @@ grpc::Status Service::GetPage(Context* context,
 
 grpc::Status Service::ListRelations(Context* context, const v1::ListRelationsRequest* request,
                                     grpc::ServerWriter<v1::ListRelationsResponse>* writer) {
-  return answer([&] {
-    const Target branch(registry_, request->branch());
+  return answer(context, [&](const Caller& caller) {
+    const Target branch(caller, request->branch());
     std::vector<ForkSize> sizes;
     branch->read_at(Lsn{request->lsn()}, false, cancelled(context),
                     [&](Lsn at) { sizes = branch->reader().sizes(at); });
@@ -160,12 +180,13 @@ grpc::Status Service::ListRelations(Context* context, const v1::ListRelationsReq
 
 grpc::Status Service::AppendWal(Context* context,
                                 Stream<v1::AppendWalResponse, v1::AppendWalRequest>* stream) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     v1::AppendWalRequest request;
     if (!stream->Read(&request)) return;
-    const Target branch(registry_, request.branch());
+    const Target branch(caller, request.branch());
     bool complete = true;
     do {
+      caller.require_unrevoked();
       complete &= branch->primary().append(
           {branch.epoch(), request.sequence(), Lsn{request.lsn()}, request.data(), request.flush()},
           cancelled(context));
@@ -178,13 +199,14 @@ grpc::Status Service::AppendWal(Context* context,
   });
 }
 
-grpc::Status Service::ReadWal(Context*, const v1::ReadWalRequest* request,
+grpc::Status Service::ReadWal(Context* context, const v1::ReadWalRequest* request,
                               grpc::ServerWriter<v1::WalChunk>* writer) {
-  return answer([&] {
-    const Target branch(registry_, request->branch());
+  return answer(context, [&](const Caller& caller) {
+    const Target branch(caller, request->branch());
     const Lsn from = std::max(Lsn{request->from_lsn()}, branch->wal_start());
     WalSender sender(writer, from);
     branch->read_wal(from, branch->head(), [&](const wal::Span& span) {
+      caller.require_unrevoked();
       sender.add(span);
       return true;
     });
@@ -192,18 +214,18 @@ grpc::Status Service::ReadWal(Context*, const v1::ReadWalRequest* request,
   });
 }
 
-grpc::Status Service::Replicate(Context*,
+grpc::Status Service::Replicate(Context* context,
                                 Stream<v1::ReplicateResponse, v1::ReplicateRequest>* stream) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     v1::ReplicateRequest request;
     if (!stream->Read(&request)) return;
     const v1::Branch named = request.branch();
-    const Target branch(registry_, named);
+    const Target branch(caller, named);
     const auto position = branch->replicas().add(Lsn{request.replayed_lsn()});
     const auto tail = branch->log().keep_tail();
     WalFeed feed(*branch);
     do {
-      const Target still_named(registry_, named);
+      const Target still_named(caller, named);
       *position = Lsn{request.replayed_lsn()};
       v1::ReplicateResponse response;
       response.set_data(feed.next(Lsn{request.from_lsn()}));
@@ -213,15 +235,18 @@ grpc::Status Service::Replicate(Context*,
   });
 }
 
-grpc::Status Service::PutSkeleton(Context*, grpc::ServerReader<v1::PutSkeletonRequest>* reader,
+grpc::Status Service::PutSkeleton(Context* context,
+                                  grpc::ServerReader<v1::PutSkeletonRequest>* reader,
                                   v1::PutSkeletonResponse*) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
     v1::PutSkeletonRequest request;
     if (!reader->Read(&request)) throw Error(Code::kInvalid, "the upload is empty");
-    const Target branch(registry_, request.branch());
+    const Target branch(caller, request.branch());
     branch->primary().check(branch.epoch());
     tenant::Skeletons::Upload upload(branch->skeletons());
     for (;;) {
+      branch.check_epoch();
+      branch.tenant().quota().require_room();
       for (const auto& piece : request.pieces()) upload.add(proto::get_piece(piece));
       if (request.end_lsn() != 0) break;
       if (!reader->Read(&request)) throw Error(Code::kCancelled, "the upload has no end");
@@ -237,8 +262,8 @@ grpc::Status Service::PutSkeleton(Context*, grpc::ServerReader<v1::PutSkeletonRe
 
 grpc::Status Service::GetSkeleton(Context* context, const v1::GetSkeletonRequest* request,
                                   grpc::ServerWriter<v1::SkeletonPieces>* writer) {
-  return answer([&] {
-    const Target branch(registry_, request->branch());
+  return answer(context, [&](const Caller& caller) {
+    const Target branch(caller, request->branch());
     const auto [owner, index, inherited] = branch->newest_skeleton();
     v1::SkeletonPieces message;
     message.set_inherited(inherited);

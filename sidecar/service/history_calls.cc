@@ -51,7 +51,7 @@ v1::LayerInfo describe(const store::Layer& layer) {
   info.set_last_key(key_text(bounds.last_key));
   info.set_first_lsn(bounds.lsns.first.value);
   info.set_last_lsn(bounds.lsns.last.value);
-  info.set_keys(layer.index().size());
+  info.set_keys(layer.keys());
   info.set_bytes(layer.size_bytes());
   return info;
 }
@@ -60,8 +60,8 @@ v1::LayerInfo describe(const store::Layer& layer) {
 
 grpc::Status Service::ResolvePoint(Context* context, const v1::ResolvePointRequest* request,
                                    v1::ResolvePointResponse* response) {
-  return answer([&] {
-    const Target branch(registry_, request->branch());
+  return answer(context, [&](const Caller& caller) {
+    const Target branch(caller, request->branch());
     response->set_lsn(tenant::History(*branch, cancelled(context))
                           .resolve(proto::get_point(request->point()))
                           .end.value);
@@ -70,8 +70,8 @@ grpc::Status Service::ResolvePoint(Context* context, const v1::ResolvePointReque
 
 grpc::Status Service::ListCommits(Context* context, const v1::ListCommitsRequest* request,
                                   grpc::ServerWriter<v1::ListCommitsResponse>* writer) {
-  return answer([&] {
-    const Target branch(registry_, request->branch());
+  return answer(context, [&](const Caller& caller) {
+    const Target branch(caller, request->branch());
     const tenant::History history(*branch, cancelled(context));
     Point point = proto::get_point(request->since());
     // "Since an hour ago" is no mistake on a branch that is younger than that.
@@ -92,8 +92,8 @@ grpc::Status Service::ListCommits(Context* context, const v1::ListCommitsRequest
 
 grpc::Status Service::ListRowChanges(Context* context, const v1::ListRowChangesRequest* request,
                                      grpc::ServerWriter<v1::ListRowChangesResponse>* writer) {
-  return answer([&] {
-    const Target branch(registry_, request->branch());
+  return answer(context, [&](const Caller& caller) {
+    const Target branch(caller, request->branch());
     v1::ListRowChangesResponse response;
     tenant::list_row_changes(tenant::History(*branch, cancelled(context)), request->xid(),
                              {request->relations().begin(), request->relations().end()},
@@ -108,10 +108,10 @@ grpc::Status Service::ListRowChanges(Context* context, const v1::ListRowChangesR
   });
 }
 
-grpc::Status Service::ListLayers(Context*, const v1::ListLayersRequest* request,
+grpc::Status Service::ListLayers(Context* context, const v1::ListLayersRequest* request,
                                  grpc::ServerWriter<v1::LayerInfo>* writer) {
-  return answer([&] {
-    store::Layers layers = Target(registry_, request->branch())->store().layers();
+  return answer(context, [&](const Caller& caller) {
+    store::Layers layers = Target(caller, request->branch())->store().layers();
     std::ranges::sort(layers, {}, [](const auto& layer) {
       return std::tuple(layer->bounds().lsns.last, layer->bounds().kind, layer->bounds().first_key);
     });
@@ -120,8 +120,8 @@ grpc::Status Service::ListLayers(Context*, const v1::ListLayersRequest* request,
 }
 
 grpc::Status Service::Compact(Context* context, const v1::CompactRequest* request, v1::Done*) {
-  return answer([&] {
-    const Target branch(registry_, request->branch());
+  return answer(context, [&](const Caller& caller) {
+    const Target branch(caller, request->branch());
     if (request->flush_only()) return branch->ingester().flush_now(cancelled(context));
     tenant::compact_fully(branch.tenant(), *branch, cancelled(context));
   });
@@ -129,12 +129,12 @@ grpc::Status Service::Compact(Context* context, const v1::CompactRequest* reques
 
 grpc::Status Service::CollectGarbage(Context* context, const v1::CollectGarbageRequest* request,
                                      v1::Done* response) {
-  return answer([&] {
-    const auto tenant = registry_.find(request->tenant());
+  return answer(context, [&](const Caller& caller) {
+    const auto tenant = caller.whole_tenant(request->tenant());
     // WAL stays until the bucket has it, and objects until a root that drops them is there.
     const auto sync = [&](bool sweep) {
       try {
-        if (tenant->mirror() != nullptr) custody_.sync(*tenant, sweep, cancelled(context));
+        if (tenant->mirror() != nullptr) parts_.custody.sync(*tenant, sweep, cancelled(context));
       } catch (const Error& error) {
         if (error.code() == Code::kSuperseded) throw;
         response->set_warning(fmt::format("Nothing was freed in the bucket: {}", error.what()));

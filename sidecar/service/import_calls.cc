@@ -29,16 +29,18 @@ tenant::Importer::End end_of(const v1::ImportTenantRequest::Header& header, Lsn 
 
 }  // namespace
 
-grpc::Status Service::ImportTenant(Context*, grpc::ServerReader<v1::ImportTenantRequest>* reader,
+grpc::Status Service::ImportTenant(Context* context,
+                                   grpc::ServerReader<v1::ImportTenantRequest>* reader,
                                    v1::ImportTenantResponse* response) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
+    caller.require_admin();
     v1::ImportTenantRequest request;
     if (!reader->Read(&request) || !request.has_header()) {
       throw Error(Code::kInvalid, "an import begins with its header");
     }
     const v1::ImportTenantRequest::Header header = request.header();
     const auto running = imports_.add(header.token());
-    tenant::Importer importer(registry_, header.tenant(), start_of(header));
+    tenant::Importer importer(caller.registry(), header.tenant(), start_of(header));
     while (reader->Read(&request)) {
       if (request.has_wal()) {
         importer.wal().add(Lsn{request.wal().lsn()}, request.wal().data());
@@ -59,19 +61,20 @@ grpc::Status Service::ImportTenant(Context*, grpc::ServerReader<v1::ImportTenant
   });
 }
 
-grpc::Status Service::Release(Context*, const v1::ReleaseRequest* request, v1::Done*) {
-  return answer([&] {
+grpc::Status Service::Release(Context* context, const v1::ReleaseRequest* request, v1::Done*) {
+  return answer(context, [&](const Caller& caller) {
+    caller.require_admin();
     // A server that gave up on its import cannot know whether that will yet finish.
     imports_.wait_for_end(request->token());
     try {
-      const auto tenant = registry_.find(request->tenant());
+      const auto tenant = caller.registry().find(request->tenant());
       const auto branch = tenant->branch(request->branch());
       if (!request->discard()) {
         branch->primary().release(request->token());
       } else if (branch->primary().is_held_by(request->token()) &&
                  !branch->skeletons().has_grown()) {
         // After an upload the attach did commit, and the caller is a copy of its directory.
-        registry_.remove(request->tenant(), false, [](bool) {});
+        caller.registry().remove(request->tenant(), false, [](bool) {});
       }
     } catch (const Error& error) {
       if (error.code() != Code::kNotFound) throw;
@@ -81,7 +84,8 @@ grpc::Status Service::Release(Context*, const v1::ReleaseRequest* request, v1::D
 
 grpc::Status Service::Follow(Context* context, const v1::FollowRequest* request,
                              grpc::ServerWriter<v1::FollowProgress>* writer) {
-  return answer([&] {
+  return answer(context, [&](const Caller& caller) {
+    caller.require_admin();
     check_bindir(request->pg_bindir());
     const auto progress = [&](uint64_t copied_bytes, uint64_t total_bytes) {
       v1::FollowProgress message;
@@ -91,8 +95,8 @@ grpc::Status Service::Follow(Context* context, const v1::FollowRequest* request,
     };
     v1::FollowProgress last;
     last.set_warning(
-        followers_.follow({request->tenant(), request->conninfo(), request->pg_bindir(),
-                           request->pg_major(), cancelled(context), progress}));
+        parts_.followers.follow({request->tenant(), request->conninfo(), request->pg_bindir(),
+                                 request->pg_major(), cancelled(context), progress}));
     if (!last.warning().empty()) send(writer, last);
   });
 }

@@ -2,8 +2,6 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/grpcpp.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -14,7 +12,8 @@
 
 #include "common/home.h"
 #include "sidecar/io/logging.h"
-#include "sidecar/service/service.h"
+#include "sidecar/service/doors.h"
+#include "sidecar/service/metrics.h"
 #include "sidecar/tenant/janitor.h"
 #include "sidecar/tenant/publisher.h"
 
@@ -25,9 +24,6 @@ using namespace std::chrono_literals;
 
 constexpr const char* kLockFile = "varve.lock";
 constexpr const char* kPidFile = "varve.pid";
-constexpr int kMaxStreams = 10000;
-constexpr int kMaxMessageBytes = 4 << 20;
-constexpr int kStreamWindowBytes = 4 << 20;
 // A sidecar that was just killed holds its lock until the kernel has finished its I/O.
 constexpr auto kLockPatience = 2s;
 
@@ -83,25 +79,24 @@ remote::TierOptions tier_options(const fs::path& home, const Config& config) {
           config.disk_limit_bytes, config.bucket.timeout};
 }
 
-std::unique_ptr<grpc::Server> listen(const fs::path& socket, Service& service) {
-  grpc_init();  // Never undone: shutting gRPC down waits for clients that are not reading.
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ResourceQuota quota;
-  quota.SetMaxThreads(kMaxStreams);
+tenant::Options tenant_options(const Config& config, const Computes& computes, Tokens& tokens) {
+  const auto on_deleted = [&](const BranchRef& ref) {
+    // Or they would be good for the next branch of that name.
+    tokens.revoke_if([&](const auto& token) {
+      return token.tenant() == ref.tenant && token.branch() == ref.branch;
+    });
+    computes.remove(ref);
+  };
+  return {config.open_layer_bytes, config.redo_workers, config.codec,    config.idle_after,
+          config.slow_read,        on_deleted,          computes.recover};
+}
 
-  grpc::ServerBuilder builder;
-  builder.AddListeningPort("unix:" + socket.native(), grpc::InsecureServerCredentials());
-  builder.RegisterService(&service);
-  builder.SetResourceQuota(quota);
-  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  // An idle backend answers no pings, so use a fixed window rather than probe for one.
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kStreamWindowBytes);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20);
-  auto server = builder.BuildAndStart();
-  if (!server) throw Error(Code::kInternal, "could not listen on \"{}\"", socket.native());
-  return server;
+// Half of the descriptors are left for connections.
+store::IndexBudget::Amount budget_of(const Config& config) {
+  rlimit files{RLIM_INFINITY};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  return {config.memory_limit_bytes,
+          std::min<uint64_t>(config.max_open_layers, files.rlim_cur / 2)};
 }
 
 }  // namespace
@@ -125,6 +120,8 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
   refuse_root();
   const fs::path socket = socket_path((home / kSocketName).native());
   prepare_process();
+  if (config.logs_json) log::use_json();
+
   // Blocked before any thread starts, so that only sigwait() sees them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
@@ -137,21 +134,26 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
   write_file(home / kPidFile, fmt::format("{}\n", ::getpid()));
   const absl::Cleanup remove_pid_file = [&] { ::unlink((home / kPidFile).c_str()); };
 
-  io::LocalDisk disk(home, {config.io_uring, config.io_direct});
+  io::LocalDisk disk(home, {config.io_uring, config.io_direct, config.io_scheduler,
+                            home / tenant::kTenantsFolder});
   for (const auto& fallback : disk.fallbacks()) log::warn("{}", fallback);
   const auto bucket = config.bucket.url.empty() ? nullptr : remote::open_bucket(config.bucket);
   const std::unique_ptr<remote::Tier> tier(
       bucket ? new remote::Tier{disk, *bucket, tier_options(home, config)} : nullptr);
-  tenant::Registry registry(disk, tier.get(), home,
-                            {config.open_layer_bytes, config.redo_workers, config.codec,
-                             computes.remove, computes.recover});
+  store::IndexBudget::of_the_process().set_limit(budget_of(config));
+  Tokens tokens(disk, home);
+  tenant::Registry registry(disk, tier.get(), home, tenant_options(config, computes, tokens));
   if (bucket) check_bucket(*bucket, !registry.names().empty());
   tenant::Followers followers(registry);
   tenant::Custody custody(registry, followers, home / "rescue");
   Loops loops(disk.uses_uring() ? config.io_loops : 0, config.io_sqpoll);
-  Service service(registry, followers, custody, disk, loops, home);
-  const auto server = listen(socket, service);
-  tenant::Janitor janitor(registry, config.gc_interval, config.skeleton_distance_bytes);
+  const auto metrics =
+      config.metrics_address.empty() ? nullptr : serve_metrics(registry, config.metrics_address);
+  std::optional<Doors> doors(
+      std::in_place, Service::Parts{registry, followers, custody, tokens, disk, loops, home},
+      config);
+  tenant::Janitor janitor(registry,
+                          {config.gc_interval, config.skeleton_distance_bytes, budget_of(config)});
   std::optional<tenant::Publisher> publisher;
   if (bucket) publisher.emplace(registry, custody);
   log::info("varve {} is ready on {}", VARVE_VERSION, socket.native());
@@ -159,11 +161,11 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
   int signal = 0;
   sigwait(&stop_signals, &signal);
   log::info("stopping");
-  service.stop();
+  disk.scheduler().turn_off();
+  doors->stop();
   janitor.stop();
   publisher.reset();
-  // Streams never end by themselves. Computes will send again whatever was not acknowledged.
-  server->Shutdown(std::chrono::system_clock::now());
+  doors.reset();
 }
 
 }  // namespace varve::service

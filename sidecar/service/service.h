@@ -5,6 +5,7 @@
 
 #include "proto/varve.grpc.pb.h"
 #include "sidecar/io/local_disk.h"
+#include "sidecar/service/caller.h"
 #include "sidecar/service/loops.h"
 #include "sidecar/service/running_imports.h"
 #include "sidecar/tenant/custody.h"
@@ -20,14 +21,19 @@ class Service final : public v1::Sidecar::Service {
   template <typename Response, typename Request>
   using Stream = grpc::ServerReaderWriter<Response, Request>;
 
-  Service(tenant::Registry& registry, tenant::Followers& followers, tenant::Custody& custody,
-          const io::LocalDisk& disk, Loops& loops, io::Path home)
-      : registry_(registry),
-        followers_(followers),
-        custody_(custody),
-        disk_(disk),
-        loops_(loops),
-        home_(std::move(home)) {}
+  struct Parts {
+    tenant::Registry& registry;
+    tenant::Followers& followers;
+    tenant::Custody& custody;
+    Tokens& tokens;
+    const io::LocalDisk& disk;
+    Loops& loops;
+    io::Path home;
+  };
+  // The sidecar's own user needs no token.
+  enum class Audience { kOwner, kGuests };
+
+  Service(Parts parts, Audience audience) : parts_(std::move(parts)), audience_(audience) {}
 
   // Makes long calls end soon.
   void stop() { stopping_.request_stop(); }
@@ -65,6 +71,16 @@ class Service final : public v1::Sidecar::Service {
                    v1::Done* response) override;
   Status DeleteTenant(Context* context, const v1::DeleteTenantRequest* request,
                       v1::Done* response) override;
+  Status GetActivity(Context* context, const v1::GetActivityRequest* request,
+                     v1::GetActivityResponse* response) override;
+
+  // In token_calls.cc.
+  Status CreateToken(Context* context, const v1::CreateTokenRequest* request,
+                     v1::TokenInfo* response) override;
+  Status ListTokens(Context* context, const v1::ListTokensRequest* request,
+                    v1::ListTokensResponse* response) override;
+  Status RevokeToken(Context* context, const v1::RevokeTokenRequest* request,
+                     v1::Done* response) override;
 
   // In bucket_calls.cc.
   Status SyncTenant(Context* context, const v1::SyncTenantRequest* request,
@@ -113,12 +129,11 @@ class Service final : public v1::Sidecar::Service {
                         v1::Done* response) override;
 
  private:
-  tenant::Registry& registry_;
-  tenant::Followers& followers_;
-  tenant::Custody& custody_;
-  const io::LocalDisk& disk_;
-  Loops& loops_;
-  io::Path home_;
+  // Finds out who calls, and turns what `body` throws into the call's status.
+  Status answer(Context* context, const std::function<void(const Caller&)>& body) const;
+
+  Parts parts_;
+  Audience audience_;
   std::stop_source stopping_;
   RunningImports imports_;
 };

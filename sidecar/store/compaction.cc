@@ -53,7 +53,7 @@ bool merge_batch(io::Disk& disk, const Layers& inputs, KeyMerge& merge,
   io::ReadBatch batch;
   for (uint64_t bytes = 0; bytes < kReadBytes && merge.next();) {
     for (const auto& [layer, extent] : merge.places()) {
-      batch.add(inputs[layer]->file(), extent.offset, extent.size);
+      batch.add(merge.file(layer), extent.offset, extent.size);
       pieces.push_back({merge.key(), layer});
       bytes += extent.size;
     }

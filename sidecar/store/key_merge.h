@@ -17,7 +17,8 @@ class KeyMerge {
 
   explicit KeyMerge(const Layers& layers) {
     for (const auto& layer : layers) {
-      heap_.push_back({LayerIndex::Cursor(layer->index()), heap_.size()});
+      heap_.push_back(
+          {LayerIndex::Cursor(contents_.emplace_back(layer->load())->index), heap_.size()});
     }
     std::make_heap(heap_.begin(), heap_.end(), is_later);
   }
@@ -45,7 +46,10 @@ class KeyMerge {
   // In the order of the layers.
   const std::vector<Place>& places() const { return places_; }
 
+  const io::File& file(size_t layer) const { return *contents_[layer]->file; }
+
  private:
+  std::vector<std::shared_ptr<const Layer::Contents>> contents_;
   struct Source {
     LayerIndex::Cursor cursor;
     size_t layer;

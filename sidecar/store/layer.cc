@@ -1,6 +1,8 @@
 #include "sidecar/store/layer.h"
 
 #include "sidecar/io/checksum.h"
+#include "sidecar/io/loop.h"
+#include "sidecar/store/index_budget.h"
 
 namespace varve::store {
 namespace {
@@ -18,27 +20,66 @@ uint32_t extent_crc(const Key& key, LsnRange lsns, std::string_view versions) {
 
 }  // namespace
 
-Layer::Layer(io::Disk& disk, const io::Path& path) {
-  io::Container container = io::open_container(disk, path, kFormat);
-  file_ = std::move(container.file);
-  size_bytes_ = file_->size();
-  ByteReader reader(container.trailer, file_->name());
-  bounds_.kind = reader.read<LayerKind>();
-  bounds_.lsns = reader.read<LsnRange>();
-  index_ = LayerIndex::decode(reader);
-  bounds_.first_key = index_.first_key();
-  bounds_.last_key = index_.last_key();
+Layer::Layer(io::Disk& disk, io::Path path) : disk_(disk), path_(std::move(path)) {
+  const auto contents = read_contents(bounds_);
+  size_bytes_ = contents->file->size();
+  keys_ = contents->index.size();
+  index_bytes_ = contents->index.memory_bytes();
+  contents_ = contents;
+  IndexBudget::of_the_process().add(*this);
+}
+
+Layer::~Layer() { IndexBudget::of_the_process().remove(*this); }
+
+std::shared_ptr<const Layer::Contents> Layer::read_contents(LayerBounds& bounds) const {
+  io::Container container = io::open_container(disk_, path_, kFormat);
+  ByteReader reader(container.trailer, path_.native());
+  bounds.kind = reader.read<LayerKind>();
+  bounds.lsns = reader.read<LsnRange>();
+  auto contents =
+      std::make_shared<Contents>(Contents{std::move(container.file), LayerIndex::decode(reader)});
+  bounds.first_key = contents->index.first_key();
+  bounds.last_key = contents->index.last_key();
+  return contents;
+}
+
+std::shared_ptr<const Layer::Contents> Layer::loaded() const {
+  used_at_.store(IndexBudget::of_the_process().clock_, std::memory_order_relaxed);
+  return contents_;
+}
+
+std::shared_ptr<const Layer::Contents> Layer::load() const {
+  if (auto contents = loaded()) return contents;
+  if (io::Loop::current() != nullptr) throw Error(Code::kUnavailable, "the index is not in memory");
+  const std::lock_guard lock(load_mutex_);
+  if (auto contents = loaded()) return contents;
+  LayerBounds unused;
+  auto contents = pinned_ ? pinned_ : read_contents(unused);
+  contents_ = contents;
+  IndexBudget::of_the_process().add(*this);
+  return contents;
+}
+
+void Layer::pin() const {
+  try {
+    auto contents = load();
+    const std::lock_guard lock(load_mutex_);
+    pinned_ = std::move(contents);
+  } catch (const Error& error) {
+    if (error.code() != Code::kDamaged) throw;  // Then nobody could have read it anyway.
+  }
 }
 
 std::vector<Version> Layer::decode(const Key& key, std::string_view extent,
                                    std::string& scratch) const {
-  ByteReader reader(extent, file_->name());
+  ByteReader reader(extent, path_.native());
   if (const auto crc = reader.read<uint32_t>();
       crc != extent_crc(key, bounds_.lsns, reader.rest())) {
-    io::throw_damaged(*file_, fmt::format("the values at byte {} fail their checksum",
-                                          index_.find(key).value_or(Extent{}).offset));
+    io::throw_damaged(path_.native(),
+                      fmt::format("the values at byte {} fail their checksum",
+                                  load()->index.find(key).value_or(Extent{}).offset));
   }
-  reader = {io::decompress(reader.rest(), scratch, file_->name()), file_->name()};
+  reader = {io::decompress(reader.rest(), scratch, path_.native()), path_.native()};
   std::vector<Version> versions;
   for (Lsn lsn = bounds_.lsns.first; !reader.done();) {
     lsn = lsn + reader.read_varint();

@@ -2,7 +2,9 @@
 // See docs/formats/layer.md.
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -28,24 +30,52 @@ struct LayerBounds {
 
 class Layer {
  public:
+  // What the IndexBudget may drop, and holding it keeps.
+  struct Contents {
+    std::unique_ptr<io::File> file;
+    LayerIndex index;
+  };
+
   // Loads the whole index, and no values.
-  Layer(io::Disk& disk, const io::Path& path);
+  Layer(io::Disk& disk, io::Path path);
+  Layer(const Layer&) = delete;
+  Layer& operator=(const Layer&) = delete;
+  ~Layer();
 
   const LayerBounds& bounds() const { return bounds_; }
-  const LayerIndex& index() const { return index_; }
-  const io::File& file() const { return *file_; }
-  std::string name() const { return io::Path(file_->name()).filename(); }
+  const io::Path& path() const { return path_; }
+  std::string name() const { return path_.filename(); }
   uint64_t size_bytes() const { return size_bytes_; }
+  uint64_t keys() const { return keys_; }
+  uint64_t index_bytes() const { return index_bytes_; }
+
+  // Null if they have been dropped.
+  std::shared_ptr<const Contents> loaded() const;
+  // Loads them again if need be. An event loop cannot wait for that, and gets an error.
+  std::shared_ptr<const Contents> load() const;
+  // Keeps them for as long as the layer lives, so that its file can be removed.
+  void pin() const;
 
   // Checks the bytes of a key's extent, and returns its versions, oldest first. They point into
   // `extent` or `scratch`.
   std::vector<Version> decode(const Key& key, std::string_view extent, std::string& scratch) const;
 
  private:
-  std::unique_ptr<io::File> file_;
-  uint64_t size_bytes_;
+  friend class IndexBudget;
+
+  std::shared_ptr<const Contents> read_contents(LayerBounds& bounds) const;
+
+  io::Disk& disk_;
+  io::Path path_;
   LayerBounds bounds_;
-  LayerIndex index_;
+  uint64_t size_bytes_ = 0;
+  uint64_t keys_ = 0;
+  uint64_t index_bytes_ = 0;
+
+  mutable std::atomic<std::shared_ptr<const Contents>> contents_;
+  mutable std::atomic<uint64_t> used_at_ = 0;
+  mutable std::mutex load_mutex_;
+  mutable std::shared_ptr<const Contents> pinned_;
 };
 
 class LayerWriter {

@@ -29,6 +29,16 @@ Cost Lookup::cost(size_t index) const {
   return cost;
 }
 
+const Layer::Contents& Lookup::contents_of(const Layer& layer) {
+  std::shared_ptr<const Layer::Contents>& contents = contents_[&layer];
+  if (!contents) contents = layer.loaded();
+  if (!contents) {
+    contents = layer.load();
+    ++index_misses_;
+  }
+  return *contents;
+}
+
 bool Lookup::plan_stretch(size_t generation, const Stretch& stretch, std::vector<Part>& parts) {
   const Snapshot& snapshot = *lineage_[generation].snapshot;
   std::vector<Version> newest;
@@ -46,10 +56,11 @@ bool Lookup::plan_stretch(size_t generation, const Stretch& stretch, std::vector
     const Layer& layer = *snapshot.layers[position];
     const LsnRange covered = layer.bounds().lsns;
     if (covered.last < stretch.lsns.first) return false;
-    const auto extent = layer.index().find(stretch.key);
+    const Layer::Contents& contents = contents_of(layer);
+    const auto extent = contents.index.find(stretch.key);
     if (!extent) return true;
     parts.push_back(
-        {stretch, &layer, batch_.add(layer.file(), extent->offset, extent->size), extent->size});
+        {stretch, &layer, batch_.add(*contents.file, extent->offset, extent->size), extent->size});
     // The index does not say where in the layer a base is, so it counts only if all of it does.
     has_base = extent->has_base && stretch.lsns.contains(covered.first) &&
                stretch.lsns.contains(covered.last);

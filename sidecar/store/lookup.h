@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
 #include <forward_list>
 #include <memory>
 #include <span>
@@ -52,6 +53,10 @@ class Lookup {
   // Known as soon as it is planned.
   Cost cost(size_t index) const;
 
+  // How many indexes it has used, and how many of those it had to load.
+  size_t indexes() const { return contents_.size(); }
+  size_t index_misses() const { return index_misses_; }
+
   void read() { batch_.run(disk_); }
   // For a caller that reads by itself.
   io::ReadBatch& reads() { return batch_; }
@@ -69,12 +74,15 @@ class Lookup {
     std::vector<Version> in_memory;  // Newest first, if there is no layer.
   };
 
+  const Layer::Contents& contents_of(const Layer& layer);
   // Says whether the stretch is sure to hold a base.
   bool plan_stretch(size_t generation, const Stretch& stretch, std::vector<Part>& parts);
 
   io::Disk& disk_;
   Lineage lineage_;
   std::vector<std::optional<LayerMap::Walk>> walks_;  // The latest in each generation.
+  absl::flat_hash_map<const Layer*, std::shared_ptr<const Layer::Contents>> contents_;
+  size_t index_misses_ = 0;
   io::ReadBatch batch_;
   std::vector<std::vector<Part>> plans_;
   std::forward_list<std::string> decompressed_;

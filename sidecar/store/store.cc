@@ -76,8 +76,9 @@ void Store::flush(const Imager& imager) {
 }
 
 void Store::replace(const Layers& old, std::initializer_list<NewLayers*> added) {
+  for (const auto& layer : old) layer->pin();
   publish(old, added, std::nullopt);
-  for (const auto& layer : old) disk_.remove(layer->file().name());
+  for (const auto& layer : old) disk_.remove(layer->path());
 }
 
 void Store::publish(const Layers& old, std::initializer_list<NewLayers*> added,
@@ -144,7 +145,7 @@ StoreSize Store::size() const {
   for (const auto& layer : layers()) {
     ++size.layers;
     size.layer_bytes += layer->size_bytes();
-    size.index_bytes += layer->index().memory_bytes();
+    size.index_bytes += layer->index_bytes();
   }
   return size;
 }

@@ -135,7 +135,8 @@ TEST_F(StoreTest, CompactionGivesAnImageToAKeyThatWasMuchWritten) {
   std::vector<Key> imaged;
   for (const auto& layer : store->layers()) {
     if (layer->bounds().kind != LayerKind::kImage) continue;
-    for (LayerIndex::Cursor each(layer->index()); !each.done(); each.next())
+    const auto contents = layer->load();
+    for (LayerIndex::Cursor each(contents->index); !each.done(); each.next())
       imaged.push_back(each.key());
   }
   EXPECT_EQ(imaged, std::vector{key(1)});

@@ -41,7 +41,8 @@ Branch::Branch(const BranchContext& context, const io::Path& directory, const Br
            std::bind_front(&PageReader::try_images, &reader_),
            [this] { return mirror_ != nullptr && !mirror_->tier().bucket.problem().empty(); }}),
       primary_(context.disk, directory, log_, ingester_,
-               {[this] { return name(); }, cluster_.wal, context.gate, context.take_overs()}),
+               {[this] { return name(); }, cluster_.wal, context.gate, context.quota,
+                context.take_overs()}),
       skeletons_(context.disk, directory / kSkeletonsFolder) {}
 
 void Branch::update(const BranchRecord& record) {

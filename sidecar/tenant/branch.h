@@ -18,6 +18,7 @@ struct BranchContext {
   uint64_t open_layer_bytes;
   io::Codec codec;
   const Gate& gate;
+  const Quota& quota;
   const remote::Mirror* mirror;  // Null without a bucket.
 
   uint64_t take_overs() const { return mirror != nullptr ? mirror->take_overs() : 0; }
@@ -80,6 +81,10 @@ class Branch {
 
   wal::Log& log() { return log_; }
   store::Store& store() { return store_; }
+  // What its own files take.
+  uint64_t size_bytes() const {
+    return store_.size().layer_bytes + log_.size_bytes() + skeletons_.size_bytes();
+  }
   const ingest::Relations& relations() const { return relations_; }
   const ingest::Landmarks& landmarks() const { return landmarks_; }
   const ingest::Router& router() const { return router_; }

@@ -27,6 +27,8 @@ class Catalog {
     record_.set_retention_seconds(retention.count());
   }
 
+  Limits& limits() { return *record_.mutable_limits(); }
+
   // Null if there is none.
   const BranchRecord* named(const std::string& name) const;
   const BranchRecord* with_id(const std::string& id) const;

@@ -2,27 +2,35 @@
 
 #include <thread>
 
+#include "sidecar/store/index_budget.h"
 #include "sidecar/tenant/registry.h"
 
 namespace varve::tenant {
 
 // The background work: one thread compacts and collects, and another sees to expiry and idle
 // branches, so that those never wait behind a long rewrite. A third makes followed servers'
-// skeletons.
+// skeletons, and a fourth keeps memory within its budget.
 class Janitor {
  public:
-  Janitor(Registry& registry, std::chrono::microseconds gc_interval,
-          uint64_t skeleton_distance_bytes);
+  struct Options {
+    std::chrono::microseconds gc_interval;
+    uint64_t skeleton_distance_bytes;
+    store::IndexBudget::Amount budget;  // Its bytes are for open layers too.
+  };
+
+  Janitor(Registry& registry, const Options& options);
 
   // Does not wait.
   void stop() {
-    for (std::jthread* thread : {&rewriter_, &tidier_, &roller_}) thread->request_stop();
+    for (std::jthread* thread : {&rewriter_, &tidier_, &roller_, &governor_})
+      thread->request_stop();
   }
 
  private:
   std::jthread rewriter_;
   std::jthread tidier_;
   std::jthread roller_;
+  std::jthread governor_;
 };
 
 }  // namespace varve::tenant

@@ -4,7 +4,6 @@
 namespace varve::tenant {
 namespace {
 
-constexpr std::chrono::minutes kIdleAfter{1};
 constexpr size_t kMaxUnheld = 16;
 
 // Empty if it has none.
@@ -47,13 +46,31 @@ std::shared_ptr<Branch> OpenBranches::open(std::unique_lock<std::mutex>& lock,
 }
 
 void OpenBranches::close(Entries::iterator entry) {
-  closed_heads_[entry->first] = entry->second.branch->head();
+  const Branch& branch = *entry->second.branch;
+  closed_[entry->first] = {branch.head(), branch.size_bytes()};
   entries_.erase(entry);
+}
+
+// Closing a branch lets go of its base.
+void OpenBranches::close_if(const std::function<bool(const Entries::value_type&)>& can_close) {
+  for (auto each = entries_.end();
+       (each = std::ranges::find_if(entries_, can_close)) != entries_.end();)
+    close(each);
+}
+
+void OpenBranches::close_unheld() {
+  close_if([](const auto& each) { return !each.second.is_held(); });
+}
+
+std::optional<uint64_t> OpenBranches::size_of(const std::string& id) const {
+  if (const auto branch = find(id)) return branch->size_bytes();
+  const auto found = closed_.find(id);
+  return found == closed_.end() ? std::nullopt : std::optional(found->second.size_bytes);
 }
 
 remote::Mirror::Heads OpenBranches::heads() const {
   remote::Mirror::Heads heads;
-  for (const auto& [id, head] : closed_heads_) heads[branch_path(id)] = head;
+  for (const auto& [id, closed] : closed_) heads[branch_path(id)] = closed.head;
   for (const auto& [id, entry] : entries_) heads[branch_path(id)] = entry.branch->head();
   return heads;
 }
@@ -84,13 +101,14 @@ std::vector<std::shared_ptr<Branch>> OpenBranches::all() const {
 std::vector<std::shared_ptr<Branch>> OpenBranches::idle() const {
   std::vector<std::shared_ptr<Branch>> branches;
   for (const auto& [id, entry] : entries_) {
-    if (!entry.is_held() && Clock::now() > entry.used_at + kIdleAfter)
+    if (!entry.is_held() && Clock::now() > entry.used_at + idle_after_)
       branches.push_back(entry.branch);
   }
   return branches;
 }
 
 void OpenBranches::update(const Catalog& catalog) {
+  may_have_strays_ = true;
   for (const auto& [id, entry] : entries_) entry.branch->update(record_in(catalog, id));
 }
 
@@ -98,18 +116,24 @@ void OpenBranches::sweep(const Catalog& catalog) {
   const auto can_close = [&](const auto& each) {
     const auto& [id, entry] = each;
     return !entry.is_held() &&
-           (Clock::now() > entry.used_at + kIdleAfter || catalog.with_id(id) == nullptr);
+           (Clock::now() > entry.used_at + idle_after_ || catalog.with_id(id) == nullptr);
   };
-  // Closing a branch lets go of its base.
-  for (auto each = entries_.end();
-       (each = std::ranges::find_if(entries_, can_close)) != entries_.end();)
-    close(each);
-  std::set<std::string> wanted = opening_;
+  close_if(can_close);
+  if (!may_have_strays_) return;
+
+  std::set<std::string> wanted;
   for (const BranchRecord& each : catalog.record().branches()) wanted.insert(each.id());
-  std::erase_if(closed_heads_, [&](const auto& each) { return !wanted.contains(each.first); });
+  std::erase_if(closed_, [&](const auto& each) { return !wanted.contains(each.first); });
+  bool any_stays = false;
   for (const std::string& id : context_.disk.list(directory_)) {
-    if (!wanted.contains(id) && !entries_.contains(id)) context_.disk.remove(directory_ / id);
+    if (wanted.contains(id)) continue;
+    if (entries_.contains(id) || opening_.contains(id)) {
+      any_stays = true;
+    } else {
+      context_.disk.remove(directory_ / id);
+    }
   }
+  may_have_strays_ = any_stays;
 }
 
 }  // namespace varve::tenant

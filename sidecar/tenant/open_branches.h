@@ -11,8 +11,9 @@ namespace varve::tenant {
 // costs only its line in the catalog. The tenant's lock guards this.
 class OpenBranches {
  public:
-  OpenBranches(const BranchContext& context, io::Path directory)
-      : context_(context), directory_(std::move(directory)) {}
+  OpenBranches(const BranchContext& context, io::Path directory,
+               std::chrono::microseconds idle_after)
+      : context_(context), directory_(std::move(directory)), idle_after_(idle_after) {}
 
   // That may take calls to the bucket, so it lets go of `lock` meanwhile, and `catalog` may change.
   std::shared_ptr<Branch> open(std::unique_lock<std::mutex>& lock, const Catalog& catalog,
@@ -23,12 +24,18 @@ class OpenBranches {
 
   // Of all that have been open, by folder.
   remote::Mirror::Heads heads() const;
+  // Empty if it has never been open.
+  std::optional<uint64_t> size_of(const std::string& id) const;
   // Tells each what the catalog now says of it.
   void update(const Catalog& catalog);
   // Those that nobody has asked for lately, and nobody holds.
   std::vector<std::shared_ptr<Branch>> idle() const;
   // Closes the idle ones and the deleted ones, and removes the folders that the catalog has not.
   void sweep(const Catalog& catalog);
+  // A folder has been made, which the catalog may never name.
+  void expect_strays() { may_have_strays_ = true; }
+  // Closes all that nobody holds.
+  void close_unheld();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -39,15 +46,23 @@ class OpenBranches {
     bool is_held() const { return branch.use_count() > 1; }
   };
 
+  struct Closed {
+    Lsn head;
+    uint64_t size_bytes = 0;
+  };
+
   using Entries = std::map<std::string, Entry>;
 
   void make_room();
   void close(Entries::iterator entry);
+  void close_if(const std::function<bool(const Entries::value_type&)>& can_close);
 
   const BranchContext& context_;
   io::Path directory_;
+  std::chrono::microseconds idle_after_;
   Entries entries_;
-  std::map<std::string, Lsn> closed_heads_;
+  std::map<std::string, Closed> closed_;
+  bool may_have_strays_ = true;
   std::set<std::string> opening_;
   std::condition_variable opened_;
 };

@@ -15,6 +15,8 @@ class PageBatch {
   PageBatch(store::Lookup lookup, const ingest::Relations& relations, std::span<const PageKey> keys,
             Lsn lsn, PastEnd past_end);
 
+  size_t size() const { return keys_.size(); }
+  const store::Lookup& lookup() const { return lookup_; }
   io::ReadBatch& reads() { return lookup_.reads(); }
   // Puts each key's newest image in its buffer, and returns the redo that remains.
   std::vector<redo::Job> begin_pages(std::span<char* const> pages);

@@ -16,12 +16,11 @@ constexpr uint64_t kImageBatchBytes = 1 << 20;
 
 }  // namespace
 
-std::vector<uint32_t> PageReader::read(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end,
-                                       std::span<char* const> pages) const {
+void PageReader::read(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end,
+                      std::span<char* const> pages) const {
   PageBatch batch = plan(keys, lsn, past_end);
   batch.reads().run(store_.disk());
   redo_.run(batch.begin_pages(pages));
-  return batch.layers_read();
 }
 
 std::vector<ForkSize> PageReader::sizes(Lsn lsn) const {

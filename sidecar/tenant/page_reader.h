@@ -12,9 +12,9 @@ class PageReader {
   PageReader(const store::Store& store, const ingest::Relations& relations, redo::Pool& redo)
       : store_(store), relations_(relations), redo_(redo) {}
 
-  // Fills one buffer of kPageSize for each key, and returns how many layers each came from.
-  std::vector<uint32_t> read(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end,
-                             std::span<char* const> pages) const;
+  // Fills one buffer of kPageSize for each key.
+  void read(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end,
+            std::span<char* const> pages) const;
   PageBatch plan(std::span<const PageKey> keys, Lsn lsn, PastEnd past_end) const {
     return {store_.lookup(), relations_, keys, lsn, past_end};
   }

@@ -37,6 +37,7 @@ Primary::Primary(io::Disk& disk, io::Path directory, wal::Log& log, ingest::Inge
       name_(std::move(options.name)),
       format_(options.format),
       gate_(options.gate),
+      quota_(options.quota),
       take_overs_(options.take_overs),
       log_(log),
       ingester_(ingester),
@@ -92,6 +93,7 @@ Primary::Start Primary::begin_following() {
 }
 
 void Primary::append_whole(Epoch epoch, wal::Span span, const ingest::Cancelled& cancelled) {
+  quota_.require_room();
   ingester_.wait_for_room(span.bytes.size(), cancelled);
   const std::lock_guard lock(write_mutex_);
   check(epoch);
@@ -177,6 +179,7 @@ void Primary::enter(PrimaryRecord next) {
 }
 
 bool Primary::append(const Append& request, const ingest::Cancelled& cancelled) {
+  quota_.require_room();
   ingester_.wait_for_room(request.pages.size(), cancelled);
   const std::lock_guard lock(write_mutex_);
   check(request.epoch);

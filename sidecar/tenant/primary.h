@@ -7,6 +7,7 @@
 #include "sidecar/ingest/ingester.h"
 #include "sidecar/tenant/gate.h"
 #include "sidecar/tenant/metadata.h"
+#include "sidecar/tenant/quota.h"
 
 namespace varve::tenant {
 
@@ -32,6 +33,7 @@ class Primary {
     std::function<std::string()> name;
     wal::WalFormat format;
     const Gate& gate;
+    const Quota& quota;
     uint64_t take_overs = 0;  // Of the tenant, by sidecars.
   };
 
@@ -92,6 +94,7 @@ class Primary {
   std::function<std::string()> name_;
   wal::WalFormat format_;
   const Gate& gate_;
+  const Quota& quota_;
   uint64_t take_overs_;
   wal::Log& log_;
   ingest::Ingester& ingester_;

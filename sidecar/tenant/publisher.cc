@@ -23,15 +23,23 @@ Publisher::Publisher(Registry& registry, Custody& custody)
       tier_(registry.require_tier()),
       thread_([this](const std::stop_token& stop) {
         io::name_thread("varve publish");
-        while (!stop.stop_requested()) {
-          end_rounds();
-          start_rounds([](Tenant& tenant) {
-            return tenant.mirror()->is_due(!tenant.open_branches().empty());
-          });
-          tier_.space.trim();
-          std::this_thread::sleep_for(kRoundCheckInterval);
-        }
+        run(stop);
       }) {}
+
+void Publisher::run(const std::stop_token& stop) {
+  const auto interval = std::min<remote::Clock::duration>(tier_.options.lag / 8, 1s);
+  for (remote::Clock::time_point due_at; !stop.stop_requested();
+       std::this_thread::sleep_for(kRoundCheckInterval)) {
+    const bool had_rounds = !rounds_.empty();
+    end_rounds();
+    if (!tier_.wants_round.exchange(false) && !had_rounds && remote::Clock::now() < due_at)
+      continue;
+    due_at = remote::Clock::now() + interval;
+    start_rounds(
+        [](Tenant& tenant) { return tenant.mirror()->is_due(!tenant.open_branches().empty()); });
+    tier_.space.trim();
+  }
+}
 
 Publisher::~Publisher() {
   thread_ = {};

@@ -20,6 +20,7 @@ class Publisher {
   ~Publisher();
 
  private:
+  void run(const std::stop_token& stop);
   void start_rounds(const std::function<bool(Tenant&)>& is_wanted);
   void start_round(const std::shared_ptr<Tenant>& tenant);
   void end_rounds();

@@ -53,6 +53,15 @@ std::shared_ptr<Tenant> Registry::find(const std::string& name) {
                                            options_);
 }
 
+std::vector<std::shared_ptr<Tenant>> Registry::open_tenants() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<Tenant>> open;
+  for (const auto& [name, entry] : tenants_) {
+    if (entry.tenant) open.push_back(entry.tenant);
+  }
+  return open;
+}
+
 remote::Tier& Registry::require_tier() const {
   if (tier_ != nullptr) return *tier_;
   throw Error(Code::kRefused, "this sidecar has no bucket")

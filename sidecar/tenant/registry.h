@@ -14,6 +14,7 @@ class Registry {
 
   std::vector<std::string> names() const;
   std::shared_ptr<Tenant> find(const std::string& name);
+  std::vector<std::shared_ptr<Tenant>> open_tenants() const;
 
   void require_free(const std::string& name) const;
   // For Draft. With a bucket, nobody else can have the name for as long as the first result lives.

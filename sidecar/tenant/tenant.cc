@@ -1,5 +1,6 @@
 #include "sidecar/tenant/tenant.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_join.h>
 
 #include "sidecar/io/logging.h"
@@ -23,6 +24,7 @@ Tenant::Tenant(io::Disk& disk, std::shared_ptr<remote::Mirror> mirror, io::Path 
     : mirror_(std::move(mirror)),
       directory_(std::move(directory)),
       gate_(directory_.filename(), mirror_.get()),
+      share_(disk.share_of(directory_)),
       options_(options),
       record_(kTenantFile.read(disk, directory_)),
       redo_({scratch_directory, record_.pg_bindir(), record_.pg_major(), record_.control_file()},
@@ -34,10 +36,12 @@ Tenant::Tenant(io::Disk& disk, std::shared_ptr<remote::Mirror> mirror, io::Path 
                options.open_layer_bytes,
                options.codec,
                gate_,
+               quota_,
                mirror_.get()},
       catalog_(kCatalogFile.read(disk, directory_)),
-      open_(context_, directory_ / kBranchesFolder) {
+      open_(context_, directory_ / kBranchesFolder, options.idle_after) {
   disk.sync_directory(directory_);
+  apply_policy();
   // Their holders' streams ended with the last sidecar.
   const Catalog found = catalog_;
   for (const BranchRecord& each : found.record().branches()) {
@@ -93,6 +97,7 @@ BranchRecord Tenant::sprout(Branch& base, wal::Head fork, const PrimaryRecord& p
   if (fork.end < base.horizon().lsn)
     throw base.outside_window(fmt::format("LSN {}", fork.end), true);
   BranchRecord record = Catalog::sprout(*catalog_.with_id(base.id()), fork.end);
+  open_.expect_strays();
   Branch::create(context_.disk, directory_ / kBranchesFolder / record.id(), fork, primary);
   return record;
 }
@@ -287,11 +292,60 @@ void Tenant::protect(const std::string& name, bool is_protected) {
   commit(std::move(next));
 }
 
-void Tenant::set_retention(std::chrono::seconds retention) {
-  const std::scoped_lock locks(change_mutex_, mutex_);
-  Catalog next = catalog_;
-  next.set_retention(retention);
-  commit(std::move(next));
+void Tenant::configure(const std::function<void(Catalog&)>& change) {
+  {
+    const std::scoped_lock locks(change_mutex_, mutex_);
+    Catalog next = catalog_;
+    change(next);
+    commit(std::move(next));
+    apply_policy();
+  }
+  count_quota();
+}
+
+void Tenant::apply_policy() {
+  const Limits& limits = catalog_.record().limits();
+  if (share_)
+    share_->set_policy(
+        {std::max(limits.weight(), 1U), limits.max_iops(), limits.max_bytes_per_second()});
+}
+
+void Tenant::count_quota() {
+  std::unique_lock lock(mutex_);
+  const uint64_t limit = catalog_.record().limits().quota_bytes();
+  if (limit == 0) return quota_.set(0, 0);
+  const Catalog counted = catalog_;
+  uint64_t used = 0;
+  for (const BranchRecord& each : counted.record().branches()) {
+    try {
+      const auto known = open_.size_of(each.id());
+      used += known ? *known : open_.open(lock, catalog_, each.id())->size_bytes();
+    } catch (const Error&) {
+      // It is reported to whoever uses it.
+    }
+  }
+  quota_.set(catalog_.record().limits().quota_bytes(), used);
+}
+
+void Tenant::note_read(const Branch& branch, const ReadTimer& timer, const PageBatch& batch,
+                       std::span<const redo::Job> jobs) {
+  meter_.add(timer, batch, jobs);
+  if (std::chrono::microseconds(timer.total_us()) < options_.slow_read) return;
+  log::write(log::Level::kWarning, "slow read",
+             {{"branch", branch.name()},
+              {"pages", batch.size()},
+              {"queue_us", timer.us(ReadTimer::kQueue)},
+              {"plan_us", timer.us(ReadTimer::kPlan)},
+              {"disk_us", timer.us(ReadTimer::kDisk)},
+              {"redo_us", timer.us(ReadTimer::kRedo)}});
+}
+
+void Tenant::visit(const std::function<void()>& work) {
+  const absl::Cleanup close = [this, was_idle = open_branches().empty()] {
+    const std::lock_guard lock(mutex_);
+    if (was_idle) open_.close_unheld();
+  };
+  work();
 }
 
 void Tenant::suspend() {
@@ -361,6 +415,9 @@ void Tenant::tidy() {
   idle.clear();
   lock.lock();
   if (!is_shut_down_ && !catalog_in_doubt_) open_.sweep(catalog_);
+  lock.unlock();
+  redo_.stop_if_idle(options_.idle_after);
+  count_quota();
 }
 
 Catalog::Retained Tenant::advance_horizons(const std::map<std::string, Horizon>& horizons) {

@@ -3,6 +3,7 @@
 #include <stop_token>
 
 #include "common/home.h"
+#include "sidecar/tenant/meter.h"
 #include "sidecar/tenant/open_branches.h"
 
 namespace varve::tenant {
@@ -11,6 +12,8 @@ struct Options {
   uint64_t open_layer_bytes = 32 << 20;
   size_t redo_workers = 2;
   io::Codec codec = io::Codec::kLz4;
+  std::chrono::microseconds idle_after = std::chrono::minutes(1);
+  std::chrono::microseconds slow_read = std::chrono::seconds(1);
   // Called when a branch's name is gone, to stop its servers and remove their directories.
   std::function<void(const BranchRef&)> on_deleted;
   // Has another process replay the branch's WAL into a directory, and returns that.
@@ -54,6 +57,13 @@ class Tenant {
   const Gate& gate() const { return gate_; }
   Catalog catalog() const;
   redo::Pool& redo() { return redo_; }
+  const Quota& quota() const { return quota_; }
+  // Null if the disk has no scheduler.
+  const io::Share* share() const { return share_.get(); }
+  const Meter& meter() const { return meter_; }
+  // Counts a batch of GetPage, and logs it if it was slow.
+  void note_read(const Branch& branch, const ReadTimer& timer, const PageBatch& batch,
+                 std::span<const redo::Job> jobs);
 
   // A branch must not be held for longer than its tenant.
   std::shared_ptr<Branch> branch(const std::string& name);
@@ -72,15 +82,18 @@ class Tenant {
 
   void remove(const std::string& name, bool force);
   void protect(const std::string& name, bool is_protected);
-  void set_retention(std::chrono::seconds retention);
+  // `change` is given a copy of the catalog, for its retention and its limits.
+  void configure(const std::function<void(Catalog&)>& change);
   // When this returns, its WAL and its catalog change no more, and calls fail until resume().
   void suspend();
   void resume() { gate_.open(); }
   // Readies the tenant for deletion. It is of no more use.
   void shut_down(bool force);
 
-  // Deletes what has expired, and closes what is idle.
+  // Deletes what has expired, closes and stops what is idle, and counts the quota.
   void tidy();
+  // Runs work that may open every branch. If none was open, none stays so.
+  void visit(const std::function<void()>& work);
   // Stores the new horizons, by branch id, and returns what must then be kept.
   Catalog::Retained advance_horizons(const std::map<std::string, Horizon>& horizons);
   // Held by whoever rewrites or removes this tenant's files.
@@ -98,10 +111,15 @@ class Tenant {
   void remove_locked(const std::string& name, bool force);
   std::optional<std::string> find_expired() const;
   void remove_expired();
+  void apply_policy();
+  void count_quota();
 
   std::shared_ptr<remote::Mirror> mirror_;
   io::Path directory_;
   Gate gate_;
+  Quota quota_;
+  Meter meter_;
+  std::shared_ptr<io::Share> share_;
   Options options_;
   TenantRecord record_;
   redo::Pool redo_;

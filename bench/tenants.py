@@ -1,0 +1,184 @@
+"""Several tenants on one sidecar."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import varve_pb2 as pb
+from getpage import CHAIN_PAGES, Table, make_images
+from harness import Sidecar, pg_config, run
+from measure import (
+    MB,
+    Figures,
+    cpu_seconds,
+    has_disk_space,
+    in_turn,
+    medians,
+    memory,
+    report,
+    seconds,
+)
+from servers import new_compute
+
+
+def new_table(sidecar: Sidecar, tenant: str, pages: int = CHAIN_PAGES) -> Table:
+    compute = new_compute(sidecar, tenant)
+    table = make_images(compute, "images", pages)
+    compute.stop()
+    return table
+
+
+def restart(sidecar: Sidecar, *settings: str) -> None:
+    sidecar.varve("down")
+    sidecar.varve("up", *(f"-o{each}" for each in settings))
+
+
+def activity(sidecar: Sidecar) -> pb.GetActivityResponse:
+    found: pb.GetActivityResponse = sidecar.rpc(
+        "GetActivity", [pb.GetActivityRequest()], pb.GetActivityResponse
+    )[0]
+    return found
+
+
+@contextlib.contextmanager
+def flood(table: Table, url: str) -> Iterator[None]:
+    """A scan, 256 pages ahead, and a server that writes as fast as it can."""
+    words = table.sidecar.socket, table.tenant, table.file_number, "--scan", "--depth=256"
+    script = table.sidecar.root / "flood.sql"
+    script.write_text(
+        "TRUNCATE sink; INSERT INTO sink SELECT repeat('x', 1900) FROM generate_series(1, 10000);"
+    )
+    commands = [
+        ["page_bench", *map(str, words), "--seconds=600"],
+        ["pgbench", "-n", "-T600", "-f", str(script), url],
+    ]
+    floods = [subprocess.Popen(each, stdout=subprocess.DEVNULL) for each in commands]
+    try:
+        yield
+    finally:
+        for each in floods:
+            each.kill()
+            each.wait()
+
+
+def fairness() -> None:
+    """Single reads beside a flood, weights, limits, and what the scheduler costs."""
+    with Sidecar() as sidecar:
+        quiet, noisy = new_table(sidecar, "quiet"), new_table(sidecar, "noisy")
+        writer = sidecar.compute("noisy").start(shared_buffers="128MB", varve__cache_size="256MB")
+        writer.sql(
+            "CREATE TABLE sink (filler text); ALTER TABLE sink ALTER filler SET STORAGE PLAIN"
+        )
+
+        def side(setting: str) -> Figures:
+            restart(sidecar, f"io.scheduler={setting}")
+            alone = medians([quiet.read("--seconds=0.5") for _ in range(3)])
+            deep = quiet.read("--depth=32")["per_second"]
+            with flood(noisy, writer.url):
+                beside = medians([quiet.read("--seconds=0.5") for _ in range(7)])
+            sidecar.varve("compact", "noisy")
+            return {
+                "alone": alone["p99_us"],
+                "beside": beside["p99_us"],
+                "p50": alone["p50_us"],
+                "beside p50": beside["p50_us"],
+                "deep": deep,
+            }
+
+        found = in_turn({"on": partial(side, "on"), "off": partial(side, "off")})
+        writer.stop()
+        for name, each in found.items():
+            report(f"scheduler {name}: p99 alone", each["alone"], "µs")
+            report(f"scheduler {name}: p99 beside a flood", each["beside"], "µs", each["alone"])
+            report(f"scheduler {name}: p50 beside a flood", each["beside p50"], "µs", each["p50"])
+        report("a lone tenant's p50, on against off", found["on"]["p50"], "µs", found["off"]["p50"])
+        report("at depth 32, on against off", found["on"]["deep"], "/s", found["off"]["deep"])
+        restart(sidecar)
+        report_shares(quiet, noisy)
+
+
+def report_shares(first: Table, second: Table) -> None:
+    sidecar = first.sidecar
+    sidecar.varve("tenant", "set", first.tenant, "weight=3")
+    with ThreadPoolExecutor() as pool:
+        heavy, light = pool.map(
+            lambda each: each.read("--depth=128", "--seconds=5"), (first, second)
+        )
+    report("weights of 3 and 1", heavy["per_second"], "/s", light["per_second"])
+
+    def moved() -> tuple[int, int]:
+        found = next(each for each in activity(sidecar).tenants if each.tenant == first.tenant)
+        return sum(each.operations for each in found.io), sum(each.bytes for each in found.io)
+
+    for which, (setting, limit) in enumerate([("max_iops", 2000), ("max_bandwidth", 20 * MB)]):
+        sidecar.varve("tenant", "set", first.tenant, "max_iops=0", f"{setting}={limit}")
+        before = moved()[which]
+        taken = seconds(lambda: first.read("--depth=32", "--seconds=5"))
+        report(f"{setting}, against its limit", (moved()[which] - before) / taken, "/s", limit)
+
+
+def clone_tenants(sidecar: Sidecar, count: int) -> list[str]:
+    """Each is imported by itself from one stopped cluster."""
+    cluster = sidecar.root / "cluster"
+    run(f"{pg_config('--bindir')}/initdb", "-N", "-E", "UTF8", "--locale=C", cluster)
+    names = [f"t{number}" for number in range(count)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda name: sidecar.varve("init", name, "--from", cluster), names))
+    return names
+
+
+def idle_tenants() -> None:
+    """1,000 clusters that nobody uses, and then some that are used."""
+    if not has_disk_space(12):
+        return
+    with Sidecar() as sidecar:
+        names = clone_tenants(sidecar, 1000)
+        sidecar.varve("down")
+        report("from a restart to ready", seconds(sidecar.up), "s")
+        report("and then a status of all of them", seconds(lambda: sidecar.varve("status")), "s")
+        before = cpu_seconds(sidecar)
+        time.sleep(30)
+        report("CPU", (cpu_seconds(sidecar) - before) / 30 * 100, "%")
+        report("RSS", memory(sidecar) / MB, "MB")
+        index_hits(sidecar, names[:100])
+
+
+def index_hits(sidecar: Sidecar, names: list[str]) -> None:
+    """All their indexes are twice the budget, and a third of them are active."""
+    total = sum(sidecar.status(name)["index_bytes"] for name in names)
+    restart(sidecar, f"memory_limit={total // 2}")
+    page = [pb.PageId(file=pb.RelationFork(tablespace=1664, relation=1262))]
+
+    def read_us(name: str, requests: int = 1) -> float:
+        request = pb.GetPageRequest(branch=pb.Branch(tenant=name), pages=page)
+        return (
+            seconds(lambda: sidecar.rpc("GetPage", [request] * requests, pb.GetPageResponse)) * 1e6
+        )
+
+    closed = statistics.median(map(read_us, names))
+    active = names[: len(names) // 3]
+    for _ in range(10):
+        for name in active:
+            read_us(name, 500)
+    found = activity(sidecar)
+    uses = sum(each.index_uses for each in found.tenants if each.tenant in active)
+    misses = sum(each.index_misses for each in found.tenants if each.tenant in active)
+    report("indexes in memory, against all", found.index_bytes / MB, "MB", total / MB)
+    report("the active tenants' index hit rate", 100 * (1 - misses / uses), "%")
+    warm = statistics.median(map(read_us, active))
+    report("a read on a new connection", warm, "µs")
+    report(
+        "the same with its index dropped",
+        statistics.median(map(read_us, names[len(active) :][:20])),
+        "µs",
+        warm,
+    )
+    report("the same with its branch closed", closed, "µs", warm)
+
+
+BENCHMARKS = [fairness, idle_tenants]

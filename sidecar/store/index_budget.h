@@ -1,0 +1,40 @@
+// Bounds the layers whose index is in memory and whose file is open, in the whole process.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <set>
+
+namespace varve::store {
+
+class Layer;
+
+class IndexBudget {
+ public:
+  struct Amount {
+    uint64_t bytes = 0;
+    uint64_t files = 0;
+  };
+
+  static IndexBudget& of_the_process();
+
+  // Drops the layers that were used longest ago. Each call also moves on the clock that tells that.
+  void set_limit(Amount limit);
+  Amount used() const;
+
+ private:
+  friend class Layer;
+
+  void add(const Layer& layer);
+  void remove(const Layer& layer);
+  void trim();
+
+  std::atomic<uint64_t> clock_ = 1;
+  mutable std::mutex mutex_;
+  Amount limit_{UINT64_MAX, UINT64_MAX};
+  uint64_t bytes_ = 0;
+  std::set<const Layer*> loaded_;
+};
+
+}  // namespace varve::store
