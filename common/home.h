@@ -38,6 +38,8 @@ struct BranchRef {
   bool operator==(const BranchRef&) const = default;
 };
 
+inline constexpr size_t kMaxMaskingBytes = 1 << 20;
+
 // Throws unless the name is safe as a file name and in a REF. `kind` is "tenant" or "branch".
 void check_name(std::string_view kind, std::string_view name);
 

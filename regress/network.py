@@ -53,14 +53,14 @@ class Listening(Sidecar):
         return guest
 
     @contextlib.contextmanager
-    def call(self, method, requests, token):
+    def call(self, method, requests, token, service="varve.v1.Sidecar"):
         """Gives the responses, as bytes."""
         credentials = grpc.ssl_channel_credentials(self.certificate.read_bytes())
         with grpc.secure_channel(
             self.address, credentials, [("grpc.enable_http_proxy", 0)]
         ) as channel:
             stub = channel.stream_stream(
-                f"/varve.v1.Sidecar/{method}", lambda message: message.SerializeToString()
+                f"/{service}/{method}", lambda message: message.SerializeToString()
             )
             metadata = [("authorization", f"Bearer {token}")] if token else []
             yield stub(iter(requests), metadata=metadata, timeout=60)

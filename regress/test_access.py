@@ -125,11 +125,49 @@ def test_revoking_ends_a_stream_that_is_open(shared):
             requests.put(pb.GetPageRequest(branch=pb.Branch(tenant="ours")))
             next(responses)
             shared.varve("token", "revoke", token.split("_")[1])
-            requests.put(pb.GetPageRequest())
-            with pytest.raises(grpc.RpcError, match="revoked"):
+            with pytest.raises(grpc.RpcError, match="CANCELLED"):
                 next(responses)
         finally:
             requests.put(None)
+
+
+def test_a_token_may_delete_its_own_branch(shared):
+    shared.branch("ours/last", "ours")
+    guest = shared.guest(shared.token("ours/last"))
+    guest.varve("branch", "delete", "ours/last")
+    assert "revoked" in guest.refused("branch", "list")
+
+
+def test_a_guests_masking_script_runs_for_nobody_else(shared):
+    script, guest = shared.root / "mask.sql", shared.guest(shared.token("theirs"))
+    script.write_text("CREATE TABLE masked ()")
+    guest.branch("theirs/masked", "theirs", "--run", script)
+    guest.varve("branch", "reset", "theirs/masked")
+    for other in shared, shared.guest(shared.token("theirs")):
+        assert "could run anything as you" in other.refused("branch", "reset", "theirs/masked")
+
+
+def test_reflection_is_not_for_guests(shared):
+    service = "grpc.reflection.v1alpha.ServerReflection"
+    with shared.call("ServerReflectionInfo", [pb.Done()], None, service) as responses:
+        with pytest.raises(grpc.RpcError, match="UNIMPLEMENTED"):
+            next(responses)
+
+
+def test_a_client_that_stops_reading_is_served_no_further(shared):
+    def batches():
+        found = shared.rpc("GetActivity", [pb.GetActivityRequest()], pb.GetActivityResponse)[0]
+        return sum(sum(each.read_us.counts) for each in found.tenants)
+
+    page = {"file": {"tablespace": 1664, "relation": 1262}}
+    request = pb.GetPageRequest(branch=pb.Branch(tenant="ours"), pages=[page] * 256)
+    before = batches()
+    with shared.call("GetPage", [request] * 100, shared.token("ours")) as responses:
+        wait_until(lambda: batches() > before, "it is being served")
+        assert shared.psql("ours@0 seconds ago", "SELECT 1") == "1"
+        stalled = batches()
+        assert len(list(responses)) == 100
+    assert batches() - stalled > 80
 
 
 def test_a_server_waits_for_a_new_token_and_checks_the_certificate(shared):

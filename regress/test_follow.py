@@ -3,8 +3,10 @@
 import shutil
 import threading
 
+import grpc
 import pytest
 
+import varve_pb2 as pb
 from harness import Sidecar, parse_lsn, run, wait_until
 from plain import (
     Plain,
@@ -336,6 +338,11 @@ def test_followed_branch_has_no_other_writer_until_it_is_taken_over(source):
     assert "--take-over" in sidecar.refused("start", "f")
     point = sidecar.status("f")["head_lsn"]
     assert "followed" in sidecar.refused("branch", "restore", "f", "--to", point, "--yes")
+    epoch = sidecar.status("f")["epoch"]
+    (folder,) = (sidecar.home / "tenants/f/branches").iterdir()
+    posing = pb.AppendWalRequest(branch={"tenant": "f", "epoch": epoch, "id": folder.name})
+    with pytest.raises(grpc.RpcError, match="another primary"):
+        sidecar.rpc("AppendWal", [posing], pb.AppendWalResponse)
     heir = sidecar.compute("f").start("--take-over")
     source.sql("INSERT INTO t VALUES (2)")
     heir.sql("INSERT INTO t VALUES (3)")

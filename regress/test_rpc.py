@@ -82,6 +82,13 @@ def test_only_the_primary_writes_and_only_valid_data(sidecar):
     for path in (b"../outside", b"/etc/passwd", b"a/../../b", b""):
         upload = pb.PutSkeletonRequest(branch=primary, pieces=[{"path": path}], end_lsn=head)
         assert "not a path inside" in failure(sidecar, "PutSkeleton", upload)[1]
+    for pieces, said in [
+        ([[{"path": b"a", "data": bytes(65537)}]], "at most 65536 bytes"),
+        ([[{"path": b"a" * 1024}] * 2000] * 100, "too many pieces"),
+    ]:
+        upload = (pb.PutSkeletonRequest(branch=primary, pieces=each) for each in pieces)
+        with pytest.raises(grpc.RpcError, match=said):
+            sidecar.rpc("PutSkeleton", upload, pb.PutSkeletonResponse)
     assert sidecar.compute("t").start().value("SELECT 1") == 1
 
 

@@ -76,42 +76,75 @@ def queued_us(sidecar, tenant):
     return next(each for each in activity(sidecar).tenants if each.tenant == tenant).phase_us[0].sum
 
 
+def is_at_quota(compute):
+    try:
+        compute.sql("BEGIN; CREATE TABLE probe AS SELECT generate_series(1, 10000); ROLLBACK")
+    except psycopg2.errors.DiskFull as error:
+        return "quota" in str(error)
+    return False
+
+
 def test_at_the_quota_tables_stop_growing_and_reads_and_deletion_go_on(compute):
     sidecar = compute.sidecar
     compute.sql("CREATE TABLE noise (bytes bytea)", NOISE, NOISE, NOISE, NOISE, NOISE)
     sidecar.branch("t/old", "t")
     sidecar.varve("tenant", "set", "t", "quota=24MB")
 
-    def is_refused():
-        try:
-            compute.sql("BEGIN; INSERT INTO noise SELECT * FROM noise LIMIT 200; ROLLBACK")
-        except psycopg2.errors.DiskFull as error:
-            return "quota" in str(error)
-        return False
-
-    wait_until(is_refused, "the server knows")
+    wait_until(lambda: is_at_quota(compute), "the server knows")
     assert "its quota is 24 MB" in sidecar.status("t")["problem"]
     assert compute.value("SELECT count(*) FROM noise") == 250000
     sidecar.varve("branch", "delete", "t/old")
     compute.sql("TRUNCATE noise", "SELECT pg_switch_wal()")
     sidecar.varve("tenant", "set", "t", "retention=0")
     sidecar.varve("gc", "t")
-    wait_until(lambda: not is_refused(), "there is room again")
+    wait_until(lambda: not is_at_quota(compute), "there is room again")
     assert sidecar.status("t")["problem"] is None
 
 
-def test_far_beyond_the_quota_commits_wait_and_say_why(compute):
+def test_far_beyond_the_quota_deletion_works_and_a_flood_of_wal_waits(compute):
     compute.sql("CREATE TABLE noise (bytes bytea)", *[NOISE] * 8)
-    with compute.session() as session, concurrent.futures.ThreadPoolExecutor() as pool:
-        session.sql("BEGIN; DELETE FROM noise WHERE ctid = '(0,1)'")
-        compute.sidecar.varve("tenant", "set", "t", "quota=1MB")
-        commit = pool.submit(session.sql, "COMMIT")
+    compute.sql(
+        "CREATE TABLE indexed (n int, words text[], place point)",
+        *(
+            f"CREATE INDEX ON indexed USING {how}"
+            for how in ("hash (n)", "brin (n)", "gin (words)", "spgist (place)")
+        ),
+    )
+    compute.sidecar.varve("tenant", "set", "t", "quota=1MB")
+    wait_until(lambda: is_at_quota(compute), "the server knows")
+    compute.sql("TRUNCATE indexed", "DROP TABLE noise")
+    flood = (
+        "SELECT pg_logical_emit_message(true, '', repeat('x', 1000000)) FROM generate_series(1, 60)"
+    )
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        commit = pool.submit(compute.sql, flood)
         try:
             wait_until(lambda: "its quota is 1 MB" in compute.log(), "the server says why")
             assert not commit.done()
         finally:
             compute.sidecar.varve("tenant", "set", "t", "quota=none")
         commit.result()
+
+
+def test_a_slow_tenants_compaction_holds_up_no_other(sidecar):
+    def debts():
+        return {each.tenant: each.compaction_debt for each in activity(sidecar).tenants}
+
+    def add_layer(compute, statement):
+        compute.sql(statement)
+        sidecar.flush(compute.ref)
+
+    slow, other = loaded(sidecar, "slow"), loaded(sidecar, "other")
+    sidecar.varve("compact", "slow")
+    slow.sql("CREATE TABLE noise (bytes bytea)")
+    for _ in range(3):
+        add_layer(slow, NOISE)
+    sidecar.varve("tenant", "set", "slow", "max_bandwidth=256kB")
+    add_layer(slow, "DELETE FROM noise WHERE ctid = '(0,1)'")
+    for _ in range(4):
+        add_layer(other, "UPDATE pgbench_branches SET bbalance = bbalance + 1")
+    wait_until(lambda: debts()["other"] < 4, "the other has been compacted")
+    assert debts()["slow"] >= 4
 
 
 def test_indexes_are_dropped_and_loaded_again_within_the_budget():

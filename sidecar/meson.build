@@ -43,7 +43,8 @@ engine = declare_dependency(dependencies: engine_deps, link_with: static_library
   'tenant/first_copy.cc',
   'tenant/follower.cc', 'tenant/followers.cc', 'tenant/history.cc', 'tenant/importer.cc',
   'tenant/janitor.cc', 'tenant/maintenance.cc', 'tenant/open_branches.cc', 'tenant/page_batch.cc',
-  'tenant/page_reader.cc', 'tenant/primary.cc', 'tenant/publisher.cc',
+  'tenant/page_reader.cc', 'tenant/patrol.cc', 'tenant/primary.cc', 'tenant/publisher.cc',
+  'tenant/quota.cc',
   'tenant/registry.cc',
   'tenant/rescue.cc', 'tenant/rolling.cc',
   'tenant/skeletons.cc', 'tenant/system_tables.cc', 'tenant/tenant.cc',
@@ -82,7 +83,7 @@ alias_target('unit_tests', executable('sidecar_tests',
   'io/scheduler_test.cc',
   'remote/mirror_test.cc',
   'service/config_test.cc', 'store/layer_map_test.cc', 'store/store_test.cc',
-  'tenant/catalog_test.cc', 'wal/assembler_test.cc', 'wal/log_test.cc',
+  'tenant/catalog_test.cc', 'tenant/quota_test.cc', 'wal/assembler_test.cc', 'wal/log_test.cc',
   dependencies: [engine, testing, dependency('libseccomp'), cpp.find_library('rapidcheck')],
   override_options: ['optimization=1'], build_by_default: false))
 

@@ -225,7 +225,7 @@ bool Stream::take_message(Message& message) {
 }
 
 void Stream::throw_if_failed() const {
-  // We never cancel a call, so that is the sidecar stopping.
+  // We never cancel a call, so the sidecar is stopping, or the next will say what is wrong.
   if (!status_ || *status_ == static_cast<int>(Code::kCancelled)) {
     throw broken("the sidecar dropped the call");
   }

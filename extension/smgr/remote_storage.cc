@@ -99,10 +99,11 @@ class RemoteStorage final : public pg::StorageManager {
       if (uint64_t{first} + count > InvalidBlockNumber) {
         throw Error(Code::kOutOfRange, "{} cannot grow any further", describe(file));
       }
-      // Catalogs may grow, and a table may get its first page: TRUNCATE and DROP need that.
+      // Catalogs may grow, and an empty index may be built: TRUNCATE and DROP need that.
+      constexpr BlockNumber kEmptyIndexBlocks = 32;
       if (client::is_at_quota() && client::mode() == Mode::kAttached && fork == MAIN_FORKNUM &&
-          first > 0 && file.relation.number >= FirstNormalObjectId && !InRecovery &&
-          CritSectionCount == 0) {
+          first + count > kEmptyIndexBlocks && file.relation.number >= FirstNormalObjectId &&
+          !InRecovery && CritSectionCount == 0) {
         throw Error(Code::kExhausted,
                     "could not extend {}: the tenant has reached its storage quota", describe(file))
             .with_hint(

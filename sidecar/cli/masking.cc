@@ -9,7 +9,6 @@
 namespace varve::cli {
 namespace {
 
-constexpr size_t kMaxScriptBytes = 1 << 20;
 constexpr int kMaskedSkeletonTries = 30;
 
 // The script could not see their rows, and might wait for their locks.
@@ -30,9 +29,9 @@ v1::Masking read_masking(const MaskingOptions& options) {
   v1::Masking masking;
   masking.set_script(std::string(std::istreambuf_iterator<char>(file), {}));
   masking.set_database(options.database);
-  if (masking.script().empty() || masking.script().size() > kMaxScriptBytes) {
+  if (masking.script().empty() || masking.script().size() > kMaxMaskingBytes) {
     throw Error(Code::kInvalid, "\"{}\" is empty, or is over {} bytes", options.file,
-                kMaxScriptBytes);
+                kMaxMaskingBytes);
   }
   return masking;
 }

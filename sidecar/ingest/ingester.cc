@@ -13,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr uint64_t kMaxQueuedBytes = 32 << 20;
+constexpr uint64_t kShortQueueBytes = 1 << 20;
 // Unless somebody waits, gather commits for a moment rather than wake for each.
 constexpr auto kLinger = 5ms;
 constexpr auto kCancelCheckInterval = 100ms;
@@ -132,6 +133,7 @@ void Ingester::publish(Lsn lsn) {
 bool Ingester::begin_flush(Lsn lsn) {
   if (flushing_.valid() && !flushing_.get()) return false;
   router_.save_state();
+  frozen_bytes_ = store_.open_bytes();
   store_.freeze(lsn);
   frozen_ = lsn;
   open_bytes_ = 0;
@@ -153,6 +155,7 @@ bool Ingester::flush() {
   for (;;) {
     try {
       store_.flush(options_.imager);
+      frozen_bytes_ = 0;
       const std::lock_guard lock(mutex_);
       if (!failed_) problem_.clear();
       stalled_ = false;
@@ -188,6 +191,16 @@ void Ingester::wait_until(const std::function<bool()>& done, const Cancelled& ca
   }
 }
 
+uint64_t Ingester::memory_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return queued_bytes_ + open_bytes_ + frozen_bytes_;
+}
+
+void Ingester::economize(bool is_needed) {
+  economizes_ = is_needed;
+  if (is_needed) flush_soon();
+}
+
 void Ingester::flush_soon() {
   const std::lock_guard lock(mutex_);
   flush_wanted_ = true;
@@ -211,7 +224,11 @@ void Ingester::wait_for_room(uint64_t bytes, const Cancelled& cancelled) {
     const auto excess = static_cast<int64_t>(std::min(backlog - kEasyBacklog, kMaxExcess));
     std::this_thread::sleep_for(kDelayPerByte * excess * static_cast<int64_t>(bytes));
   }
-  wait_until([this] { return !failed_ && queued_bytes_ < kMaxQueuedBytes; }, cancelled, false);
+  wait_until(
+      [this] {
+        return !failed_ && queued_bytes_ < (economizes_ ? kShortQueueBytes : kMaxQueuedBytes);
+      },
+      cancelled, false);
 }
 
 void Ingester::wait_for(Lsn lsn, const Cancelled& cancelled) {

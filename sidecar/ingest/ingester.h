@@ -45,10 +45,11 @@ class Ingester {
   Lsn wait_beyond(Lsn lsn, std::chrono::milliseconds patience);
   // Returns when all that has been logged so far is in layer files.
   void flush_now(const Cancelled& cancelled);
-  // The same with no wait, for what has been ingested.
-  void flush_soon();
-  // The memory that the open layer takes.
-  uint64_t open_bytes() const { return open_bytes_; }
+  bool is_flushing() const { return frozen_bytes_ > 0 && !stalled_; }
+  // What the queue, the open layer and the frozen one take.
+  uint64_t memory_bytes() const;
+  // Flushes what has been ingested, and from then on keeps the queue short.
+  void economize(bool is_needed);
 
   // Why ingest has stopped or stalled; empty if all is well.
   std::string problem() const;
@@ -57,6 +58,7 @@ class Ingester {
 
  private:
   void run(Lsn logged);
+  void flush_soon();
   void replay(Lsn logged);
   std::deque<wal::Span> take_queue();
   // Each returns false if the thread is to stop.
@@ -76,6 +78,8 @@ class Ingester {
   std::future<bool> flushing_;
   std::atomic<Lsn> ingested_;
   std::atomic<uint64_t> open_bytes_ = 0;
+  std::atomic<uint64_t> frozen_bytes_ = 0;
+  std::atomic<bool> economizes_ = false;
 
   mutable std::mutex mutex_;
   std::condition_variable work_;

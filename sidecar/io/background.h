@@ -34,4 +34,19 @@ class Background {
   Urgency outer_;
 };
 
+// While one lives, its thread's I/O is not held to its tenant's limits. It is for transfers to and
+// from the bucket, whose threads all tenants share.
+class Unlimited {
+ public:
+  Unlimited();
+  Unlimited(const Unlimited&) = delete;
+  Unlimited& operator=(const Unlimited&) = delete;
+  ~Unlimited();
+
+  static bool is_on();
+
+ private:
+  bool was_on_;
+};
+
 }  // namespace varve::io

@@ -42,6 +42,8 @@ class LocalDisk final : public Disk {
   std::unique_ptr<File> open_with(const Path& path, int flags);
 
   Scheduler scheduler_;
+  // Kept, since a new one for each file would look like another tenant.
+  std::shared_ptr<Share> unowned_ = scheduler_.share("");
   std::string owners_;
   std::unique_ptr<RingPool> rings_;
   bool direct_ = false;

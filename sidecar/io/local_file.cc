@@ -4,15 +4,9 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "sidecar/io/background.h"
 #include "sidecar/io/counters.h"
 
 namespace varve::io {
-namespace {
-
-constexpr size_t kMaxTransferBytes = 1 << 30;
-
-}  // namespace
 
 LocalFile::LocalFile(const Path& path, int flags, RingPool* rings, std::shared_ptr<Share> share)
     : File(path),
@@ -22,8 +16,7 @@ LocalFile::LocalFile(const Path& path, int flags, RingPool* rings, std::shared_p
       share_(std::move(share)) {}
 
 Operation LocalFile::operation(Operation::Kind kind, uint64_t offset, std::span<char> bytes) const {
-  const size_t most = Background::gives_way() || share_->wants_pieces() ? Background::kPieceBytes
-                                                                        : kMaxTransferBytes;
+  const size_t most = share_->piece_bytes(kind == Operation::Kind::kRead);
   return {kind, fd(), direct_, offset, bytes.first(std::min(bytes.size(), most))};
 }
 

@@ -32,10 +32,11 @@ void submit_and_wait(io_uring* ring, std::span<Operation> operations) {
   }
 }
 
-size_t count_in_a_piece(std::span<const Operation> operations) {
+size_t count_in_a_piece(std::span<const Operation> operations, size_t piece_bytes) {
   constexpr size_t kLeastCostBytes = 16 << 10;  // A request takes time, however small.
   size_t count = 0;
-  for (size_t bytes = 0; count < operations.size() && bytes < Background::kPieceBytes; ++count) {
+  for (size_t bytes = 0; count < std::min(operations.size(), kRingEntries) && bytes < piece_bytes;
+       ++count) {
     bytes += std::max(operations[count].bytes.size(), kLeastCostBytes);
   }
   return count;
@@ -68,9 +69,8 @@ void check_entered(int result) {
 
 void run_operations(RingPool* rings, Share& share, std::span<Operation> operations) {
   while (!operations.empty()) {
-    const bool in_pieces = Background::gives_way() || share.wants_pieces();
-    const auto some = operations.first(in_pieces ? count_in_a_piece(operations)
-                                                 : std::min(operations.size(), kRingEntries));
+    const size_t piece_bytes = share.piece_bytes(operations[0].kind == Operation::Kind::kRead);
+    const auto some = operations.first(count_in_a_piece(operations, piece_bytes));
     operations = operations.subspan(some.size());
 
     Work work{some.size()};

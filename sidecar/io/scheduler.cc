@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <limits>
 #include "sidecar/io/threads.h"
 
 namespace varve::io {
@@ -17,6 +18,9 @@ constexpr std::array<double, kUrgencies> kPrices{1, 4, 32};
 constexpr double kCreditUnits = 64;
 constexpr uint64_t kSmallTurnUnits = 4;
 constexpr auto kSharedFor = 100ms;
+// A read that a backend waits for is at most 32 pages, and should wait for the disk once.
+constexpr size_t kAwaitedPieceBytes = 32 * kTurnUnitBytes;
+constexpr size_t kWholeBytes = 1 << 30;
 // How much of a limit that was not used can be made up for.
 constexpr auto kBurst = 20ms;
 
@@ -38,18 +42,22 @@ void Share::set_policy(Policy policy) {
   scheduler_.dispatch();
 }
 
-bool Share::wants_pieces() const {
-  return is_limited_ || Clock::now() < scheduler_.shared_until_.load();
+size_t Share::piece_bytes(bool is_read) const {
+  if (is_limited_ || Background::gives_way()) return Background::kPieceBytes;
+  if (Clock::now() >= scheduler_.shared_until_.load()) return kWholeBytes;
+  return is_read && Background::urgency() == Urgency::kNow ? kAwaitedPieceBytes
+                                                           : Background::kPieceBytes;
 }
 
 Work Share::done(Urgency urgency) const {
   const std::lock_guard lock(scheduler_.mutex_);
-  return flows_.at(static_cast<size_t>(urgency)).done;
+  return done_.at(static_cast<size_t>(urgency));
 }
 
 Turn::Turn(Share& share, Urgency urgency, Work work)
     : share_(share),
       urgency_(urgency),
+      flow_(Unlimited::is_on() ? share.unlimited_ : share.flows_.at(static_cast<size_t>(urgency))),
       work_(work),
       units_(std::max(work.operations, work.bytes / kTurnUnitBytes)) {}
 
@@ -58,7 +66,7 @@ Turn::~Turn() {
   Scheduler& scheduler = share_.scheduler_;
   const std::lock_guard lock(scheduler.mutex_);
   scheduler.in_flight_ -= units_;
-  flow().in_flight -= units_;
+  flow_.in_flight -= units_;
   scheduler.dispatch();
 }
 
@@ -109,7 +117,7 @@ bool Scheduler::admit(Turn& turn) {
   if (std::exchange(last_asked_at_, now) + kSharedFor > now && is_another && is_on_)
     shared_until_ = now + kSharedFor;
 
-  Share::Flow& flow = turn.flow();
+  Share::Flow& flow = turn.flow_;
   if (flow.waiting.empty()) backlogged_.push_back(&flow);
   flow.waiting.push_back(&turn);
   dispatch();
@@ -117,7 +125,15 @@ bool Scheduler::admit(Turn& turn) {
 }
 
 double Scheduler::start_of(const Turn& turn) const {
-  return std::max(turn.flow().finish, virtual_time_ - kCreditUnits);
+  return std::max(turn.flow_.finish, virtual_time_ - kCreditUnits);
+}
+
+Turn& Scheduler::first_of(Share& share) {
+  const auto start = [&](const Share::Flow& flow) {
+    return flow.waiting.empty() ? std::numeric_limits<double>::infinity()
+                                : std::max(flow.own_finish, share.own_time_);
+  };
+  return *std::ranges::min_element(share.flows_, {}, start)->waiting.front();
 }
 
 bool Scheduler::has_room_for(const Turn& turn, Clock::time_point now) const {
@@ -125,24 +141,28 @@ bool Scheduler::has_room_for(const Turn& turn, Clock::time_point now) const {
   if (in_flight_ < depth) return true;
   // One who reads a page at a time need not wait for a large transfer to end.
   return turn.urgency_ == Urgency::kNow && turn.units_ <= kSmallTurnUnits &&
-         turn.flow().in_flight == 0 && turn.flow().waiting.size() == 1 && in_flight_ < kDepth;
+         turn.flow_.in_flight == 0 && turn.flow_.waiting.size() == 1 && in_flight_ < kDepth;
 }
 
 void Scheduler::grant(Turn& turn, Clock::time_point now) {
   Share& share = turn.share_;
-  Share::Flow& flow = turn.flow();
+  Share::Flow& flow = turn.flow_;
   const double start = start_of(turn);
   virtual_time_ = std::max(virtual_time_, start);
-  flow.finish = start + static_cast<double>(turn.units_) *
-                            kPrices.at(static_cast<size_t>(turn.urgency_)) / share.policy_.weight;
-  share.ready_at_ = std::max(share.ready_at_, now - kBurst) +
-                    std::max(time_for(turn.work_.operations, share.policy_.max_iops),
-                             time_for(turn.work_.bytes, share.policy_.max_bytes_per_second));
-
+  const auto urgency = static_cast<size_t>(turn.urgency_);
+  const double price = static_cast<double>(turn.units_) * kPrices.at(urgency);
+  flow.finish = start + price / share.policy_.weight;
+  if (turn.has_limits()) {
+    share.own_time_ = std::max(share.own_time_, flow.own_finish);
+    flow.own_finish = share.own_time_ + price;
+    share.ready_at_ = std::max(share.ready_at_, now - kBurst) +
+                      std::max(time_for(turn.work_.operations, share.policy_.max_iops),
+                               time_for(turn.work_.bytes, share.policy_.max_bytes_per_second));
+  }
   in_flight_ += turn.units_;
   flow.in_flight += turn.units_;
-  flow.done.operations += turn.work_.operations;
-  flow.done.bytes += turn.work_.bytes;
+  share.done_.at(urgency).operations += turn.work_.operations;
+  share.done_.at(urgency).bytes += turn.work_.bytes;
   flow.waiting.pop_front();
   if (flow.waiting.empty()) std::erase(backlogged_, &flow);
   turn.is_granted_ = true;
@@ -156,13 +176,14 @@ void Scheduler::dispatch() {
     Turn* first = nullptr;
     for (const Share::Flow* flow : backlogged_) {
       Turn& turn = *flow->waiting.front();
-      if (is_on_ && turn.share_.ready_at_ > now) {
+      if (is_on_ && turn.has_limits() && turn.share_.ready_at_ > now) {
         if (turn.share_.ready_at_ < alarm_at_) alarm_changed_.notify_one();
         alarm_at_ = std::min(alarm_at_, turn.share_.ready_at_);
       } else if (first == nullptr || start_of(turn) < start_of(*first)) {
         first = &turn;
       }
     }
+    if (first != nullptr && first->has_limits()) first = &first_of(first->share_);
     if (first == nullptr || (is_on_ && !has_room_for(*first, now))) return;
     grant(*first, now);
   }

@@ -41,8 +41,9 @@ class Share {
   explicit Share(Scheduler& scheduler) : scheduler_(scheduler) {}
 
   void set_policy(Policy policy);
-  // If so, a large transfer should be made one small piece at a time.
-  bool wants_pieces() const;
+  bool is_limited() const { return is_limited_; }
+  // How much this thread should move in one turn.
+  size_t piece_bytes(bool is_read) const;
   // All that has had its turn.
   Work done(Urgency urgency) const;
 
@@ -53,9 +54,9 @@ class Share {
   // Its turns of one urgency.
   struct Flow {
     std::deque<Turn*> waiting;
-    double finish = 0;  // Of its last turn, in virtual time.
+    double finish = 0;      // Of its last turn, in virtual time.
+    double own_finish = 0;  // The same in its share's own time.
     uint64_t in_flight = 0;
-    Work done;
   };
 
   Scheduler& scheduler_;
@@ -63,7 +64,11 @@ class Share {
   // These are under the scheduler's lock.
   Policy policy_;
   Clock::time_point ready_at_;  // As far as its limits go.
+  // Runs only with its own turns. That orders its flows when its limits decide what goes.
+  double own_time_ = 0;
   std::array<Flow, kUrgencies> flows_;
+  Flow unlimited_;
+  std::array<Work, kUrgencies> done_;
 };
 
 // The right to have some work on the device, from its grant until its end.
@@ -85,10 +90,11 @@ class Turn {
  private:
   friend class Scheduler;
 
-  Share::Flow& flow() const { return share_.flows_.at(static_cast<size_t>(urgency_)); }
+  bool has_limits() const { return share_.is_limited_ && &flow_ != &share_.unlimited_; }
 
   Share& share_;
   Urgency urgency_;
+  Share::Flow& flow_;
   Work work_;
   uint64_t units_;
   bool is_granted_ = false;
@@ -117,6 +123,7 @@ class Scheduler {
   // These need the lock.
   bool admit(Turn& turn);
   double start_of(const Turn& turn) const;
+  static Turn& first_of(Share& share);
   bool has_room_for(const Turn& turn, Clock::time_point now) const;
   void grant(Turn& turn, Clock::time_point now);
   void dispatch();

@@ -102,6 +102,26 @@ TEST_F(Turns, ALimitHoldsUpOnlyItsOwnUntilItIsLifted) {
   EXPECT_EQ(serve(9), "a");
 }
 
+TEST_F(Turns, ALimitedTenantsWalPassesItsScanBesideABusyTenant) {
+  const Policy tight{.max_bytes_per_second = 1};
+  a->set_policy(tight);
+  ask(*a, 'r', 5, Urgency::kAhead);
+  ask(*a, 'n', 1);
+  ask(*b, 'b', 1000);
+  serve(SIZE_MAX);
+  a->set_policy(tight);  // Which lets one more go.
+  EXPECT_EQ(serve(9), "n");
+  a->set_policy({});
+}
+
+TEST_F(Turns, TransfersForTheBucketPassALimit) {
+  a->set_policy({.max_bytes_per_second = 1});
+  EXPECT_FALSE(ask(*a, 'a', 2, Urgency::kBackground));
+  const Unlimited unlimited;
+  EXPECT_TRUE(ask(*a, 'u', 2, Urgency::kBackground));
+  a->set_policy({});
+}
+
 TEST_F(Turns, ALimitedOneGoesOnByItself) {
   a->set_policy({.max_iops = 1000});
   for (int i = 0; i < 50; ++i) Turn(*a, Urgency::kNow, {1, 512}).wait();

@@ -2,6 +2,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "common/error.h"
+#include "sidecar/io/background.h"
 #include "sidecar/io/checksum.h"
 #include "sidecar/io/container.h"
 #include "sidecar/io/logging.h"
@@ -92,6 +93,7 @@ bool Folder::survey(std::vector<Space::Candidate>& candidates, bool hurry) {
 }
 
 void Folder::evict(const std::shared_ptr<StoredFile>& file) {
+  const io::Unlimited unlimited;
   std::unique_lock lock(mutex_);
   if (file->is_removed || !file->is_resident) return;
   const auto open = open_stored(file);

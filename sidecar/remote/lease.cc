@@ -71,6 +71,7 @@ void Lease::adopt(Found found) {
   LeaseRecord next;
   *next.mutable_root() = std::move(found.root);
   next.set_tag(std::move(found.tag));
+  next.set_is_outrun(record_.is_outrun() && !has_written_);
   save_(next);
   record_ = std::move(next);
 }

@@ -62,11 +62,12 @@ std::shared_ptr<Mirror> Mirror::open(Tier& tier, const std::string& tenant,
     }
     saved.Clear();
   }
+  const bool is_outrun = saved.is_outrun();
   auto mirror = std::make_shared<Mirror>(tier, tenant, directory, std::move(saved));
   mirror->folder_ =
       Folder::open_at(tier, mirror->objects_, directory, role_of, mirror->lease_.root());
   // So that new WAL need not wait for the large files that the last run left.
-  if (const Root& root = mirror->lease_.root(); !root.files().empty())
+  if (const Root& root = mirror->lease_.root(); !root.files().empty() && !is_outrun)
     mirror->base_ = mirror->folder_->snapshot_of(root);
   return mirror;
 }
@@ -89,10 +90,16 @@ std::shared_ptr<Mirror> Mirror::load(Tier& tier, const std::string& tenant,
   return mirror;
 }
 
-void Mirror::require_whole(io::Disk& disk, const io::Path& directory) {
-  if (!has_lease(disk, directory) || !has_stubs(disk, directory)) return;
-  throw Error(Code::kRefused, "some files of \"{}\" are only in its bucket", directory.native())
-      .with_hint("Start the sidecar with that bucket's remote.url.");
+void Mirror::do_without(io::Disk& disk, const io::Path& directory) {
+  if (!has_lease(disk, directory)) return;
+  if (has_stubs(disk, directory)) {
+    throw Error(Code::kRefused, "some files of \"{}\" are only in its bucket", directory.native())
+        .with_hint("Start the sidecar with that bucket's remote.url.");
+  }
+  auto lease = io::read_document<LeaseRecord>(disk, directory / kLeaseFile, kLeaseFormat);
+  if (lease.is_outrun()) return;
+  lease.set_is_outrun(true);
+  io::replace_document(disk, directory / kLeaseFile, kLeaseFormat, lease.SerializeAsString());
 }
 
 MirrorStatus Mirror::status() const {

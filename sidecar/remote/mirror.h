@@ -32,8 +32,8 @@ class Mirror {
   static std::shared_ptr<Mirror> load(Tier& tier, const std::string& tenant,
                                       const io::Path& directory, RoleFinder role_of,
                                       bool take_over);
-  // Throws if the folder cannot do without the bucket that it was in.
-  static void require_whole(io::Disk& disk, const io::Path& directory);
+  // For a sidecar with no bucket. Throws if the folder needs the one that it was in.
+  static void do_without(io::Disk& disk, const io::Path& directory);
 
   Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseRecord saved);
 

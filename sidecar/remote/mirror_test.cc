@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "common/testing.h"
+#include "sidecar/io/container.h"
 #include "sidecar/io/fake_disk.h"
 #include "sidecar/io/read_batch.h"
 #include "sidecar/remote/directory_bucket.h"
@@ -102,6 +103,23 @@ TEST_F(Mirrors, AFormerOwnerNeitherPublishesNorDeletes) {
   second.sync();
   EXPECT_TRUE(second.holds("bulk1", 'x'));
   EXPECT_THAT(objects(), testing::ElementsAre(testing::StartsWith("t/objects/00000001-")));
+}
+
+TEST_F(Mirrors, ARunWithoutTheBucketIsRememberedUntilTheNextRoot) {
+  Host host(bucket, "a");
+  const auto is_outrun = [&] {
+    return io::read_document<LeaseRecord>(host.disk, "/t/remote.lease", {"VARVELSE", 1, "lease"})
+        .is_outrun();
+  };
+  host.create();
+  host.write("bulk1", 'x');
+  host.sync();
+  Mirror::do_without(host.disk, "/t");
+  host.lose_power(0);
+  EXPECT_TRUE(host.mirror->is_ours() && is_outrun());
+  host.write("bulk2", 'y');
+  host.sync();
+  EXPECT_FALSE(is_outrun());
 }
 
 TEST_F(Mirrors, AnAlteredRootIsRefused) {

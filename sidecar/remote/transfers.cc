@@ -2,6 +2,7 @@
 
 #include "common/bytes.h"
 #include "sidecar/io/aligned_buffer.h"
+#include "sidecar/io/background.h"
 #include "sidecar/io/checksum.h"
 #include "sidecar/io/container.h"
 #include "sidecar/io/read_batch.h"
@@ -69,6 +70,7 @@ void read_parts(Tier& tier, const FileRecord& record,
 
 void upload(Tier& tier, Objects& objects, const OpenFile& file, uint64_t size,
             const std::string& name) {
+  const io::Unlimited unlimited;
   StoredFile& stored = file.stored();
   const std::lock_guard lock(stored.upload_mutex);
   const auto earlier = stored.copy.load();
@@ -113,6 +115,7 @@ void plan_reads(const FileRecord& record, uint64_t offset, std::span<char> into,
 }
 
 void download(Tier& tier, const FileRecord& record, const io::Path& path) {
+  const io::Unlimited unlimited;
   const auto file = tier.local.create(path);
   const size_t alignment = tier.local.alignment();
   const io::AlignedBuffer buffer(std::clamp<uint64_t>(record.size(), 1, kDownloadPieceBytes),

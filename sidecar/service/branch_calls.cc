@@ -6,8 +6,8 @@
 namespace varve::service {
 namespace {
 
-v1::BranchInfo describe(const std::string& tenant, const tenant::Catalog& catalog,
-                        const std::string& id) {
+v1::BranchInfo describe(const Caller& caller, const std::string& tenant,
+                        const tenant::Catalog& catalog, const std::string& id) {
   v1::BranchInfo info;
   const tenant::BranchRecord* branch = catalog.with_id(id);
   if (branch == nullptr) throw Error(Code::kNotFound, "the branch has been deleted");
@@ -17,15 +17,29 @@ v1::BranchInfo describe(const std::string& tenant, const tenant::Catalog& catalo
   info.set_expires_us(branch->expires_us());
   info.set_is_protected(branch->is_protected());
   if (const tenant::BranchRecord* parent = catalog.with_id(branch->parent_id())) {
-    info.set_parent(parent->name());
+    if (caller.may_use(catalog, parent->name())) info.set_parent(parent->name());
     // A saved head is the base of the branch that was restored from it.
     info.set_fork_lsn(parent->base_id() == id ? parent->start_lsn() : branch->start_lsn());
   }
   return info;
 }
 
-v1::BranchInfo describe(const tenant::Tenant& tenant, const std::string& id) {
-  return describe(tenant.name(), tenant.catalog(), id);
+v1::BranchInfo describe(const Caller& caller, const tenant::Tenant& tenant, const std::string& id) {
+  return describe(caller, tenant.name(), tenant.catalog(), id);
+}
+
+// psql runs it as the caller, so a guest's goes only to that guest.
+v1::Masking masking_to_run(const Caller& caller, const tenant::BranchRecord& branch) {
+  if (!branch.masking_token_id().empty() && branch.masking_token_id() != caller.guest_id()) {
+    throw Error(Code::kRefused,
+                "the masking script of {} came with token {}, and could run anything as you",
+                branch.name(), branch.masking_token_id())
+        .with_hint("Use that token, or delete the branch and create it with a script of your own.");
+  }
+  v1::Masking masking;
+  masking.set_script(branch.masking_script());
+  masking.set_database(branch.masking_database());
+  return masking;
 }
 
 tenant::NewBranch new_branch(const v1::CreateBranchRequest& request, const std::string& name) {
@@ -40,8 +54,9 @@ grpc::Status Service::CreateBranch(Context* context, const v1::CreateBranchReque
   return answer(context, [&](const Caller& caller) {
     check_name("branch", request->name());
     const Target from(caller, request->from());
-    *response = describe(from.tenant(), from.tenant().create(new_branch(*request, request->name()),
-                                                             cancelled(context)));
+    *response =
+        describe(caller, from.tenant(),
+                 from.tenant().create(new_branch(*request, request->name()), cancelled(context)));
   });
 }
 
@@ -52,7 +67,7 @@ grpc::Status Service::HoldTemporaryBranch(Context* context,
     if (!stream->Read(&request)) return;
     const auto tenant = caller.tenant_of(request.from());
     const auto info =
-        describe(*tenant, tenant->create(new_branch(request, ""), cancelled(context)));
+        describe(caller, *tenant, tenant->create(new_branch(request, ""), cancelled(context)));
     stream->Write(info);
     while (stream->Read(&request)) {
     }
@@ -65,11 +80,14 @@ grpc::Status Service::PublishBranch(Context* context, const v1::PublishBranchReq
   return answer(context, [&](const Caller& caller) {
     const auto tenant = caller.tenant_of(request->temporary());
     if (request->replace()) caller.require_parent_too(tenant->catalog(), request->name());
-    const tenant::MaskedBranch masked{
-        branch_name(request->temporary()),   request->name(),
-        time_from_us(request->expires_us()), request->masking().script(),
-        request->masking().database(),       request->replace()};
-    *response = describe(*tenant, tenant->publish(masked, cancelled(context)));
+    const tenant::MaskedBranch masked{branch_name(request->temporary()),
+                                      request->name(),
+                                      time_from_us(request->expires_us()),
+                                      request->masking().script(),
+                                      request->masking().database(),
+                                      caller.guest_id(),
+                                      request->replace()};
+    *response = describe(caller, *tenant, tenant->publish(masked, cancelled(context)));
   });
 }
 
@@ -82,9 +100,7 @@ grpc::Status Service::ListBranches(Context* context, const v1::ListBranchesReque
       for (const auto& branch : catalog.record().branches()) {
         if (branch.name().empty() || branch.temporary() || !caller.may_use(catalog, branch.name()))
           continue;
-        v1::BranchInfo info = describe(name, catalog, branch.id());
-        if (!caller.may_use(catalog, info.parent())) info.clear_parent();
-        send(writer, info);
+        send(writer, describe(caller, name, catalog, branch.id()));
       }
     }
   });
@@ -112,12 +128,9 @@ grpc::Status Service::ResetBranch(Context* context, const v1::ResetBranchRequest
     caller.require_parent_too(tenant->catalog(), branch_name(request->branch()));
     const std::string id = tenant->reset(branch_name(request->branch()), request->dry_run());
     const tenant::Catalog catalog = tenant->catalog();
-    *response = describe(tenant->name(), catalog, id);
-    if (const tenant::BranchRecord& record = *catalog.with_id(id);
-        !record.masking_script().empty()) {
-      response->mutable_masking()->set_script(record.masking_script());
-      response->mutable_masking()->set_database(record.masking_database());
-    }
+    *response = describe(caller, tenant->name(), catalog, id);
+    if (const tenant::BranchRecord& record = *catalog.with_id(id); !record.masking_script().empty())
+      *response->mutable_masking() = masking_to_run(caller, record);
   });
 }
 
@@ -125,8 +138,9 @@ grpc::Status Service::RestoreBranch(Context* context, const v1::RestoreBranchReq
                                     v1::BranchInfo* response) {
   return answer(context, [&](const Caller& caller) {
     const auto tenant = caller.tenant_of(request->branch());
-    *response = describe(
-        *tenant, tenant->restore(branch_name(request->branch()), proto::get_point(request->point()),
+    *response =
+        describe(caller, *tenant,
+                 tenant->restore(branch_name(request->branch()), proto::get_point(request->point()),
                                  request->dry_run(), cancelled(context)));
   });
 }

@@ -35,7 +35,8 @@ grpc::Status Service::answer(Context* context,
   };
   try {
     body(Caller(parts_.registry,
-                audience_ == Audience::kOwner ? nullptr : authenticate(parts_.tokens, *context)));
+                audience_ == Audience::kOwner ? nullptr : authenticate(parts_.tokens, *context),
+                *context));
     return grpc::Status::OK;
   } catch (const Error& error) {
     return status_of(error);
@@ -67,6 +68,7 @@ Target::Target(const Caller& caller, const v1::Branch& named)
   if (epoch_ == Epoch{}) return;
   if (named.id() != branch_->id()) throw branch_->primary().superseded();
   branch_->primary().resume(epoch_, named.token());
+  if (branch_->primary().writer() == tenant::WRITER_FOLLOWER) throw branch_->primary().superseded();
   connection_ = branch_->primary().connect(epoch_, named.token());
 }
 

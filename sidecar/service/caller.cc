@@ -1,38 +1,27 @@
 #include "sidecar/service/caller.h"
 
 namespace varve::service {
-namespace {
-
-// Each takes a thread. A server makes up to three for each of its processes.
-constexpr int kMaxCallsPerToken = 4000;
-
-}  // namespace
-
 std::string branch_name(const v1::Branch& named) {
   if (named.branch().empty()) return std::string(kMainBranch);
   check_name("branch", named.branch());
   return named.branch();
 }
 
-Caller::Caller(tenant::Registry& registry, std::shared_ptr<Grant> grant)
-    : registry_(registry), grant_(std::move(grant)) {
-  require_unrevoked();
-  if (!grant_ || ++grant_->calls <= kMaxCallsPerToken) return;
-  --grant_->calls;
-  throw Error(Code::kRefused, "the token already has {} calls under way", kMaxCallsPerToken);
+Caller::Caller(tenant::Registry& registry, std::shared_ptr<Grant> grant, grpc::ServerContext& call)
+    : registry_(registry), grant_(std::move(grant)), call_(call) {
+  if (grant_) grant_->begin_call(call_);
 }
 
 Caller::~Caller() {
-  if (grant_) --grant_->calls;
+  if (grant_) grant_->end_call(call_);
 }
 
 void Caller::require_unrevoked() const {
-  if (grant_ && grant_->is_revoked)
-    throw Error(Code::kUnauthenticated, "the token has been revoked");
+  if (grant_) grant_->require_unrevoked();
 }
 
 Error Caller::denied() const {
-  const tenant::TokenRecord& token = grant_->record;
+  const tenant::TokenRecord& token = grant_->record();
   if (token.branch().empty())
     return {Code::kDenied, "a token for tenant \"{}\" does not allow that", token.tenant()};
   return {Code::kDenied, "a token for {}/{} and its descendants does not allow that",
@@ -51,14 +40,14 @@ tenant::Registry& Caller::registry() const {
 std::shared_ptr<tenant::Tenant> Caller::tenant(const std::string& name) const {
   require_unrevoked();
   if (is_admin()) return registry_.find(name);
-  if (name != grant_->record.tenant()) throw denied();
+  if (name != grant_->record().tenant()) throw denied();
   auto found = registry_.find(name);
-  if (found->cluster().system_identifier != grant_->record.system_identifier()) throw denied();
+  if (found->cluster().system_identifier != grant_->record().system_identifier()) throw denied();
   return found;
 }
 
 std::shared_ptr<tenant::Tenant> Caller::whole_tenant(const std::string& name) const {
-  if (grant_ && !grant_->record.branch().empty()) throw denied();
+  if (grant_ && !grant_->record().branch().empty()) throw denied();
   return tenant(name);
 }
 
@@ -70,7 +59,8 @@ std::shared_ptr<tenant::Tenant> Caller::tenant_of(const v1::Branch& named, bool 
     if (error.code() != Code::kNotFound || !is_server || registry_.tier() == nullptr) throw;
     throw tenant::not_served(named.tenant());
   }
-  if (grant_ && !grant_->record.branch().empty() && !may_use(found->catalog(), branch_name(named)))
+  if (grant_ && !grant_->record().branch().empty() &&
+      !may_use(found->catalog(), branch_name(named)))
     throw denied();
   return found;
 }
@@ -78,21 +68,21 @@ std::shared_ptr<tenant::Tenant> Caller::tenant_of(const v1::Branch& named, bool 
 std::vector<std::string> Caller::tenant_names() const {
   std::vector<std::string> names = registry_.names();
   if (!is_admin())
-    std::erase_if(names, [&](const auto& name) { return name != grant_->record.tenant(); });
+    std::erase_if(names, [&](const auto& name) { return name != grant_->record().tenant(); });
   return names;
 }
 
 bool Caller::may_use(const tenant::Catalog& catalog, const std::string& branch) const {
-  if (!grant_ || grant_->record.branch().empty()) return true;
+  if (!grant_ || grant_->record().branch().empty()) return true;
   for (const tenant::BranchRecord* each = catalog.named(branch); each != nullptr;
        each = catalog.with_id(each->parent_id())) {
-    if (each->name() == grant_->record.branch()) return true;
+    if (each->name() == grant_->record().branch()) return true;
   }
   return false;
 }
 
 void Caller::require_parent_too(const tenant::Catalog& catalog, const std::string& branch) const {
-  if (!may_use(catalog, branch) || (grant_ && branch == grant_->record.branch())) throw denied();
+  if (!may_use(catalog, branch) || (grant_ && branch == grant_->record().branch())) throw denied();
 }
 
 }  // namespace varve::service

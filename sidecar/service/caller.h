@@ -13,13 +13,15 @@ namespace varve::service {
 class Caller {
  public:
   // With no grant, it is the sidecar's own user.
-  Caller(tenant::Registry& registry, std::shared_ptr<Grant> grant);
+  Caller(tenant::Registry& registry, std::shared_ptr<Grant> grant, grpc::ServerContext& call);
   Caller(const Caller&) = delete;
   Caller& operator=(const Caller&) = delete;
   ~Caller();
 
   bool has_token() const { return grant_ != nullptr; }
-  bool is_admin() const { return !grant_ || grant_->record.tenant().empty(); }
+  bool is_admin() const { return !grant_ || grant_->record().tenant().empty(); }
+  // Empty for an administrator.
+  std::string guest_id() const { return is_admin() ? "" : grant_->record().id(); }
   void require_unrevoked() const;
 
   void require_admin() const;
@@ -44,6 +46,7 @@ class Caller {
 
   tenant::Registry& registry_;
   std::shared_ptr<Grant> grant_;
+  grpc::ServerContext& call_;
 };
 
 std::string branch_name(const v1::Branch& named);

@@ -246,7 +246,7 @@ grpc::Status Service::PutSkeleton(Context* context,
     tenant::Skeletons::Upload upload(branch->skeletons());
     for (;;) {
       branch.check_epoch();
-      branch.tenant().quota().require_room();
+      branch.tenant().quota().require_room(upload.size_bytes());
       for (const auto& piece : request.pieces()) upload.add(proto::get_piece(piece));
       if (request.end_lsn() != 0) break;
       if (!reader->Read(&request)) throw Error(Code::kCancelled, "the upload has no end");
@@ -256,6 +256,7 @@ grpc::Status Service::PutSkeleton(Context* context,
       throw Error(Code::kOutOfRange, "the skeleton ends at {}, after the durable WAL", end);
     }
     branch.check_epoch();
+    branch.tenant().quota().note_written(upload.size_bytes());
     upload.commit(end, Lsn{request.wanted_lsn()});
   });
 }

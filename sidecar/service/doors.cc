@@ -10,6 +10,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <sys/resource.h>
 #include "sidecar/io/logging.h"
 #include "sidecar/io/threads.h"
 
@@ -20,9 +21,12 @@ constexpr int kMaxStreams = 10000;
 constexpr int kMaxMessageBytes = 4 << 20;
 constexpr int kStreamWindowBytes = 4 << 20;
 constexpr int kStreamsPerConnection = 128;
+constexpr size_t kGuestBufferBytes = 1 << 30;
 
-std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, Service& service) {
+std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, Service& service,
+                                           size_t buffer_bytes = 0) {
   grpc::ResourceQuota quota;
+  if (buffer_bytes != 0) quota.Resize(buffer_bytes);
   quota.SetMaxThreads(kMaxStreams);
   builder.RegisterService(&service);
   builder.SetResourceQuota(quota);
@@ -34,6 +38,30 @@ std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, Service
   auto server = builder.BuildAndStart();
   if (!server) throw Error(Code::kInternal, "could not start gRPC's server");
   return server;
+}
+
+// Reflection would give a thread to one who has no token.
+class NoReflection final : public grpc::ServerBuilderOption {
+  void UpdateArguments(grpc::ChannelArguments*) override {}
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
+    std::erase_if(*plugins,
+                  [](const auto& each) { return each->name() == "proto_server_reflection"; });
+  }
+};
+
+std::unique_ptr<grpc::Server> start_guest_server(grpc::ServerBuilder& builder, Service& service) {
+  builder.SetOption(std::make_unique<NoReflection>());
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kStreamsPerConnection);
+  return start_server(builder, service, kGuestBufferBytes);
+}
+
+// The lowest free descriptor is always the one given out, so this keeps a quarter for ourselves.
+void admit_guest(int socket) {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  if (static_cast<rlim_t>(socket) < files.rlim_cur / 4 * 3) return;
+  ::close(socket);
+  throw Error(Code::kExhausted, "a guest's connection was refused: {} files are open", socket);
 }
 
 // Who can reach it is up to the directory's permissions.
@@ -118,11 +146,10 @@ void Doors::open_tcp(const Config& config) {
   const auto credentials = tls_credentials(home / config.tls_certificate, home / config.tls_key);
   tcp_ = listen_on_port(config.tcp_address);
   grpc::ServerBuilder builder;
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kStreamsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
   tls_ = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
-  guest_server_ = start_server(builder, guest_service_);
+  guest_server_ = start_guest_server(builder, guest_service_);
 }
 
 void Doors::stop() {
@@ -164,10 +191,9 @@ void Doors::accept_local() {
       (peer.uid == ::geteuid() || peer.uid == 0)) {
     return grpc::AddInsecureChannelFromFd(owner_server_.get(), socket);
   }
-  if (grpc::ServerBuilder builder; !guest_server_) {
-    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kStreamsPerConnection);
-    guest_server_ = start_server(builder, guest_service_);
-  }
+  admit_guest(socket);
+  if (grpc::ServerBuilder builder; !guest_server_)
+    guest_server_ = start_guest_server(builder, guest_service_);
   grpc::AddInsecureChannelFromFd(guest_server_.get(), socket);
 }
 
@@ -176,6 +202,7 @@ void Doors::accept_remote() {
   connection.listener_fd = tcp_.get();
   connection.fd = accept_from(tcp_);
   if (connection.fd < 0) return;
+  admit_guest(connection.fd);
   tune_tcp(connection.fd);
   tls_->HandleNewConnection(&connection);
 }

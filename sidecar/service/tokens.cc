@@ -12,6 +12,9 @@ namespace {
 
 constexpr tenant::Document<tenant::TokenList> kTokensFile{"tokens", {"VARVETOK", 1, "tokens file"}};
 
+// Each takes a thread. A server makes up to three for each of its processes.
+constexpr size_t kMaxCallsPerToken = 4000;
+
 std::string hash_of_token(std::string_view token) {
   std::string hash(SHA256_DIGEST_LENGTH, '\0');
   SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(),
@@ -20,6 +23,31 @@ std::string hash_of_token(std::string_view token) {
 }
 
 }  // namespace
+
+void Grant::begin_call(grpc::ServerContext& call) {
+  const std::lock_guard lock(mutex_);
+  require_unrevoked();
+  if (calls_.size() == kMaxCallsPerToken)
+    throw Error(Code::kRefused, "the token already has {} calls under way", kMaxCallsPerToken);
+  calls_[&call] = std::this_thread::get_id();
+}
+
+void Grant::end_call(grpc::ServerContext& call) {
+  const std::lock_guard lock(mutex_);
+  calls_.erase(&call);
+}
+
+void Grant::revoke() {
+  const std::lock_guard lock(mutex_);
+  is_revoked_ = true;
+  for (const auto& [call, thread] : calls_) {
+    if (thread != std::this_thread::get_id()) call->TryCancel();
+  }
+}
+
+void Grant::require_unrevoked() const {
+  if (is_revoked_) throw Error(Code::kUnauthenticated, "the token has been revoked");
+}
 
 Tokens::Tokens(io::Disk& disk, io::Path home) : disk_(disk), home_(std::move(home)) {
   if (std::ranges::count(disk_.list(home_), kTokensFile.name) == 0) return;
@@ -35,7 +63,7 @@ Tokens::Grants Tokens::grants() const {
 
 void Tokens::store(Grants next) {
   tenant::TokenList stored;
-  for (const auto& [hash, grant] : next) *stored.add_tokens() = grant->record;
+  for (const auto& [hash, grant] : next) *stored.add_tokens() = grant->record();
   kTokensFile.write(disk_, home_, stored);
   const std::lock_guard lock(mutex_);
   grants_.swap(next);
@@ -56,7 +84,7 @@ std::string Tokens::create(tenant::TokenRecord& record) {
 
 std::vector<tenant::TokenRecord> Tokens::list() const {
   std::vector<tenant::TokenRecord> records;
-  for (const auto& [hash, grant] : grants()) records.push_back(grant->record);
+  for (const auto& [hash, grant] : grants()) records.push_back(grant->record());
   std::ranges::sort(records, {}, &tenant::TokenRecord::created_us);
   return records;
 }
@@ -65,8 +93,8 @@ bool Tokens::revoke_if(const std::function<bool(const tenant::TokenRecord&)>& is
   const std::lock_guard change(change_mutex_);
   Grants next = grants();
   const size_t count = std::erase_if(next, [&](const auto& each) {
-    if (!is_doomed(each.second->record)) return false;
-    each.second->is_revoked = true;  // Even if the write fails.
+    if (!is_doomed(each.second->record())) return false;
+    each.second->revoke();  // Even if the write fails.
     return true;
   });
   if (count > 0) store(std::move(next));

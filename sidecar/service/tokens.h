@@ -7,16 +7,32 @@
 #include <memory>
 #include <mutex>
 
+#include <grpcpp/server_context.h>
+#include <thread>
 #include "sidecar/tenant/metadata.h"
 
 namespace varve::service {
 
-struct Grant {
-  explicit Grant(tenant::TokenRecord its_record) : record(std::move(its_record)) {}
+// A token, and the calls that are under way with it.
+class Grant {
+ public:
+  explicit Grant(tenant::TokenRecord record) : record_(std::move(record)) {}
 
-  const tenant::TokenRecord record;
-  std::atomic<bool> is_revoked = false;
-  std::atomic<int> calls = 0;  // Under way.
+  const tenant::TokenRecord& record() const { return record_; }
+
+  // Throws if the token is revoked, or has too many calls.
+  void begin_call(grpc::ServerContext& call);
+  void end_call(grpc::ServerContext& call);
+
+  // Cancels its calls, except the one that is doing this.
+  void revoke();
+  void require_unrevoked() const;
+
+ private:
+  tenant::TokenRecord record_;
+  std::atomic<bool> is_revoked_ = false;
+  std::mutex mutex_;
+  std::map<grpc::ServerContext*, std::thread::id> calls_;
 };
 
 class Tokens {

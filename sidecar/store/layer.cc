@@ -25,6 +25,7 @@ Layer::Layer(io::Disk& disk, io::Path path) : disk_(disk), path_(std::move(path)
   size_bytes_ = contents->file->size();
   keys_ = contents->index.size();
   index_bytes_ = contents->index.memory_bytes();
+  used_at_ = IndexBudget::of_the_process().clock_.load();
   contents_ = contents;
   IndexBudget::of_the_process().add(*this);
 }

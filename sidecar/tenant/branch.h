@@ -18,7 +18,7 @@ struct BranchContext {
   uint64_t open_layer_bytes;
   io::Codec codec;
   const Gate& gate;
-  const Quota& quota;
+  Quota& quota;
   const remote::Mirror* mirror;  // Null without a bucket.
 
   uint64_t take_overs() const { return mirror != nullptr ? mirror->take_overs() : 0; }

@@ -10,6 +10,8 @@ namespace varve::tenant {
 namespace {
 
 constexpr std::chrono::days kDefaultRetention{7};
+// Each change writes the whole catalog.
+constexpr int kMaxBranches = 10000;
 
 std::vector<store::LsnRange> unite(std::vector<store::LsnRange> ranges) {
   std::ranges::sort(ranges, {}, &store::LsnRange::first);
@@ -80,6 +82,11 @@ BranchRecord Catalog::sprout(const BranchRecord& base, Lsn fork) {
   return branch;
 }
 
+void Catalog::require_room() const {
+  if (record_.branches_size() >= kMaxBranches)
+    throw Error(Code::kRefused, "a tenant has at most {} branches", kMaxBranches);
+}
+
 void Catalog::forget(const std::string& id) {
   auto& branches = *record_.mutable_branches();
   branches.erase(std::ranges::find(branches, id, &BranchRecord::id));
@@ -95,6 +102,7 @@ void Catalog::succeed(const std::string& old_id, BranchRecord heir) {
   heir.set_expires_us(old.expires_us());
   heir.set_masking_script(old.masking_script());
   heir.set_masking_database(old.masking_database());
+  heir.set_masking_token_id(old.masking_token_id());
   old.clear_name();
   old.set_parent_id(heir.id());
   add(std::move(heir));

@@ -38,6 +38,8 @@ class Catalog {
 
   // A record for a branch that goes on from `base` at `fork`. It is not yet in the catalog.
   static BranchRecord sprout(const BranchRecord& base, Lsn fork);
+  // Throws if there can be no more branches.
+  void require_room() const;
   void add(BranchRecord branch) { *record_.add_branches() = std::move(branch); }
   // Drops the record, for one with the same id to be added.
   void forget(const std::string& id);

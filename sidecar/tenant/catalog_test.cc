@@ -36,6 +36,14 @@ TEST_F(CatalogTest, AncestorsKeepWhatDescendantsCanRead) {
   EXPECT_EQ(retained("old"), "35-40 70- ");
 }
 
+TEST_F(CatalogTest, HoldsTenThousandBranches) {
+  for (int count = 1; count < 10000; ++count) {
+    catalog.require_room();
+    catalog.add({});
+  }
+  EXPECT_THROW(catalog.require_room(), Error);
+}
+
 TEST_F(CatalogTest, DeletedBranchStaysWhileAnotherRunsThroughIt) {
   add("a", "main", 200, 100);
   BranchRecord heir = Catalog::sprout(*catalog.with_id("a"), Lsn{250});

@@ -1,126 +1,95 @@
 #include "sidecar/tenant/janitor.h"
 
-#include "sidecar/io/logging.h"
 #include "sidecar/io/threads.h"
 #include "sidecar/tenant/maintenance.h"
+#include "sidecar/tenant/patrol.h"
 #include "sidecar/tenant/rolling.h"
 
 namespace varve::tenant {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 constexpr auto kCompactionInterval = 200ms;
-// A patrol rests for at least this long for each tenant, so that idle ones cost little.
-constexpr auto kRestPerTenant = 2ms;
 constexpr auto kTidyInterval = 1s;
-constexpr auto kRetryInterval = 10s;
 
-bool has_left(Registry& registry, const std::string& name) {
-  try {
-    return !registry.find(name)->gate().is_open();
-  } catch (const Error& error) {
-    return error.code() == Code::kNotFound;
-  } catch (const std::exception&) {
-    return false;
-  }
+void keep_rewriting(const std::stop_token& stop, Registry& registry,
+                    std::chrono::microseconds gc_interval) {
+  io::name_thread("varve compact");
+  std::map<std::string, Patrol::Clock::time_point> collected_at;
+  Patrol(registry, [&](Tenant& tenant) -> Patrol::Step {
+    const auto time = Patrol::Clock::now();
+    // Spread out, so that tenants that were opened together are not all collected together.
+    const auto stagger = gc_interval * (std::hash<std::string>()(tenant.name()) % 64) / 128;
+    auto& last = collected_at.try_emplace(tenant.name(), time + stagger).first->second;
+    const bool collects = time >= last + gc_interval;
+    if (collects) last = time;
+    if (!collects && tenant.open_branches().empty()) return {};
+    return [&tenant, &stop, collects] {
+      if (collects) tenant.visit([&] { collect_garbage(tenant, false, stop); });
+      return compact_some(tenant, stop);
+    };
+  }).run(stop, kCompactionInterval);
 }
 
-// Open layers may have half, and indexes have the rest.
+void keep_tidying(const std::stop_token& stop, Registry& registry) {
+  io::name_thread("varve tidy");
+  Patrol(registry, [](Tenant& tenant) -> Patrol::Step {
+    const auto step = [&tenant] {
+      tenant.tidy();
+      return false;
+    };
+    if (!tenant.open_branches().empty()) return step;
+    step();  // With nothing to flush, that takes less time than a thread would.
+    return {};
+  }).run(stop, kTidyInterval);
+}
+
+void keep_rolling(const std::stop_token& stop, Registry& registry, uint64_t distance_bytes) {
+  io::name_thread("varve roll");
+  Patrol(registry, [&](Tenant& tenant) -> Patrol::Step {
+    if (tenant.open_branches().empty()) return {};
+    return [&tenant, &stop, distance_bytes] {
+      roll_skeleton(tenant, distance_bytes, stop);
+      return false;
+    };
+  }).run(stop, kTidyInterval);
+}
+
+// WAL on its way to layer files may have half, and indexes have the rest.
 void share_out_memory(const Registry& registry, store::IndexBudget::Amount budget) {
   const auto tenants = registry.open_tenants();
   std::vector<std::pair<uint64_t, std::shared_ptr<Branch>>> branches;
   for (const auto& tenant : tenants) {
     for (const auto& branch : tenant->open_branches())
-      branches.emplace_back(branch->ingester().open_bytes(), branch);
+      branches.emplace_back(branch->ingester().memory_bytes(), branch);
   }
   std::ranges::sort(branches);
-  uint64_t kept = 0;
+  uint64_t used = 0;
   for (const auto& [bytes, branch] : branches) {
-    if (kept + bytes <= budget.bytes / 2) {
-      kept += bytes;
-    } else {
-      branch->ingester().flush_soon();
-    }
+    used += bytes;
+    branch->ingester().economize(used > budget.bytes / 2);
   }
-  store::IndexBudget::of_the_process().set_limit({budget.bytes - kept, budget.files});
+  store::IndexBudget::of_the_process().set_limit(
+      {budget.bytes - std::min(used, budget.bytes / 2), budget.files});
 }
 
-// Gives each tenant a turn at `job`, at once again if any had work, and otherwise after `interval`.
-void patrol(Registry& registry, const std::stop_token& stop, Clock::duration interval,
-            const std::function<bool(Tenant&)>& job) {
-  struct Trouble {
-    std::string message;
-    Clock::time_point retry_at;
-  };
-  std::map<std::string, Trouble> troubles;
+void keep_governing(const std::stop_token& stop, const Registry& registry,
+                    store::IndexBudget::Amount budget) {
+  io::name_thread("varve memory");
   std::mutex mutex;
   std::condition_variable_any never;
-  for (bool was_working = false; !stop.stop_requested();) {
-    bool worked = false;
-    const std::vector<std::string> names = registry.names();
-    for (const std::string& name : names) {
-      if (const auto found = troubles.find(name);
-          found != troubles.end() && Clock::now() < found->second.retry_at)
-        continue;
-      try {
-        worked |= job(*registry.find(name));
-        troubles.erase(name);
-      } catch (const std::exception& error) {
-        if (stop.stop_requested()) return;
-        if (has_left(registry, name)) continue;
-        if (troubles[name].message != error.what())
-          log::error("background work on {}: {}", name, error.what());
-        troubles[name] = {error.what(), Clock::now() + kRetryInterval};
-      }
-    }
-    if (std::exchange(was_working, worked) && !worked) give_back_memory();
-    std::unique_lock lock(mutex);
-    if (!worked)
-      never.wait_for(lock, stop,
-                     std::max<Clock::duration>(interval, kRestPerTenant * std::ssize(names)),
-                     [] { return false; });
-  }
+  for (std::unique_lock lock(mutex); !stop.stop_requested();
+       never.wait_for(lock, stop, kTidyInterval, [] { return false; }))
+    share_out_memory(registry, budget);
 }
 
 }  // namespace
 
 Janitor::Janitor(Registry& registry, const Options& options)
-    : rewriter_([&registry, gc_interval = options.gc_interval](const std::stop_token& stop) {
-        io::name_thread("varve compact");
-        std::map<std::string, Clock::time_point> collected_at;
-        patrol(registry, stop, kCompactionInterval, [&](Tenant& tenant) {
-          // Spread out, so that tenants that were opened together are not all collected together.
-          const auto stagger = gc_interval * (std::hash<std::string>()(tenant.name()) % 64) / 128;
-          Clock::time_point& last =
-              collected_at.try_emplace(tenant.name(), Clock::now() + stagger).first->second;
-          if (Clock::now() >= last + gc_interval) {
-            last = Clock::now();
-            tenant.visit([&] { collect_garbage(tenant, false, stop); });
-          }
-          return compact_some(tenant, stop);
-        });
-      }),
-      tidier_([&registry](const std::stop_token& stop) {
-        patrol(registry, stop, kTidyInterval, [](Tenant& tenant) {
-          tenant.tidy();
-          return false;
-        });
-      }),
-      roller_([&registry, distance = options.skeleton_distance_bytes](const std::stop_token& stop) {
-        patrol(registry, stop, kTidyInterval, [&](Tenant& tenant) {
-          roll_skeleton(tenant, distance, stop);
-          return false;
-        });
-      }),
-      governor_([&registry, budget = options.budget](const std::stop_token& stop) {
-        io::name_thread("varve memory");
-        std::mutex mutex;
-        std::condition_variable_any never;
-        for (std::unique_lock lock(mutex); !stop.stop_requested();
-             never.wait_for(lock, stop, kTidyInterval, [] { return false; }))
-          share_out_memory(registry, budget);
-      }) {}
+    : rewriter_(keep_rewriting, std::ref(registry), options.gc_interval),
+      tidier_(keep_tidying, std::ref(registry)),
+      roller_(keep_rolling, std::ref(registry), options.skeleton_distance_bytes),
+      governor_(keep_governing, std::ref(registry), options.budget) {}
 
 }  // namespace varve::tenant

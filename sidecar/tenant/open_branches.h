@@ -43,7 +43,8 @@ class OpenBranches {
     std::shared_ptr<Branch> branch;
     Clock::time_point used_at;
 
-    bool is_held() const { return branch.use_count() > 1; }
+    // To close one would wait for its flush, under the tenant's lock.
+    bool is_held() const { return branch.use_count() > 1 || branch->ingester().is_flushing(); }
   };
 
   struct Closed {

@@ -84,9 +84,10 @@ void PageReader::write_images(std::span<const store::Key> keys, store::NewLayers
 
 void PageReader::try_images(std::span<const store::Key> keys, store::NewLayers& images) const {
   while (!keys.empty()) {
-    const size_t count = batch_size(keys, images.last_lsn());
+    size_t count = 1;
     Images made;
     try {
+      count = batch_size(keys, images.last_lsn());
       made = make_images(keys.first(count), images.last_lsn());
     } catch (const Error& error) {
       if (error.code() != Code::kTimedOut || !io::LocalOnly::is_on()) {

@@ -98,6 +98,7 @@ void Primary::append_whole(Epoch epoch, wal::Span span, const ingest::Cancelled&
   const std::lock_guard lock(write_mutex_);
   check(epoch);
   log_.append(span);
+  quota_.note_written(span.bytes.size());
   ingester_.push(std::move(span));
 }
 
@@ -199,6 +200,7 @@ void Primary::write(bool flush) {
 
   if (writing_.valid()) writing_.get();
   if (waiting == 0) return;
+  quota_.note_written(waiting);
   auto work = [this, span = assembler_.take()]() mutable {
     log_.append(span);
     ingester_.push(std::move(span));

@@ -33,7 +33,7 @@ class Primary {
     std::function<std::string()> name;
     wal::WalFormat format;
     const Gate& gate;
-    const Quota& quota;
+    Quota& quota;
     uint64_t take_overs = 0;  // Of the tenant, by sidecars.
   };
 
@@ -94,7 +94,7 @@ class Primary {
   std::function<std::string()> name_;
   wal::WalFormat format_;
   const Gate& gate_;
-  const Quota& quota_;
+  Quota& quota_;
   uint64_t take_overs_;
   wal::Log& log_;
   ingest::Ingester& ingester_;

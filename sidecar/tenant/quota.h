@@ -1,8 +1,8 @@
 // How much a tenant may store.
 #pragma once
 
-#include <algorithm>
-#include <atomic>
+#include <chrono>
+#include <mutex>
 
 #include "common/error.h"
 
@@ -10,32 +10,28 @@ namespace varve::tenant {
 
 class Quota {
  public:
+  using Clock = std::chrono::steady_clock;
+
   // A limit of 0 is none.
-  void set(uint64_t limit_bytes, uint64_t used_bytes) {
-    used_ = used_bytes;
-    limit_ = limit_bytes;
-  }
+  void set(uint64_t limit_bytes, uint64_t used_bytes);
 
   // Computes then let no table grow.
-  bool is_reached() const { return limit_ != 0 && used_ >= limit_; }
-  Error reached() const {
-    return Error(Code::kRefused, "the tenant stores {} MB, and its quota is {} MB", used_ >> 20,
-                 limit_ >> 20)
-        .with_hint(
-            "Raise the quota, or delete data or branches, shorten the retention and run \"varve "
-            "gc\".");
-  }
+  bool is_reached() const;
+  Error reached() const;
 
-  // For WAL and skeletons. There is a margin, since it takes WAL to delete data.
-  void require_room() const {
-    constexpr uint64_t kLeastMarginBytes = 32 << 20;
-    const uint64_t limit = limit_;
-    if (limit != 0 && used_ >= limit + std::max(limit / 10, kLeastMarginBytes)) throw reached();
-  }
+  // For WAL and skeletons. It takes WAL to delete data, so some is taken beyond the quota: a margin
+  // at once, and then a trickle.
+  void require_room(uint64_t more_bytes = 0, Clock::time_point now = Clock::now()) const;
+  void note_written(uint64_t bytes);
 
  private:
-  std::atomic<uint64_t> limit_ = 0;
-  std::atomic<uint64_t> used_ = 0;
+  bool is_full() const { return limit_ != 0 && used_ >= limit_; }
+
+  mutable std::mutex mutex_;
+  uint64_t limit_ = 0;
+  uint64_t used_ = 0;
+  Clock::time_point reached_at_;
+  uint64_t written_since_ = 0;
 };
 
 }  // namespace varve::tenant

@@ -45,7 +45,7 @@ std::shared_ptr<Tenant> Registry::find(const std::string& name) {
   auto& [mirror, tenant] = found->second;
   if (tenant) return tenant;
   if (tier_ == nullptr) {
-    remote::Mirror::require_whole(disk_, directory_ / name);
+    remote::Mirror::do_without(disk_, directory_ / name);
   } else if (!mirror) {
     mirror = remote::Mirror::open(*tier_, name, directory_ / name, role_of);
   }

@@ -14,7 +14,10 @@ namespace {
 
 constexpr io::Format kFormat{"VARVESKL", 1, "skeleton"};
 constexpr size_t kMaxPathLength = 1024;
-constexpr int kMaxPieces = 1 << 22;
+// An upload's index is held in memory.
+constexpr size_t kMaxIndexBytes = 128 << 20;
+constexpr size_t kBytesPerIndexEntry = 128;  // Besides its path.
+constexpr long kMaxUploads = 8;
 constexpr int kPiecesPerRead = 64;
 
 }  // namespace
@@ -65,6 +68,8 @@ io::Path Skeletons::path_of(uint64_t number) const {
 
 uint64_t Skeletons::next_number() {
   const std::lock_guard lock(mutex_);
+  if (uploads_.use_count() > kMaxUploads + 1)
+    throw Error(Code::kRefused, "{} skeletons are already being uploaded", kMaxUploads);
   return ++last_begun_;
 }
 
@@ -155,6 +160,7 @@ void Skeletons::read(const SkeletonIndex& index, const SkeletonCopier::Sink& sin
 
 Skeletons::Upload::Upload(Skeletons& skeletons)
     : skeletons_(skeletons),
+      counted_(skeletons.uploads_),
       number_(skeletons.next_number()),
       draft_(skeletons.path_of(number_, Lsn{}).native() + ".tmp"),
       file_(skeletons.disk_, draft_, kFormat) {
@@ -189,9 +195,11 @@ bool Skeletons::Upload::is_intact(const SkeletonIndex::Piece& stored, std::strin
 
 void Skeletons::Upload::add(const SkeletonPiece& piece) {
   check_skeleton_path(piece.path);
-  if (index_.pieces_size() == kMaxPieces) {
-    throw Error(Code::kInvalid, "a skeleton has at most {} pieces", kMaxPieces);
-  }
+  if (piece.data.size() > kSkeletonChunkBytes)
+    throw Error(Code::kInvalid, "a skeleton's chunk is at most {} bytes long", kSkeletonChunkBytes);
+  index_bytes_ += kBytesPerIndexEntry + piece.path.size();
+  if (index_bytes_ > kMaxIndexBytes)
+    throw Error(Code::kInvalid, "the skeleton has too many pieces: over {}", index_.pieces_size());
   if (piece.path == kControlFile) index_.set_redo_lsn(wal::redo_position(piece.data).value);
   SkeletonIndex::Piece& stored = *index_.add_pieces();
   if (!piece.data.empty() && hash_chunk(piece.data) != piece.hash) {

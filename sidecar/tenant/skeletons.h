@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include <memory>
 #include "common/lsn.h"
 #include "common/skeleton_copier.h"
 #include "sidecar/store/key.h"
@@ -29,15 +30,18 @@ class Skeletons {
 
     void add(const SkeletonPiece& piece);
     void commit(Lsn end, Lsn wanted);
+    uint64_t size_bytes() const { return file_.offset(); }
 
    private:
     bool is_intact(const SkeletonIndex::Piece& stored, std::string_view data) const;
 
     Skeletons& skeletons_;
+    std::shared_ptr<void> counted_;
     uint64_t number_;
     io::Path draft_;
     std::map<std::string, SkeletonIndex::Piece, std::less<>> chunks_;  // By hash.
     SkeletonIndex index_;
+    size_t index_bytes_ = 0;
     io::ContainerWriter file_;
   };
 
@@ -70,6 +74,7 @@ class Skeletons {
   mutable std::mutex mutex_;
   std::map<uint64_t, Stored> stored_;  // By number, which is also the order of their ends.
   uint64_t last_begun_ = 0;
+  std::shared_ptr<void> uploads_ = std::make_shared<char>();  // Each under way has a copy.
 };
 
 }  // namespace varve::tenant

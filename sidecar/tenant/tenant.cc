@@ -96,6 +96,7 @@ void Tenant::commit(Catalog next) {
 BranchRecord Tenant::sprout(Branch& base, wal::Head fork, const PrimaryRecord& primary) {
   if (fork.end < base.horizon().lsn)
     throw base.outside_window(fmt::format("LSN {}", fork.end), true);
+  catalog_.require_room();
   BranchRecord record = Catalog::sprout(*catalog_.with_id(base.id()), fork.end);
   open_.expect_strays();
   Branch::create(context_.disk, directory_ / kBranchesFolder / record.id(), fork, primary);
@@ -214,6 +215,8 @@ std::string Tenant::rewind_followed(Lsn lsn, const ingest::Cancelled& cancelled)
 
 std::string Tenant::publish(const MaskedBranch& masked, const ingest::Cancelled& cancelled) {
   check_name("branch", masked.name);
+  if (masked.script.size() > kMaxMaskingBytes || masked.database.size() > kMaxMaskingBytes)
+    throw Error(Code::kInvalid, "a masking script is at most {} bytes long", kMaxMaskingBytes);
   const std::lock_guard change(change_mutex_);
   const auto made = branch(masked.temporary);
   Catalog next = catalog();
@@ -239,6 +242,7 @@ std::string Tenant::publish(const MaskedBranch& masked, const ingest::Cancelled&
   record.set_wal_floor_lsn(floor.value);
   record.set_masking_script(masked.script);
   record.set_masking_database(masked.database);
+  record.set_masking_token_id(masked.token_id);
   next.forget(made->id());
   if (masked.replaces) {
     require_unprotected(masked.name);
@@ -315,6 +319,7 @@ void Tenant::count_quota() {
   const uint64_t limit = catalog_.record().limits().quota_bytes();
   if (limit == 0) return quota_.set(0, 0);
   const Catalog counted = catalog_;
+  const bool was_idle = open_.all().empty();
   uint64_t used = 0;
   for (const BranchRecord& each : counted.record().branches()) {
     try {
@@ -325,6 +330,7 @@ void Tenant::count_quota() {
     }
   }
   quota_.set(catalog_.record().limits().quota_bytes(), used);
+  if (was_idle) open_.close_unheld();
 }
 
 void Tenant::note_read(const Branch& branch, const ReadTimer& timer, const PageBatch& batch,

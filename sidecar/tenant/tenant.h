@@ -34,6 +34,7 @@ struct MaskedBranch {
   Time expires;
   std::string script;
   std::string database;
+  std::string token_id;
   bool replaces = false;
 };
 
@@ -58,6 +59,7 @@ class Tenant {
   Catalog catalog() const;
   redo::Pool& redo() { return redo_; }
   const Quota& quota() const { return quota_; }
+  Quota& quota() { return quota_; }
   // Null if the disk has no scheduler.
   const io::Share* share() const { return share_.get(); }
   const Meter& meter() const { return meter_; }
