@@ -54,7 +54,8 @@ def lost_sidecar() -> None:
             with contextlib.ExitStack() as running:
                 up = seconds(lambda: running.enter_context(sidecar))
                 load = seconds(lambda: sidecar.varve("tenant", "load", "t", "--take-over"))
-                return {"load": load, "all": up + load + first_row(sidecar)}
+                row = first_row(sidecar)
+            return {"load": load, "all": up + load + row}
 
         found = in_turn({"new": from_the_bucket})["new"]
     report("the database", size / MB, "MB")

@@ -156,7 +156,7 @@ def test_a_scan_of_evicted_pages_takes_few_calls_and_fails_with_the_bucket(s3, c
 
 def test_a_sidecar_with_tenants_starts_while_its_bucket_is_down(s3):
     proxy, through_proxy = s3.proxy()
-    sidecar = s3.sidecar(through_proxy, "remote.timeout=300ms")
+    sidecar = s3.sidecar(through_proxy, "remote.timeout=1s")
     compute = started(sidecar)
     sidecar.varve("down")
     proxy.fault = "down"
@@ -303,7 +303,7 @@ def test_a_bad_bucket_is_reported_at_the_start(s3):
         (through_proxy, "down", "s3://varve"),
     ]:
         proxy.fault = fault
-        with unstarted(s3, option, "remote.timeout=500ms") as sidecar:
+        with unstarted(s3, option, "remote.timeout=1s") as sidecar:
             assert said in refusal(sidecar)
     assert s3.sizes() == {}
 

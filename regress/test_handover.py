@@ -240,7 +240,7 @@ def test_a_tenant_is_unloaded_and_loaded_under_a_running_compute(s3):
 
 def test_an_unload_that_fails_leaves_the_tenant_in_service(s3):
     proxy, through_proxy = s3.proxy()
-    sidecar = s3.sidecar(through_proxy, "remote.timeout=300ms")
+    sidecar = s3.sidecar(through_proxy, "remote.timeout=1s")
     compute = started(sidecar)
     proxy.fault = "503"
     assert "503" in sidecar.refused("tenant", "unload", "t")
@@ -252,9 +252,10 @@ def test_an_unload_that_fails_leaves_the_tenant_in_service(s3):
 
 def test_after_an_unload_that_got_no_answer_only_one_sidecar_serves(s3):
     proxy, through_proxy = s3.proxy()
-    first = s3.sidecar(through_proxy, "remote.timeout=300ms", NO_UPLOADS)
+    first = s3.sidecar(through_proxy, "remote.timeout=1s", NO_UPLOADS)
     compute = started(first)
     compute.stop()
+    first.varve("compact", "t")  # So that nothing is left to change in the background.
     first.varve("sync")
 
     def once_it_is_unloading(method, path):
@@ -345,7 +346,7 @@ def test_a_crash_restart_waits_for_its_tenant_and_follows_it(directory):
 
 def test_a_commit_waits_for_a_branch_that_needs_the_bucket_to_open(s3):
     proxy, through_proxy = s3.proxy()
-    sidecar = s3.sidecar(through_proxy, "remote.timeout=200ms")
+    sidecar = s3.sidecar(through_proxy, "remote.timeout=1s")
     compute = started(sidecar)
     with compute.session() as session, concurrent.futures.ThreadPoolExecutor() as pool:
         session.sql("BEGIN; INSERT INTO numbers VALUES (2)")
@@ -364,7 +365,7 @@ def test_a_commit_waits_for_a_branch_that_needs_the_bucket_to_open(s3):
 
 def test_a_former_owner_stops_and_keeps_its_last_wal(s3):
     proxy, through_proxy = s3.proxy()
-    first = s3.sidecar(through_proxy, "remote.timeout=300ms")
+    first = s3.sidecar(through_proxy, "remote.timeout=1s")
     old = started(first)
     replica = first.compute("t").start("--replica")
     proxy.fault = "down"

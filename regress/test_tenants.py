@@ -60,7 +60,9 @@ def test_a_limit_holds_up_only_its_tenant_until_it_is_lifted(sidecar):
             # At that rate, it would take many times as long as all the rest.
             scanning = pool.submit(
                 scan.execute,
-                "SET enable_seqscan = off; SELECT sum(abalance) FROM generate_series(1, 1600) g, LATERAL (SELECT * FROM pgbench_accounts WHERE aid = g * 7919 % 1600 * 61 + 1 LIMIT 1) a",
+                "SET enable_seqscan = off; SELECT sum(abalance) FROM generate_series(1, 1600) g, "
+                "LATERAL (SELECT * FROM pgbench_accounts WHERE aid = g * 7919 % 1600 * 61 + 1 "
+                "LIMIT 1) a",
             )
             try:
                 assert other.sql(SUM) == [(100000, 5000050000)]

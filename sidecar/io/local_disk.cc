@@ -34,7 +34,7 @@ size_t probe_direct_io(const Path& directory, size_t assumed) {
 }  // namespace
 
 LocalDisk::LocalDisk(const Path& directory, const DiskOptions& options)
-    : scheduler_(options.scheduler), owners_(options.owners.native() + '/') {
+    : scheduler_(options.scheduler), owners_(options.owners / "") {
   try {
     if (!options.uring) throw Error(Code::kRefused, "io.uring is off");
     rings_ = std::make_unique<RingPool>();
@@ -51,8 +51,9 @@ LocalDisk::LocalDisk(const Path& directory, const DiskOptions& options)
 }
 
 std::shared_ptr<Share> LocalDisk::share_of(const Path& path) {
-  const std::string rest =
-      path.native().starts_with(owners_) ? path.native().substr(owners_.size()) : "";
+  const std::string rest = !owners_.empty() && path.native().starts_with(owners_)
+                               ? path.native().substr(owners_.size())
+                               : "";
   return scheduler_.share(rest.substr(0, rest.find('/')));
 }
 

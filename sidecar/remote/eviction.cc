@@ -67,6 +67,7 @@ bool Folder::survey(std::vector<Space::Candidate>& candidates, bool hurry) {
   bool more_soon = false;
   const std::lock_guard lock(mutex_);
   io::Path later_folder;
+  // NOLINTNEXTLINE(modernize-loop-convert): clang 14 cannot compile views::reverse.
   for (auto each = files_.rbegin(); each != files_.rend(); ++each) {
     const auto& [name, file] = *each;
     if (is_draft(name)) continue;

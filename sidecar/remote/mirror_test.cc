@@ -59,7 +59,7 @@ class Host {
 
  private:
   Tier& new_tier() {
-    tier.reset(new Tier{disk, bucket_, options_});
+    tier.reset(new Tier{disk, bucket_, options_});  // NOLINT(modernize-make-unique): an aggregate.
     return *tier;
   }
 

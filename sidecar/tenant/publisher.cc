@@ -63,7 +63,7 @@ void Publisher::make_last_rounds() {
 void Publisher::start_rounds(const std::function<bool(Tenant&)>& is_wanted) {
   // In turn, so that none starves when there is too little room.
   std::vector<std::string> names = registry_.names();
-  std::ranges::rotate(names, std::ranges::upper_bound(names, last_started_));
+  std::rotate(names.begin(), std::ranges::upper_bound(names, last_started_), names.end());
   for (const std::string& name : names) {
     if (rounds_.size() == kMaxRounds) return;
     if (rounds_.contains(name) || remote::Clock::now() < unopenable_until_[name]) continue;
