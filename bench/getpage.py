@@ -42,7 +42,12 @@ def fio(path: Path, depth: int) -> Figures:
     words = "--time_based", "--runtime=1", "--output-format=json", "--lat_percentiles=1"
     result = run("fio", *options.split(), *words, f"--filename={path}", f"--iodepth={depth}")
     read = json.loads(result.stdout)["jobs"][0]["read"]
-    return {"p50_us": read["lat_ns"]["percentile"]["50.000000"] / 1000, "per_second": read["iops"]}
+    times = read["lat_ns"]["percentile"]
+    return {
+        "p50_us": times["50.000000"] / 1000,
+        "p99_us": times["99.000000"] / 1000,
+        "per_second": read["iops"],
+    }
 
 
 def make_images(compute: Compute, name: str, pages: int, fillfactor: int = 100) -> Table:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import varve_pb2 as pb
-from getpage import CHAIN_PAGES, Table, make_images
+from getpage import CHAIN_PAGES, Table, fio, make_images
 from harness import Sidecar, pg_config, run
 from measure import (
     MB,
@@ -46,17 +46,16 @@ def activity(sidecar: Sidecar) -> pb.GetActivityResponse:
 
 
 @contextlib.contextmanager
-def flood(table: Table, url: str) -> Iterator[None]:
-    """A scan, 256 pages ahead, and a server that writes as fast as it can."""
+def flood(table: Table, url: str | None = None) -> Iterator[None]:
+    """A scan, 256 pages ahead, and perhaps a server that writes as fast as it can."""
     words = table.sidecar.socket, table.tenant, table.file_number, "--scan", "--depth=256"
     script = table.sidecar.root / "flood.sql"
     script.write_text(
         "TRUNCATE sink; INSERT INTO sink SELECT repeat('x', 1900) FROM generate_series(1, 10000);"
     )
-    commands = [
-        ["page_bench", *map(str, words), "--seconds=600"],
-        ["pgbench", "-n", "-T600", "-f", str(script), url],
-    ]
+    commands = [["page_bench", *map(str, words), "--seconds=600"]]
+    if url:
+        commands.append(["pgbench", "-n", "-T600", "-f", str(script), url])
     floods = [subprocess.Popen(each, stdout=subprocess.DEVNULL) for each in commands]
     try:
         yield
@@ -79,8 +78,12 @@ def fairness() -> None:
             restart(sidecar, f"io.scheduler={setting}")
             alone = medians([quiet.read("--seconds=0.5") for _ in range(3)])
             deep = quiet.read("--depth=32")["per_second"]
+            device = fio(sidecar.root / "fio", 1)["p99_us"]
+            with flood(noisy):
+                scan = medians([quiet.read("--seconds=0.5") for _ in range(5)])
             with flood(noisy, writer.url):
                 beside = medians([quiet.read("--seconds=0.5") for _ in range(7)])
+                busy_device = fio(sidecar.root / "fio", 1)["p99_us"]
             sidecar.varve("compact", "noisy")
             return {
                 "alone": alone["p99_us"],
@@ -88,12 +91,22 @@ def fairness() -> None:
                 "p50": alone["p50_us"],
                 "beside p50": beside["p50_us"],
                 "deep": deep,
+                "scan": scan["p99_us"],
+                "device": device,
+                "busy device": busy_device,
             }
 
         found = in_turn({"on": partial(side, "on"), "off": partial(side, "off")})
         writer.stop()
         for name, each in found.items():
             report(f"scheduler {name}: p99 alone", each["alone"], "µs")
+            report(f"scheduler {name}: p99 beside a scan", each["scan"], "µs", each["alone"])
+            report(
+                f"scheduler {name}: fio's p99 beside a flood",
+                each["busy device"],
+                "µs",
+                each["device"],
+            )
             report(f"scheduler {name}: p99 beside a flood", each["beside"], "µs", each["alone"])
             report(f"scheduler {name}: p50 beside a flood", each["beside p50"], "µs", each["p50"])
         report("a lone tenant's p50, on against off", found["on"]["p50"], "µs", found["off"]["p50"])

@@ -1,7 +1,6 @@
 #include "sidecar/io/loop.h"
 
 #include <liburing.h>
-#include <sched.h>
 #include <sys/eventfd.h>
 
 #include <array>
@@ -82,9 +81,6 @@ Loop::~Loop() {
 
 void Loop::open(bool poll) {
   name_thread("varve loop");
-  // Its callers go to sleep as soon as they have asked, so to preempt them only adds switches.
-  const sched_param no_priority{};
-  ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
   const auto try_flags = [this](unsigned flags) {
     io_uring_params wanted{.flags = flags, .sq_thread_idle = kPollIdleMs};
     return io_uring_queue_init_params(kLoopEntries, ring_.get(), &wanted);
