@@ -9,7 +9,7 @@ extension := build/extension$(subst /,-,$(pg_config))
 other_extension := build/extension$(subst /,-,$(OTHER_PG_CONFIG))
 staged := OTHER_EXTENSION_BUILD=$(other_extension) tools/run-staged $(sidecar) $(extension) $(pg_config)
 
-.PHONY: all configure install demo check quick-check bench lint format clean
+.PHONY: all configure install demo check quick-check soak sanitize fuzz bench lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -42,6 +42,11 @@ quick_tests := test_sql or test_oracle or no_wait or test_restarts or test_undo 
   or there_and_back or skeletons_roll or past_moment or replica_follows
 quick-check:
 	$(MAKE) check ONLY='$(quick_tests)'
+
+soak: all
+	@tools/install-packages test
+	SOAK_SECONDS=$(or $(SECONDS),1800) SOAK_SEED=$(or $(SEED),$(shell date +%s)) $(staged) \
+	  /usr/bin/python3 -m pytest regress/test_soak.py -rP
 
 bench: all
 	@tools/install-packages test

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -18,11 +19,14 @@ import varve_pb2 as pb
 HERE = Path(__file__).parent
 PAGE_SIZE = 8192
 SMALL = {"shared_buffers": "2MB", "varve.cache_size": "8MB"}
+# A server's log also has its clients' errors, so only these count there.
+SERVER_FAULT = r".*(?:PANIC|TRAP|internal error|terminated by signal (?:4|6|7|8|11|31):).*"
+SIDECAR_FAULT = r'(?m)^(?:\S+ \S+ error: |.*"level":"error"|.*internal error).*'
 
 
-def run(*words, check=True, **options):
+def run(*words, check=True, timeout=300, **options):
     result = subprocess.run(
-        [str(word) for word in words], capture_output=True, text=True, timeout=300, **options
+        [str(word) for word in words], capture_output=True, text=True, timeout=timeout, **options
     )
     assert not check or result.returncode == 0, f"{words}:\n{result.stdout}{result.stderr}"
     return result
@@ -83,6 +87,8 @@ class Sidecar:
         self.options = [word for option in options for word in ("-o", option)]
         self.computes = []
         self.wrapper = []  # A command that runs varve.
+        self.expected = []
+        self.faults = []
 
     def __enter__(self):
         self.up()
@@ -94,10 +100,19 @@ class Sidecar:
         ):
             server = Compute(self, None, directory)
             print(f"---- {directory}\n{server.log()[-3000:]}")
+            self.faults += re.findall(SERVER_FAULT, server.log())
             server.kill()
         self.varve("down")
         print(f"---- sidecar\n{self.log()[-3000:]}")
+        self.faults += re.findall(SIDECAR_FAULT, self.log())
         shutil.rmtree(self.root)
+        assert [
+            line for line in self.faults if not any(re.search(each, line) for each in self.expected)
+        ] == []
+
+    def expect(self, *patterns):
+        """Lets these errors pass in its log, and in its servers'."""
+        self.expected += patterns
 
     def varve(self, *words, **options):
         return run(*self.wrapper, "varve", *words, env=self.environment, **options)
@@ -202,9 +217,13 @@ class Compute:
 
     def rebuild(self):
         """Throws the server and its directory away, and starts another."""
-        self.kill()
-        shutil.rmtree(self.pgdata)
+        self.discard()
         self.start()
+
+    def discard(self):
+        self.kill()
+        self.sidecar.faults += re.findall(SERVER_FAULT, self.log())
+        shutil.rmtree(self.pgdata)
 
     def pid(self):
         with contextlib.suppress(OSError, IndexError):

@@ -1,14 +1,14 @@
 """kill -9 of any process loses no acknowledged commit."""
 
 import itertools
-import shutil
 import subprocess
 import threading
 
 import psycopg2
 import pytest
 
-from harness import Sidecar, children, is_alive, kill, run, wait_until
+from crashes import kill_everything, kill_postmaster, kill_sidecar
+from harness import Sidecar, children, kill, run, wait_until
 
 ROUNDS = 3
 
@@ -64,14 +64,6 @@ class Load:
         )
 
 
-def kill_sidecar(compute):
-    postmaster, workers = compute.pid(), children(compute.sidecar.pid())
-    compute.sidecar.kill()
-    wait_until(lambda: not any(map(is_alive, workers)), "its redo workers have exited")
-    compute.sidecar.up()
-    assert compute.pid() == postmaster
-
-
 def kill_redo_workers(compute):
     kill(*wait_until(lambda: children(compute.sidecar.pid()), "there is a redo worker"))
     wait_until(lambda: children(compute.sidecar.pid()), "there is a new one")
@@ -89,21 +81,6 @@ def kill_backend(compute):
     )
     wait_until(lambda: compute.sidecar.status("t")["epoch"] > epoch, "a new epoch begins")
     wait_until(compute.accepts_connections, "the server has restarted")
-
-
-def kill_postmaster(compute):
-    backends = children(compute.pid())
-    kill(compute.pid())
-    wait_until(lambda: not any(map(is_alive, backends)), "its children have exited")
-    compute.start()
-
-
-def kill_everything(compute):
-    compute.sidecar.kill()
-    compute.kill()
-    shutil.rmtree(compute.pgdata)
-    compute.sidecar.up()
-    compute.start()
 
 
 def check_bank(compute, acknowledged):
