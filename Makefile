@@ -48,6 +48,13 @@ soak: all
 	SOAK_SECONDS=$(or $(SECONDS),1800) SOAK_SEED=$(or $(SEED),$(shell date +%s)) $(staged) \
 	  /usr/bin/python3 -m pytest regress/test_soak.py -rP
 
+sanitize: configure
+	tools/sanitize
+
+fuzz: configure
+	@tools/install-packages fuzz
+	tools/fuzz $(or $(SECONDS),600) $(ONLY)
+
 bench: all
 	@tools/install-packages test
 	@tools/install-packages bench

@@ -73,6 +73,7 @@ class ByteReader {
 
   std::string_view rest() const { return rest_; }
   bool done() const { return rest_.empty(); }
+  std::string_view what() const { return what_; }
 
  private:
   std::string_view rest_;

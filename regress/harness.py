@@ -79,9 +79,9 @@ def disk_usage(path):
 
 
 class Sidecar:
-    def __init__(self, *options):
+    def __init__(self, *options, home=None):
         self.root = Path(tempfile.mkdtemp(prefix="t"))
-        self.home = self.root / "store"
+        self.home = home or self.root / "store"
         self.socket = self.home / "varve.sock"
         self.environment = {**os.environ, "VARVE_DIR": str(self.home)}
         self.options = [word for option in options for word in ("-o", option)]

@@ -149,6 +149,7 @@ def test_no_commit_is_lost_and_no_page_is_wrong():
         compute.rebuild()
         bank.audit(compute)
         compute.stop()
+        sidecar.varve("verify")
 
         archive.catch_up()
         assert archive.end == parse_lsn(sidecar.status("t")["head_lsn"])

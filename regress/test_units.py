@@ -10,7 +10,7 @@ def unit_tests():
         for line in run(program, "--gtest_list_tests").stdout.splitlines():
             if not line.startswith(" "):
                 suite = line.split()[0]
-            else:
+            elif "DISABLED" not in line:
                 yield pytest.param(program, suite + line.split()[0], id=suite + line.split()[0])
 
 

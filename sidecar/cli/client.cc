@@ -85,6 +85,15 @@ void Client::check(const grpc::Status& status) const {
   throw std::move(error);
 }
 
+std::vector<std::string> Client::tenants_meant_by(const std::string& name) const {
+  if (!name.empty()) return {name};
+  const auto all = call(&Stub::ListTenants, v1::ListTenantsRequest());
+  std::vector<std::string> names;
+  names.reserve(all.tenants_size());
+  for (const auto& each : all.tenants()) names.push_back(each.name());
+  return names;
+}
+
 v1::BranchStatus Client::describe(const BranchRef& ref) const {
   v1::GetStatusRequest request;
   proto::set_branch(*request.mutable_branch(), ref);

@@ -46,6 +46,8 @@ class Client {
     check(reader->Finish());
   }
 
+  // All of them, for an empty name.
+  std::vector<std::string> tenants_meant_by(const std::string& name) const;
   v1::BranchStatus describe(const BranchRef& ref) const;
   // Of this host's Postgres for the branch.
   std::filesystem::path bindir(const BranchRef& ref) const;

@@ -86,6 +86,8 @@ void unload_tenant(const std::string& tenant);
 void load_tenant(const std::string& tenant, bool take_over, const std::string& pg_config);
 void compact(const BranchRef& ref);
 void collect_garbage(const std::string& tenant);
+// Says whether all is sound, or has been mended.
+bool verify(const std::string& tenant, bool dry_run, bool json);
 // Checkpoints the branch's server, and says whether its skeleton came in time.
 bool refresh_skeleton(const BranchRef& ref);
 

@@ -116,6 +116,15 @@ void add_store_commands(CLI::App& app, Arguments& arguments) {
   command->callback([&] { collect_garbage(arguments.tenant); });
 
   command =
+      app.add_subcommand("verify", "Check all that a tenant or every one stores, and mend it");
+  add_tenant(command, arguments);
+  command->add_flag("--dry-run", arguments.off, "Mend nothing");
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] {
+    arguments.exit_status = verify(arguments.tenant, arguments.off, arguments.json) ? 0 : 1;
+  });
+
+  command =
       app.add_subcommand("sync", "Wait until the bucket has all of a tenant, or of every one");
   add_tenant(command, arguments);
   command->callback([&] { sync(arguments.tenant); });

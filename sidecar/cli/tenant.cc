@@ -146,13 +146,7 @@ void delete_tenant(const std::string& tenant, bool force, bool confirmed) {
 void sync(const std::string& tenant) {
   const Client client;
   const Progress progress("Uploading");
-  std::vector names{tenant};
-  if (tenant.empty()) {
-    names.clear();
-    const auto all = client.call(&Client::Stub::ListTenants, v1::ListTenantsRequest());
-    for (const auto& each : all.tenants()) names.push_back(each.name());
-  }
-  for (const std::string& name : names) {
+  for (const std::string& name : client.tenants_meant_by(tenant)) {
     refresh_skeletons(client, name, "its next start replays more WAL");
     v1::SyncTenantRequest request;
     request.set_tenant(name);

@@ -152,7 +152,8 @@ bool Ingester::begin_flush(Lsn lsn) {
 bool Ingester::flush() {
   const io::Background background;
   const io::LocalOnly local_only;
-  for (;;) {
+  for (auto pause = 5ms;;
+       pause = std::min<std::chrono::milliseconds>(2 * pause, kFlushRetryInterval)) {
     try {
       store_.flush(options_.imager);
       frozen_bytes_ = 0;
@@ -166,8 +167,9 @@ bool Ingester::flush() {
       const bool is_news = !stalled_.exchange(true);
       const std::string problem = fmt::format("cannot flush {}: {}", options_.name, error.what());
       if (!failed_) problem_ = problem;
+      progress_.notify_all();
       if (is_news) log::error("{}; will keep trying", problem);
-      if (progress_.wait_for(lock, kFlushRetryInterval, [this] { return stopping_.load(); })) {
+      if (progress_.wait_for(lock, pause, [this] { return stopping_.load(); })) {
         return false;
       }
     }
@@ -210,6 +212,7 @@ void Ingester::flush_soon() {
 void Ingester::flush_now(const Cancelled& cancelled) {
   const Lsn logged = log_.head().end;
   wait_for(logged, cancelled);
+  if (store_.flushed_lsn() >= logged) return;
   flush_soon();
   wait_until(
       [&] {

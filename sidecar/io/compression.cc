@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t kWorthCompressingBytes = 128;
 constexpr int kZstdLevel = 1;
+// zstd can say 128 kB in four bytes.
+constexpr uint64_t kMaxRatio = 1 << 15;
 
 // Returns the size, or 0 if it does not fit.
 size_t compress_into(Codec codec, std::string_view bytes, char* into, size_t room) {
@@ -62,8 +64,9 @@ std::string_view decompress(std::string_view packed, std::string& scratch, std::
   const auto codec = reader.read<Codec>();
   if (codec == Codec::kNone) return reader.rest();
   const uint64_t size = reader.read_varint();
-  if (size <= INT32_MAX) scratch.resize(size);
-  if (size > INT32_MAX || !decompress_into(codec, reader.rest(), scratch)) {
+  const bool is_possible = size <= std::min<uint64_t>(INT32_MAX, kMaxRatio * reader.rest().size());
+  if (is_possible) scratch.resize(size);
+  if (!is_possible || !decompress_into(codec, reader.rest(), scratch)) {
     throw Error(Code::kDamaged, "\"{}\" is damaged: it does not decompress", what);
   }
   return scratch;

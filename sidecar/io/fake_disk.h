@@ -4,6 +4,10 @@
 #include <mutex>
 #include <utility>
 
+#include <atomic>
+#include <cerrno>
+#include <random>
+#include <set>
 #include "sidecar/io/disk.h"
 
 namespace varve::io {
@@ -13,13 +17,16 @@ class FakeDisk final : public Disk {
  public:
   static constexpr size_t kSectorBytes = 512;
 
-  // Lets this many more changes through, then fails `failures` of them.
-  void fail_after(int changes, int failures = INT32_MAX);
+  // Lets this many more changes through, then fails `failures` of them with this errno. A write
+  // that fails may be done in part. What a failed sync was for is never synced, as in Linux.
+  void fail_after(int changes, int failures = INT32_MAX, int number = EIO);
+  // From now on, reads count as changes do.
+  void fail_reads_too() { fails_reads_ = true; }
   bool has_failed() const { return has_failed_; }
-  // Loses the directory changes that were not synced, and a seeded choice of the unsynced sectors.
+  // Keeps a seeded choice of the sectors and directory changes that were not synced.
   void lose_power(uint32_t seed);
 
-  std::string& contents(const Path& path) { return names_.at(path)->bytes; }
+  std::string& contents(const Path& path) { return require(path)->bytes; }
   // For each call of read(), how many reads it had.
   std::vector<size_t> take_read_calls() { return std::exchange(read_calls_, {}); }
 
@@ -35,22 +42,40 @@ class FakeDisk final : public Disk {
   void remove(const Path& path) override;
 
  private:
+  struct Inode;
+  using Link = std::shared_ptr<Inode>;
+  // In a change, a null link removes the name.
+  using Entries = std::map<std::string, Link>;
   struct Inode {
+    bool is_directory = false;
     std::string bytes;
     std::string synced;
-    bool is_directory = false;
+    std::set<uint64_t> dirty_sectors;
+    Entries entries;
+    Entries synced_entries;
+    std::vector<Entries> unsynced_changes;
+
+    void change(const Entries& names);
+    void sync_sector(uint64_t offset);
+    void lose_power(std::mt19937& random);
   };
   class FakeFile;
 
+  bool is_due_to_fail();
   void change();
+  // Null if there is none.
+  Link find(const Path& path) const;
+  Link require(const Path& path) const;
+  void remove_from(Inode& directory, const std::string& name);
 
   std::mutex mutex_;
-  std::map<Path, std::shared_ptr<Inode>> names_;
-  std::map<Path, std::shared_ptr<Inode>> synced_names_;
+  Link root_ = std::make_shared<Inode>(Inode{.is_directory = true});
   std::vector<size_t> read_calls_;
   int changes_left_ = 0;
   int failures_left_ = 0;
-  bool has_failed_ = false;
+  int errno_ = EIO;
+  std::atomic<bool> fails_reads_ = false;
+  std::atomic<bool> has_failed_ = false;
 };
 
 }  // namespace varve::io

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "sidecar/io/counters.h"
+#include "sidecar/io/reserve.h"
 
 namespace varve::io {
 
@@ -28,6 +29,7 @@ void LocalFile::allocate(uint64_t end) {
 }
 
 void LocalFile::write(uint64_t offset, std::string_view bytes) {
+  Reserve::check_write(name());
   allocate(offset + bytes.size());
   while (!bytes.empty()) {
     Operation write =

@@ -12,6 +12,7 @@
 #include "common/data_directory.h"
 #include "common/redo_protocol.h"
 #include "sidecar/io/process.h"
+#include "sidecar/io/reserve.h"
 
 namespace varve::redo {
 namespace {
@@ -50,6 +51,7 @@ Error gone(std::string_view how) { return {Code::kUnavailable, "a redo worker {}
 }  // namespace
 
 Worker::Worker(const WorkerRecipe& recipe) {
+  const io::Reserve room;
   // Postgres needs a data directory only until the library takes over.
   const fs::path directory = recipe.scratch_directory / random_id();
   const absl::Cleanup remove_directory = [&] {

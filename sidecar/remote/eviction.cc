@@ -103,6 +103,7 @@ void Folder::evict(const std::shared_ptr<StoredFile>& file) {
 
   const auto remove_draft = removing(local_, draft);
   const auto copy = file->copy.load();
+  if (!copy) return;
   const auto local = open->local();
   const std::string edges = read_edges(local_, *local, copy->record);
   // If ours have been damaged since, the bucket's will serve.
@@ -110,7 +111,7 @@ void Folder::evict(const std::shared_ptr<StoredFile>& file) {
   const uint64_t size = write_stub(local_, draft, copy->record, are_right ? edges : "");
 
   lock.lock();
-  if (file->is_removed) return;
+  if (file->is_removed || file->copy.load() != copy) return;
   const io::Path path = directory_ / file->name;
   local_.rename(draft, stub_path(file->name));
   auto remove_stub = removing(local_, stub_path(file->name));
@@ -163,10 +164,33 @@ void Folder::download_soon(const std::shared_ptr<StoredFile>& file) {
 void Folder::bring_back(const std::shared_ptr<StoredFile>& file) {
   std::unique_lock lock(mutex_);
   if (file->is_removed || file->is_resident) return;
+  lock.unlock();
+  if (tier_.space.make_room_to_download(file->size)) replace_by_download(file);
+}
+
+bool Folder::fetch_again(const io::Path& path) {
+  std::unique_lock lock(mutex_);
+  const auto found = files_.find(name_of(path).value_or(""));
+  if (found == files_.end() || !found->second->is_resident || !found->second->is_uploaded())
+    return false;
+  const auto file = found->second;
+  lock.unlock();
+  replace_by_download(file);
+  return true;
+}
+
+bool Folder::upload_again(const std::shared_ptr<StoredFile>& file) {
+  const std::scoped_lock locks(file->upload_mutex, mutex_);
+  if (!file->is_resident) return false;
+  file->copy.store({});
+  ++changes_;
+  return true;
+}
+
+void Folder::replace_by_download(const std::shared_ptr<StoredFile>& file) {
+  std::unique_lock lock(mutex_);
   const io::Path draft = draft_path();
   lock.unlock();
-
-  if (!tier_.space.make_room_to_download(file->size)) return;
   auto charge = std::make_shared<Space::Charge>(tier_.space, file->size);
   const auto remove_draft = removing(local_, draft);
   download(tier_, file->copy.load()->record, draft);
@@ -175,7 +199,7 @@ void Folder::bring_back(const std::shared_ptr<StoredFile>& file) {
   if (file->is_removed) return;
   const io::Path path = directory_ / file->name;
   local_.rename(draft, path);
-  auto remove_file = removing(local_, path);
+  auto remove_file = removing(local_, file->is_resident ? draft : path);
   local_.sync_directory(path.parent_path());
   std::shared_ptr<io::File> local = local_.open(path);
   std::move(remove_file).Cancel();

@@ -40,6 +40,11 @@ class Folder final : public io::Disk,
   // From now on roots will be published, so room can wait for them.
   void expect_roots() { expects_roots_ = true; }
 
+  // Replaces a local file by the bucket's copy. Returns false if there is none, or nothing to
+  // replace.
+  bool fetch_again(const io::Path& path);
+  // Forgets the bucket's copy, so that another is made. Returns false if there is no local one.
+  bool upload_again(const std::shared_ptr<StoredFile>& file);
   // Renames the whole folder.
   void move_to(const io::Path& directory);
   // Whoever still holds it can change nothing more.
@@ -87,6 +92,7 @@ class Folder final : public io::Disk,
   void evict(const std::shared_ptr<StoredFile>& file);
   void download_soon(const std::shared_ptr<StoredFile>& file);
   void bring_back(const std::shared_ptr<StoredFile>& file);
+  void replace_by_download(const std::shared_ptr<StoredFile>& file);
 
   Tier& tier_;
   io::Disk& local_;

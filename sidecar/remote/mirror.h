@@ -38,6 +38,7 @@ class Mirror {
   Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseRecord saved);
 
   io::Disk& disk() { return *folder_; }
+  Folder& folder() { return *folder_; }
   Tier& tier() const { return tier_; }
   uint64_t take_overs() const { return take_overs_; }
   MirrorStatus status() const;

@@ -114,6 +114,10 @@ void plan_reads(const FileRecord& record, uint64_t offset, std::span<char> into,
   ensure(into.empty(), "a file's parts cover it");
 }
 
+void check_objects(Tier& tier, const FileRecord& record) {
+  read_parts(tier, record, [](std::string_view) {});
+}
+
 void download(Tier& tier, const FileRecord& record, const io::Path& path) {
   const io::Unlimited unlimited;
   const auto file = tier.local.create(path);

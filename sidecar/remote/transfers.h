@@ -19,6 +19,9 @@ bool is_copy_of(io::Disk& disk, const io::File& file, const FileRecord& record);
 void plan_reads(const FileRecord& record, uint64_t offset, std::span<char> into,
                 std::vector<RangeRead>& reads);
 
+// Throws unless each object has its checksum.
+void check_objects(Tier& tier, const FileRecord& record);
+
 // Writes and syncs the whole file. Throws unless each object has its checksum.
 void download(Tier& tier, const FileRecord& record, const io::Path& path);
 

@@ -4,6 +4,7 @@
 #include "sidecar/service/service.h"
 #include "sidecar/tenant/commits.h"
 #include "sidecar/tenant/maintenance.h"
+#include "sidecar/tenant/verification.h"
 
 namespace varve::service {
 namespace {
@@ -144,6 +145,26 @@ grpc::Status Service::CollectGarbage(Context* context, const v1::CollectGarbageR
     tenant::collect_garbage(*tenant, true, stopping_.get_token());
     tenant->tidy();
     if (response->warning().empty()) sync(true);
+  });
+}
+
+grpc::Status Service::Verify(Context* context, const v1::VerifyRequest* request,
+                             v1::VerifyResponse* response) {
+  return answer(context, [&](const Caller& caller) {
+    const auto tenant = caller.whole_tenant(request->tenant());
+    const tenant::Verdict verdict =
+        tenant::verify(*tenant, !request->dry_run(), cancelled(context));
+    response->set_files(verdict.files);
+    response->set_pages(verdict.pages);
+    for (const tenant::Finding& each : verdict.findings) {
+      v1::VerifyResponse::Finding& finding = *response->add_findings();
+      finding.set_problem(each.problem);
+      finding.mutable_branches()->Assign(each.branches.begin(), each.branches.end());
+      finding.set_from_lsn(each.from.value);
+      finding.set_from_us(to_us(each.from_time));
+      finding.set_mended(each.is_mended);
+      finding.set_remedy(each.remedy);
+    }
   });
 }
 

@@ -12,6 +12,7 @@
 
 #include "common/home.h"
 #include "sidecar/io/logging.h"
+#include "sidecar/io/reserve.h"
 #include "sidecar/service/doors.h"
 #include "sidecar/service/metrics.h"
 #include "sidecar/tenant/janitor.h"
@@ -24,6 +25,7 @@ using namespace std::chrono_literals;
 
 constexpr const char* kLockFile = "varve.lock";
 constexpr const char* kPidFile = "varve.pid";
+constexpr const char* kReserveFile = "reserve";
 // A sidecar that was just killed holds its lock until the kernel has finished its I/O.
 constexpr auto kLockPatience = 2s;
 
@@ -131,6 +133,8 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
 
   make_private_directories(home);
   const PlainFile lock = lock_directory(home);
+  io::Reserve::keep_in(home / kReserveFile);
+  std::optional<io::Reserve> room(std::in_place);
   write_file(home / kPidFile, fmt::format("{}\n", ::getpid()));
   const absl::Cleanup remove_pid_file = [&] { ::unlink((home / kPidFile).c_str()); };
 
@@ -157,6 +161,7 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
   std::optional<tenant::Publisher> publisher;
   if (bucket) publisher.emplace(registry, custody);
   log::info("varve {} is ready on {}", VARVE_VERSION, socket.native());
+  room.reset();
 
   int signal = 0;
   sigwait(&stop_signals, &signal);
@@ -164,6 +169,7 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
   disk.scheduler().turn_off();
   doors->stop();
   janitor.stop();
+  for (const auto& tenant : registry.open_tenants()) tenant->finish_logs();
   publisher.reset();
   doors.reset();
 }

@@ -125,6 +125,8 @@ class Service final : public v1::Sidecar::Service {
   Status ListLayers(Context* context, const v1::ListLayersRequest* request,
                     grpc::ServerWriter<v1::LayerInfo>* writer) override;
   Status Compact(Context* context, const v1::CompactRequest* request, v1::Done* response) override;
+  Status Verify(Context* context, const v1::VerifyRequest* request,
+                v1::VerifyResponse* response) override;
   Status CollectGarbage(Context* context, const v1::CollectGarbageRequest* request,
                         v1::Done* response) override;
 

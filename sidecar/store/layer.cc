@@ -2,6 +2,7 @@
 
 #include "sidecar/io/checksum.h"
 #include "sidecar/io/loop.h"
+#include "sidecar/io/read_batch.h"
 #include "sidecar/store/index_budget.h"
 
 namespace varve::store {
@@ -37,6 +38,8 @@ std::shared_ptr<const Layer::Contents> Layer::read_contents(LayerBounds& bounds)
   ByteReader reader(container.trailer, path_.native());
   bounds.kind = reader.read<LayerKind>();
   bounds.lsns = reader.read<LsnRange>();
+  if (bounds.kind > LayerKind::kImage || bounds.lsns.first > bounds.lsns.last)
+    io::throw_damaged(path_.native(), "its bounds are not valid");
   auto contents =
       std::make_shared<Contents>(Contents{std::move(container.file), LayerIndex::decode(reader)});
   bounds.first_key = contents->index.first_key();
@@ -88,6 +91,23 @@ std::vector<Version> Layer::decode(const Key& key, std::string_view extent,
     versions.push_back({lsn, size_and_base % 2 == 1, reader.take(size_and_base / 2)});
   }
   return versions;
+}
+
+void Layer::check() const {
+  constexpr uint64_t kBatchBytes = 2 << 20;
+  const auto contents = load();
+  std::string scratch;
+  for (LayerIndex::Cursor cursor(contents->index); !cursor.done();) {
+    io::ReadBatch batch;
+    std::vector<Key> keys;
+    for (uint64_t bytes = 0; bytes < kBatchBytes && !cursor.done(); cursor.next()) {
+      batch.add(*contents->file, cursor.extent().offset, cursor.extent().size);
+      bytes += cursor.extent().size;
+      keys.push_back(cursor.key());
+    }
+    batch.run(disk_);
+    for (size_t i = 0; i < keys.size(); ++i) decode(keys[i], batch.bytes(i), scratch);
+  }
 }
 
 LayerWriter::LayerWriter(io::Disk& disk, const io::Path& path, LayerKind kind, LsnRange lsns,

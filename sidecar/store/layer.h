@@ -59,6 +59,8 @@ class Layer {
   // Checks the bytes of a key's extent, and returns its versions, oldest first. They point into
   // `extent` or `scratch`.
   std::vector<Version> decode(const Key& key, std::string_view extent, std::string& scratch) const;
+  // Reads and checks every extent.
+  void check() const;
 
  private:
   friend class IndexBudget;

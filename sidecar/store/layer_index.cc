@@ -1,6 +1,7 @@
 #include "sidecar/store/layer_index.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace varve::store {
 namespace {
@@ -68,11 +69,23 @@ LayerIndex LayerIndex::decode(ByteReader& reader) {
   index.end_offset_ = reader.read<uint32_t>();
   index.objects_ = decode_array<Object>(reader);
   index.entries_ = decode_array<Entry>(reader);
-  ensure(!index.objects_.empty() && !index.empty() &&
-             std::ranges::is_sorted(index.objects_, {}, &Object::end_entry) &&
-             index.objects_.back().end_entry == index.entries_.size(),
-         "an index's objects cover its entries");
+  if (!index.is_in_order())
+    throw Error(Code::kDamaged, "\"{}\" is damaged: its index is out of order", reader.what());
   return index;
+}
+
+bool LayerIndex::is_in_order() const {
+  uint64_t covered = 0;
+  for (const Object& object : objects_) {
+    if (object.end_entry <= std::exchange(covered, object.end_entry)) return false;
+  }
+  if (empty() || covered != entries_.size()) return false;
+  std::optional<Key> last;
+  for (Cursor cursor(*this); !cursor.done(); last = cursor.key(), cursor.next()) {
+    const Extent extent = cursor.extent();
+    if (cursor.key() <= last || uint64_t{extent.offset} + extent.size > kMaxOffset) return false;
+  }
+  return true;
 }
 
 }  // namespace varve::store

@@ -62,6 +62,7 @@ class LayerIndex {
   };
 
   Extent extent_at(size_t entry) const;
+  bool is_in_order() const;
 
   std::vector<Object> objects_;
   std::vector<Entry> entries_;

@@ -3,37 +3,31 @@
 #include <algorithm>
 #include <set>
 
-#include "sidecar/store/manifest.pb.h"
-
 namespace varve::store {
 namespace {
-
-constexpr io::Format kManifestFormat{"VARVEMAN", 1, "manifest"};
 
 // A key with this many versions in one flush gets an image, and does not wait for compaction.
 constexpr size_t kLongChain = 256;
 
-void write_manifest(io::Disk& disk, const io::Path& directory, Lsn lsn, const Layers& layers) {
+Manifest manifest_of(Lsn lsn, const Layers& layers) {
   Manifest manifest;
   manifest.set_flushed_lsn(lsn.value);
   for (const auto& layer : layers) manifest.add_layers(layer->name());
-  io::replace_document(disk, directory / kManifestFile, kManifestFormat,
-                       manifest.SerializeAsString());
+  return manifest;
 }
 
 }  // namespace
 
 void Store::create(io::Disk& disk, const io::Path& directory, Lsn lsn) {
   disk.make_directory(directory / kLayerFolder);
-  write_manifest(disk, directory, lsn, {});
+  write_manifest(disk, directory, manifest_of(lsn, {}));
 }
 
 Store::Store(io::Disk& disk, io::Path directory, io::Codec codec, Parent parent)
     : disk_(disk), directory_(std::move(directory)), codec_(codec), parent_(parent) {
   // A process that died may have renamed the manifest without syncing that.
   disk_.sync_directory(directory_);
-  const auto manifest =
-      io::read_document<Manifest>(disk_, directory_ / kManifestFile, kManifestFormat);
+  const Manifest manifest = read_manifest(disk_, directory_);
   const std::set<std::string> names(manifest.layers().begin(), manifest.layers().end());
   Layers layers;
   for (const auto& name : names) {
@@ -95,7 +89,7 @@ void Store::publish(const Layers& old, std::initializer_list<NewLayers*> added,
   // Even if this fails, the manifest on disk may name them.
   for (NewLayers* each : added) each->keep();
   const Lsn lsn = flushed.value_or(flushed_lsn());
-  write_manifest(disk_, directory_, lsn, next);
+  write_manifest(disk_, directory_, manifest_of(lsn, next));
   install(lsn, std::move(next), current->open, flushed ? nullptr : current->frozen);
 }
 

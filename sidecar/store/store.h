@@ -6,12 +6,10 @@
 #include <mutex>
 
 #include "sidecar/store/lookup.h"
+#include "sidecar/store/manifest.h"
 #include "sidecar/store/new_layers.h"
 
 namespace varve::store {
-
-inline constexpr const char* kManifestFile = "manifest";
-inline constexpr const char* kLayerFolder = "layers";
 
 // Adds to `images` a base, as of their LSN, for each of these sorted keys that still means
 // anything.

@@ -18,6 +18,7 @@ class StoreTest : public testing::Test {
   void begin_anew() {
     store.reset();
     disk = std::make_unique<io::FakeDisk>();
+    disk->make_directory_durably("/s");
     model.clear();
     now = Lsn{1};
     retained = {{Lsn{}, Lsn::max()}};

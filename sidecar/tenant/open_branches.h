@@ -20,6 +20,9 @@ class OpenBranches {
                                std::string id);
   // Null if it is closed.
   std::shared_ptr<Branch> find(const std::string& id) const;
+  bool is_open_or_opening(const std::string& id) const {
+    return entries_.contains(id) || opening_.contains(id);
+  }
   std::vector<std::shared_ptr<Branch>> all() const;
 
   // Of all that have been open, by folder.

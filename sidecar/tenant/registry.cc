@@ -1,6 +1,7 @@
 #include "sidecar/tenant/registry.h"
 
 #include "common/home.h"
+#include "sidecar/io/reserve.h"
 
 namespace varve::tenant {
 namespace {
@@ -116,6 +117,7 @@ void Registry::adopt(const io::Path& draft, const std::string& name,
 
 std::string Registry::remove(const std::string& name, bool force,
                              const std::function<void(bool lives_on)>& let_go) {
+  const io::Reserve room;
   std::shared_ptr<Tenant> tenant;
   try {
     tenant = find(name);

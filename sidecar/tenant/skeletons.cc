@@ -20,6 +20,16 @@ constexpr size_t kBytesPerIndexEntry = 128;  // Besides its path.
 constexpr long kMaxUploads = 8;
 constexpr int kPiecesPerRead = 64;
 
+void check_place(const io::File& file, const SkeletonIndex::Piece& piece) {
+  if (piece.size() > file.size() || piece.offset() > file.size())
+    io::throw_damaged(file, "a chunk lies outside it");
+}
+
+void check_chunk(const io::File& file, const SkeletonIndex::Piece& piece, std::string_view data) {
+  if (hash_chunk(data) != piece.hash())
+    io::throw_damaged(file, fmt::format("its copy of {} fails its checksum", piece.path()));
+}
+
 }  // namespace
 
 void check_skeleton_path(std::string_view path) {
@@ -87,6 +97,19 @@ std::optional<SkeletonIndex> Skeletons::find(Lsn lsn) const {
   return index_of(number);
 }
 
+void Skeletons::check(io::Disk& disk, const io::Path& path) {
+  const auto index = io::read_document<SkeletonIndex>(disk, path, kFormat);
+  const auto file = disk.open(path);
+  const std::string name = path.filename();
+  uint64_t number = 0;
+  std::from_chars(name.data(), name.data() + name.size(), number, 16);
+  for (const auto& piece : index.pieces()) {
+    if (piece.skeleton() != number || piece.size() == 0) continue;
+    check_place(*file, piece);
+    check_chunk(*file, piece, io::read_bytes(disk, *file, piece.offset(), piece.size()));
+  }
+}
+
 void Skeletons::collect(std::span<const store::LsnRange> retained) {
   std::unique_lock lock(mutex_);
   const auto stored = stored_;
@@ -141,6 +164,7 @@ void Skeletons::read(const SkeletonIndex& index, const SkeletonCopier::Sink& sin
       if (piece.size() == 0) continue;
       auto& file = files[piece.skeleton()];
       if (!file) file = disk_.open(path_of(piece.skeleton()));
+      check_place(*file, piece);
       batch.add(*file, piece.offset(), piece.size());
     }
     batch.run(disk_);
@@ -149,10 +173,8 @@ void Skeletons::read(const SkeletonIndex& index, const SkeletonCopier::Sink& sin
     for (int i = first; i < end; ++i) {
       const auto& piece = index.pieces(i);
       const std::string_view data = piece.size() == 0 ? "" : batch.bytes(next_read++);
-      if (!data.empty() && hash_chunk(data) != piece.hash()) {
-        io::throw_damaged(*files[piece.skeleton()],
-                          fmt::format("its copy of {} fails its checksum", piece.path()));
-      }
+      if (!data.empty()) check_chunk(*files[piece.skeleton()], piece, data);
+      check_skeleton_path(piece.path());
       sink({piece.path(), piece.directory(), piece.hash(), data});
     }
   }

@@ -52,6 +52,8 @@ class Skeletons {
   // Passes every piece, with its data.
   void read(const SkeletonIndex& index, const SkeletonCopier::Sink& sink) const;
 
+  // Reads and checks one file. The chunks that it borrows are left to their own.
+  static void check(io::Disk& disk, const io::Path& path);
   // Keeps what it takes to start a server anywhere in these ranges.
   void collect(std::span<const store::LsnRange> retained);
   uint64_t size_bytes() const;

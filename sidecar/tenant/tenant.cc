@@ -3,7 +3,9 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_join.h>
 
+#include <thread>
 #include "sidecar/io/logging.h"
+#include "sidecar/io/reserve.h"
 #include "sidecar/tenant/history.h"
 
 namespace varve::tenant {
@@ -267,6 +269,7 @@ void Tenant::remove(const std::string& name, bool force) {
 }
 
 void Tenant::remove_locked(const std::string& name, bool force) {
+  const io::Reserve room;
   require_unprotected(name);
   Catalog next = catalog();
   const BranchRecord record = *next.named(name);
@@ -298,6 +301,7 @@ void Tenant::protect(const std::string& name, bool is_protected) {
 
 void Tenant::configure(const std::function<void(Catalog&)>& change) {
   {
+    const io::Reserve room;
     const std::scoped_lock locks(change_mutex_, mutex_);
     Catalog next = catalog_;
     change(next);
@@ -344,6 +348,30 @@ void Tenant::note_read(const Branch& branch, const ReadTimer& timer, const PageB
               {"plan_us", timer.us(ReadTimer::kPlan)},
               {"disk_us", timer.us(ReadTimer::kDisk)},
               {"redo_us", timer.us(ReadTimer::kRedo)}});
+}
+
+void Tenant::finish_logs() const {
+  for (const auto& each : open_branches()) {
+    try {
+      if (gate_.is_open()) each->primary().finish_log_file();
+    } catch (const Error& error) {
+      log::warn("{}", error.what());
+    }
+  }
+}
+
+bool Tenant::while_closed(const std::string& id, const std::function<void()>& work) {
+  // Background work holds a branch for a moment now and then.
+  for (int tries = 0; tries < 40;
+       ++tries, std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+    const std::lock_guard lock(mutex_);
+    gate_.require_open();
+    open_.close_unheld();
+    if (open_.is_open_or_opening(id)) continue;
+    work();
+    return true;
+  }
+  return false;
 }
 
 void Tenant::visit(const std::function<void()>& work) {
@@ -416,7 +444,7 @@ void Tenant::tidy() {
   // So that opening them again has no WAL to go through.
   for (const auto& each : idle) {
     if (each->ingester().problem().empty()) each->ingester().flush_now([] { return false; });
-    if (mirror_) each->primary().finish_log_file();  // The last is never evicted.
+    each->primary().finish_log_file();  // The last is never evicted, nor checked to its end.
   }
   idle.clear();
   lock.lock();

@@ -94,6 +94,10 @@ class Tenant {
 
   // Deletes what has expired, closes and stops what is idle, and counts the quota.
   void tidy();
+  // For a stop. Damage to the last frame of a log would pass for a torn write.
+  void finish_logs() const;
+  // Changes a branch's files while nobody has it open. Returns false if it is in use.
+  bool while_closed(const std::string& id, const std::function<void()>& work);
   // Runs work that may open every branch. If none was open, none stays so.
   void visit(const std::function<void()>& work);
   // Stores the new horizons, by branch id, and returns what must then be kept.

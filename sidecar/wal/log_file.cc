@@ -103,6 +103,20 @@ uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end) {
   return size;
 }
 
+Lsn check_log_file(io::Disk& disk, const io::Path& path, Lsn next) {
+  LogFileReader reader(disk, path);
+  if (next == Lsn::max()) {
+    // It may be growing, and was checked when the log was opened.
+    while (reader.next()) {
+    }
+  } else {
+    // GC leaves gaps only after sealed files.
+    while (reader.is_sealed() ? !reader.is_at_end() : reader.head().end < next)
+      reader.require_next();
+  }
+  return reader.head().end;
+}
+
 LogFileWriter::LogFileWriter(io::Disk& disk, const io::Path& path, Head head)
     : header_(make_header(disk, head, false)) {
   const auto block = header_block(header_);

@@ -40,6 +40,9 @@ class LogFileWriter {
 // Returns its size.
 uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end);
 
+// Reads a file whose successor begins at `next`, which is Lsn::max() for the last. Returns its end.
+Lsn check_log_file(io::Disk& disk, const io::Path& path, Lsn next);
+
 class LogFileReader {
  public:
   LogFileReader(io::Disk& disk, const io::Path& path);
@@ -47,6 +50,7 @@ class LogFileReader {
   // After the frames read so far.
   Head head() const { return head_; }
   const io::File& file() const { return *file_; }
+  bool is_at_end() const { return offset_ == size_; }
   bool is_sealed() const { return header_.sealed != 0; }
 
   // Empty where no valid frame follows.

@@ -1,0 +1,305 @@
+#include "sidecar/tenant/verification.h"
+
+#include <random>
+
+#include "sidecar/io/background.h"
+#include "sidecar/remote/transfers.h"
+#include "sidecar/wal/log_file.h"
+
+namespace varve::tenant {
+namespace {
+
+constexpr size_t kSampledPages = 256;
+
+// Empty if all is well. Only damage is the store's fault.
+std::string trouble_with(const std::function<void()>& check) {
+  try {
+    check();
+    return "";
+  } catch (const Error& error) {
+    if (error.code() != Code::kDamaged && error.code() != Code::kInternal) throw;
+    return error.what();
+  }
+}
+
+// Where the first gap in (from, to] begins, if there is one. `have` holds both its ends.
+std::optional<Lsn> first_gap(std::vector<store::LsnRange> have, Lsn from, Lsn to) {
+  std::ranges::sort(have, {}, &store::LsnRange::first);
+  for (const auto& [first, last] : have) {
+    if (first <= from + 1) from = std::max(from, last);
+  }
+  return from < to ? std::optional(from) : std::nullopt;
+}
+
+class Verifier {
+ public:
+  Verifier(Tenant& tenant, bool mends, ingest::Cancelled cancelled)
+      : tenant_(tenant), disk_(tenant.disk()), mends_(mends), cancelled_(std::move(cancelled)) {}
+
+  Verdict run() {
+    check_file("", Lsn{}, tenant_.directory() / kTenantFile.name,
+               [&] { kTenantFile.read(disk_, tenant_.directory()); });
+    check_file("", Lsn{}, tenant_.directory() / kCatalogFile.name,
+               [&] { kCatalogFile.read(disk_, tenant_.directory()); });
+    check_file("", Lsn{}, tenant_.directory() / kSourceFile.name,
+               [&] { kSourceFile.read(disk_, tenant_.directory()); });
+
+    const Catalog catalog = tenant_.catalog();
+    for (const BranchRecord& each : catalog.record().branches()) check_branch(each.id());
+    if (tenant_.mirror() != nullptr) check_bucket();
+    for (const BranchRecord& each : catalog.record().branches()) {
+      if (!each.name().empty()) check_pages(each.id());
+    }
+    return std::move(verdict_);
+  }
+
+ private:
+  io::Path folder_of(const std::string& id) const { return tenant_.directory() / branch_path(id); }
+  bool is_deleted(const std::string& id) const {
+    return !id.empty() && tenant_.catalog().with_id(id) == nullptr;
+  }
+
+  Finding& report(const std::string& id, Lsn from, const std::string& problem);
+  // Returns null if the file is sound, or has gone since it was listed.
+  Finding* check_file(const std::string& id, Lsn from, const io::Path& path,
+                      const std::function<void()>& check);
+  void check_branch(const std::string& id);
+  void check_log(const std::string& id);
+  void check_layers(const std::string& id);
+  void check_skeletons(const std::string& id);
+  void check_coverage(const std::string& id, const std::vector<store::LsnRange>& logged);
+  void rebuild(const std::string& id, const std::string& layer, Finding& finding);
+  void check_bucket();
+  void check_pages(const std::string& id);
+
+  Tenant& tenant_;
+  io::Disk& disk_;
+  bool mends_;
+  ingest::Cancelled cancelled_;
+  Verdict verdict_;
+  std::set<io::Path> damaged_;
+};
+
+Finding& Verifier::report(const std::string& id, Lsn from, const std::string& problem) {
+  Finding& finding = verdict_.findings.emplace_back(Finding{.problem = problem, .from = from});
+  const Catalog catalog = tenant_.catalog();
+  for (const BranchRecord& each : catalog.record().branches()) {
+    Lsn reach = Lsn::max();
+    const BranchRecord* owner = &each;
+    for (; owner != nullptr && owner->id() != id; owner = catalog.with_id(owner->base_id()))
+      reach = std::min(reach, Lsn{owner->start_lsn()});
+    if (!each.name().empty() && (id.empty() || (owner != nullptr && from <= reach)))
+      finding.branches.push_back(each.name());
+  }
+  if (id.empty() || is_deleted(id)) return finding;
+  trouble_with([&] {
+    if (const auto reading = tenant_.branch_with_id(id)->landmarks().around(from).before)
+      finding.from_time = reading->time;
+  });
+  return finding;
+}
+
+Finding* Verifier::check_file(const std::string& id, Lsn from, const io::Path& path,
+                              const std::function<void()>& check) {
+  if (cancelled_()) throw Error(Code::kCancelled, "the caller has gone");
+  if (std::ranges::count(disk_.list(path.parent_path()), path.filename().native()) == 0)
+    return nullptr;
+  ++verdict_.files;
+  const std::string problem = trouble_with(check);
+  if (problem.empty()) return nullptr;
+  Finding& finding = report(id, from, problem);
+  if (mends_ && tenant_.mirror() != nullptr) {
+    bool was_fetched = false;
+    trouble_with([&] { was_fetched = tenant_.mirror()->folder().fetch_again(path); });
+    finding.is_mended = was_fetched && trouble_with(check).empty();
+  }
+  if (!finding.is_mended) {
+    damaged_.insert(path);
+    return &finding;
+  }
+  finding.remedy = "It has been fetched from the bucket again.";
+  return nullptr;
+}
+
+void Verifier::check_branch(const std::string& id) {
+  // So that no file is rewritten or removed, unless the whole branch is.
+  const std::lock_guard lock(tenant_.maintenance_mutex());
+  const size_t earlier = verdict_.findings.size();
+  try {
+    if (const std::string problem = trouble_with([&] { kPrimaryFile.read(disk_, folder_of(id)); });
+        !problem.empty())
+      report(id, Lsn{}, problem);
+    check_skeletons(id);
+    check_log(id);
+    check_layers(id);
+  } catch (const std::exception&) {
+    if (!is_deleted(id)) throw;
+  }
+  if (is_deleted(id)) verdict_.findings.resize(earlier);
+}
+
+void Verifier::check_log(const std::string& id) {
+  const io::Path folder = folder_of(id) / kWalFolder;
+  std::vector<std::string> names = disk_.list(folder);
+  std::erase_if(names, [](const std::string& name) { return !name.ends_with(".wal"); });
+  std::vector<store::LsnRange> logged;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Lsn first = store::lsns_in_name(names[i]).first;
+    const Lsn next = i + 1 < names.size() ? store::lsns_in_name(names[i + 1]).first : Lsn::max();
+    Lsn end;
+    const Finding* damage = check_file(id, first, folder / names[i], [&] {
+      end = wal::check_log_file(disk_, folder / names[i], next);
+    });
+    logged.push_back({first + 1, damage != nullptr || next == Lsn::max() ? next : end});
+  }
+  check_coverage(id, logged);
+}
+
+void Verifier::check_coverage(const std::string& id, const std::vector<store::LsnRange>& logged) {
+  store::Manifest manifest;
+  if (!trouble_with([&] { manifest = store::read_manifest(disk_, folder_of(id)); }).empty()) return;
+  std::vector<store::LsnRange> deltas;
+  for (const std::string& name : manifest.layers()) {
+    if (name.ends_with(".delta")) deltas.push_back(store::lsns_in_name(name));
+  }
+  const Catalog catalog = tenant_.catalog();
+  if (catalog.with_id(id) == nullptr) return;
+  auto retained = catalog.retained()[id];
+  const Lsn flushed{manifest.flushed_lsn()};
+  retained.push_back({flushed, Lsn::max()});
+  for (auto [first, last] : retained) {
+    first = std::max(first, Lsn{catalog.with_id(id)->start_lsn()});
+    if (const auto gap = first_gap(logged, first, last)) {
+      report(
+          id, *gap,
+          fmt::format("\"{}\" lacks the WAL at {}", (folder_of(id) / kWalFolder).native(), *gap));
+      return;
+    }
+    if (const auto gap = first_gap(deltas, first, std::min(last, flushed))) {
+      report(id, *gap,
+             fmt::format("\"{}\" names no layer for {}",
+                         (folder_of(id) / store::kManifestFile).native(), *gap));
+      return;
+    }
+  }
+}
+
+void Verifier::check_layers(const std::string& id) {
+  store::Manifest manifest;
+  if (const std::string problem =
+          trouble_with([&] { manifest = store::read_manifest(disk_, folder_of(id)); });
+      !problem.empty()) {
+    report(id, Lsn{}, problem);
+    return;
+  }
+  // The newest first, so that each is rebuilt even if an older one cannot be.
+  std::vector<std::string> names(manifest.layers().begin(), manifest.layers().end());
+  std::ranges::sort(names, std::greater());
+  const std::vector<std::string> present = disk_.list(folder_of(id) / store::kLayerFolder);
+  for (const std::string& name : names) {
+    const io::Path path = folder_of(id) / store::kLayerFolder / name;
+    const Lsn first = store::lsns_in_name(name).first;
+    Finding* finding = std::ranges::binary_search(present, name)
+                           ? check_file(id, first, path, [&] { store::Layer(disk_, path).check(); })
+                           : &report(id, first, fmt::format("\"{}\" is missing", path.native()));
+    if (finding != nullptr && mends_) rebuild(id, name, *finding);
+  }
+}
+
+// The store goes back to before the layer, and ingest does the rest when the branch is next opened.
+void Verifier::rebuild(const std::string& id, const std::string& layer, Finding& finding) {
+  const store::Manifest manifest = store::read_manifest(disk_, folder_of(id));
+  const auto earlier = store::rewound(manifest, layer);
+  finding.is_mended = std::count(manifest.layers().begin(), manifest.layers().end(), layer) == 0;
+  if (!finding.is_mended && earlier) {
+    bool has_wal = false;
+    const auto rewind = [&] {
+      has_wal = trouble_with([&] {
+                  const wal::Log log(disk_, folder_of(id) / kWalFolder);
+                  const Lsn from{earlier->flushed_lsn()};
+                  if (log.start() > from) throw Error(Code::kDamaged, "its WAL has been collected");
+                  log.read(from, log.head().end, [](const wal::Span&) { return true; });
+                }).empty();
+      if (has_wal) store::write_manifest(disk_, folder_of(id), *earlier);
+    };
+    if (!tenant_.while_closed(id, rewind)) {
+      finding.remedy =
+          "To rebuild it from WAL, stop the servers of those branches and verify again.";
+      return;
+    }
+    finding.is_mended = has_wal;
+  }
+  finding.remedy = finding.is_mended ? "It has been rebuilt from WAL."
+                                     : "The WAL that would rebuild it is not kept.";
+}
+
+void Verifier::check_skeletons(const std::string& id) {
+  const io::Path folder = folder_of(id) / kSkeletonsFolder;
+  for (const std::string& name : disk_.list(folder)) {
+    if (!name.ends_with(".skeleton")) continue;
+    if (Finding* finding = check_file(id, store::lsns_in_name(name).last, folder / name,
+                                      [&] { Skeletons::check(disk_, folder / name); }))
+      finding->remedy = "A running server of the branch stores another when it is restarted.";
+  }
+}
+
+void Verifier::check_bucket() {
+  remote::Mirror& mirror = *tenant_.mirror();
+  if (!mirror.is_ours()) report("", Lsn{}, "the bucket does not have the tenant as this sidecar's");
+  for (const auto& [name, file] : mirror.folder().snapshot().files) {
+    if (cancelled_()) throw Error(Code::kCancelled, "the caller has gone");
+    const auto copy = file.copy;
+    const std::string problem =
+        copy ? trouble_with([&] { remote::check_objects(mirror.tier(), copy->record); }) : "";
+    if (problem.empty()) continue;
+    const io::Path path = name;
+    Finding& finding = report(path.parent_path().parent_path().filename(),
+                              store::lsns_in_name(path.filename().native()).first, problem);
+    finding.is_mended = mends_ && !damaged_.contains(tenant_.directory() / path) &&
+                        mirror.folder().upload_again(file.stored);
+    if (finding.is_mended) finding.remedy = "It will be uploaded again.";
+  }
+}
+
+void Verifier::check_pages(const std::string& id) {
+  const auto read_some = [&](const Branch& branch, Lsn lsn) {
+    std::vector<ForkSize> files = branch.reader().sizes(lsn);
+    std::erase_if(files, [](const ForkSize& each) { return each.blocks == 0; });
+    std::mt19937 random(std::random_device{}());
+    std::string page(kPageSize, '\0');
+    char* const into = page.data();
+    for (size_t i = 0; i < kSampledPages && !files.empty(); ++i, ++verdict_.pages) {
+      const auto& [file, blocks] = files[random() % files.size()];
+      const PageKey key{file, static_cast<uint32_t>(random() % blocks)};
+      branch.reader().read({&key, 1}, lsn, PastEnd::kError, {&into, 1});
+    }
+  };
+  try {
+    const std::lock_guard lock(tenant_.maintenance_mutex());
+    const std::string problem = trouble_with([&] {
+      const auto branch = tenant_.branch_with_id(id);
+      for (const Lsn lsn : {branch->horizon().lsn, branch->head()})
+        branch->read_at(lsn, false, cancelled_, [&](Lsn at) { read_some(*branch, at); });
+      const auto skeleton = branch->newest_skeleton();
+      skeleton.owner->skeletons().read(skeleton.index, [](const SkeletonPiece&) {});
+    });
+    const auto is_known = [&](const Finding& each) {
+      return !each.is_mended && problem.ends_with(each.problem);
+    };
+    if (!problem.empty() && std::ranges::none_of(verdict_.findings, is_known))
+      report(id, Lsn{}, problem);
+  } catch (const Error& error) {
+    if (error.code() != Code::kNotFound) throw;  // It has been deleted meanwhile.
+  }
+}
+
+}  // namespace
+
+Verdict verify(Tenant& tenant, bool mends, const ingest::Cancelled& cancelled) {
+  const io::Background background;
+  Verdict verdict;
+  tenant.visit([&] { verdict = Verifier(tenant, mends, cancelled).run(); });
+  return verdict;
+}
+
+}  // namespace varve::tenant

@@ -1,0 +1,147 @@
+#include "sidecar/tenant/verification.h"
+
+#include <random>
+
+#include "common/testing.h"
+#include "sidecar/io/fake_disk.h"
+#include "sidecar/remote/fake_bucket.h"
+#include "sidecar/tenant/story.h"
+
+namespace varve::tenant {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class Damage : public testing::Test {
+ protected:
+  void tell(remote::Bucket* its_bucket) {
+    story.emplace(disk, its_bucket);
+    story->tell();
+    story->tenant().finish_logs();
+    story->sync();
+    main = story->tenant().directory() / branch_path(story->tenant().catalog().named("main")->id());
+  }
+
+  std::vector<io::Path> files_in(const io::Path& folder, std::string_view suffix = "") {
+    std::vector<io::Path> files;
+    for (const std::string& name : disk.list(folder)) {
+      if (disk.is_directory(folder / name)) {
+        std::ranges::move(files_in(folder / name, suffix), std::back_inserter(files));
+      } else if (name.ends_with(suffix)) {
+        files.push_back(folder / name);
+      }
+    }
+    return files;
+  }
+
+  std::vector<Finding> findings(bool mends = true) {
+    return verify(story->tenant(), mends, [] { return false; }).findings;
+  }
+
+  io::FakeDisk disk;
+  io::FakeDisk other_disk;
+  remote::FakeBucket bucket;
+  std::optional<Story> story;
+  io::Path main;
+};
+
+TEST_F(Damage, AnyFlippedBitGivesTheRightAnswerOrNamesItsFile) {
+  tell(nullptr);
+  story->stop();
+  const std::vector<io::Path> files = files_in("/");
+  int noticed = 0;
+  for (uint32_t seed = 0; seed < 1000 && !HasFailure(); ++seed) {
+    std::mt19937 random(seed);
+    const io::Path& path = files[random() % files.size()];
+    const size_t bit = random() % (8 * disk.contents(path).size());
+    SCOPED_TRACE(fmt::format("seed {}: bit {} of {}", seed, bit, path.native()));
+    const auto flip = [&] {
+      reinterpret_cast<uint8_t&>(disk.contents(path)[bit / 8]) ^= 1U << bit % 8;
+    };
+    flip();
+    try {
+      EXPECT_EQ(story->difference(), "");
+    } catch (const Error& error) {
+      ++noticed;
+      EXPECT_THAT(error.what(), HasSubstr(path));
+      // Unless the tenant cannot even be opened.
+      if (path.parent_path().filename() != "t") {
+        EXPECT_THAT(findings(false),
+                    testing::Contains(testing::Field(&Finding::problem, HasSubstr(path))));
+      }
+    }
+    story->stop();
+    flip();
+  }
+  EXPECT_GT(noticed, 500);
+  EXPECT_TRUE(findings().empty());
+}
+
+TEST_F(Damage, ALayerIsRebuiltFromWalOnceItsBranchIsIdle) {
+  tell(nullptr);
+  const io::Path layer = files_in(main, ".delta").back();
+  disk.contents(layer)[100] ^= 1;
+  {
+    const auto in_use = story->tenant().branch("main");
+    EXPECT_THAT(findings().at(0).remedy, HasSubstr("stop the servers"));
+  }
+  const std::vector<Finding> found = findings();
+  ASSERT_EQ(found.size(), 1);
+  EXPECT_THAT(found[0].branches, ElementsAre("main"));
+  EXPECT_TRUE(found[0].is_mended);
+  EXPECT_EQ(story->difference(), "");
+  EXPECT_TRUE(findings().empty());
+}
+
+TEST_F(Damage, AMissingLayerIsRebuiltOnlyFromWalThatIsWhole) {
+  tell(nullptr);
+  story->stop();
+  disk.remove(files_in(main, ".delta").back());
+  const std::vector<io::Path> logs = files_in(main, ".wal");
+  char& byte = disk.contents(logs[logs.size() - 2])[600];
+  const std::string manifest = disk.contents(main / store::kManifestFile);
+  byte ^= 1;
+  EXPECT_THAT(findings(), testing::Each(testing::Field(&Finding::is_mended, false)));
+  EXPECT_EQ(disk.contents(main / store::kManifestFile), manifest);
+  byte ^= 1;
+  EXPECT_TRUE(findings().at(0).is_mended);
+  EXPECT_EQ(story->difference(), "");
+}
+
+TEST_F(Damage, WhatGcLeftOfHistoryCannotBeRebuiltAndAffectsItsHeirs) {
+  tell(nullptr);
+  disk.contents(files_in(main, ".image").front())[100] ^= 1;
+  const Finding found = findings().at(0);
+  EXPECT_FALSE(found.is_mended);
+  EXPECT_THAT(found.branches, ElementsAre("main", "kept"));
+}
+
+TEST_F(Damage, AMissingLogFileIsAGap) {
+  tell(nullptr);
+  story->stop();
+  const std::vector<io::Path> logs = files_in(main, ".wal");
+  disk.remove(logs[logs.size() - 2]);
+  EXPECT_THAT(findings().at(0).problem, HasSubstr("lacks the WAL"));
+}
+
+TEST_F(Damage, TheDiskAndTheBucketMendEachOther) {
+  tell(&bucket);
+  disk.contents(files_in(main, ".image").front())[100] ^= 1;
+  const std::string delta = files_in(main, ".delta").back().filename();
+  for (const std::string& key : bucket.list("t/objects/")) {
+    if (key.ends_with(delta)) bucket.contents(key)[100] ^= 1;
+  }
+  const std::vector<Finding> found = findings();
+  ASSERT_EQ(found.size(), 2);
+  EXPECT_THAT(found[0].remedy, HasSubstr("fetched"));
+  EXPECT_THAT(found[1].remedy, HasSubstr("uploaded"));
+  EXPECT_EQ(story->difference(), "");
+  story->sync();
+  story->move_to(other_disk);
+  EXPECT_EQ(story->difference(), "");
+  EXPECT_TRUE(findings().empty());
+}
+
+}  // namespace
+}  // namespace varve::tenant
