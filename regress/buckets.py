@@ -166,6 +166,8 @@ class Bucket(contextlib.ExitStack):
     def unstarted(self, *options):
         sidecar = Sidecar(*self.options, *options)
         sidecar.environment.update(CREDENTIALS)
+        # Whether it gets to see these is a matter of timing.
+        sidecar.expect("has taken over", "the bucket .* does not answer", "503")
         return sidecar
 
     def sidecar(self, *options):

@@ -147,6 +147,7 @@ def test_a_scan_of_evicted_pages_takes_few_calls_and_fails_with_the_bucket(s3, c
         assert session.value("SELECT count(*) FROM cold") == 20000
         assert 0 < traffic(sidecar)["ranged_reads"] - before < pages / 8
 
+        session.sql("SELECT varve.evict()")  # Pages that got hints would be held.
         proxy.fault = "down"
         with pytest.raises(psycopg2.Error, match="bucket .* does not answer"):
             session.sql("SELECT count(*) FROM cold")
@@ -191,6 +192,7 @@ def test_a_damaged_object_is_never_used(s3, cold, harm):
     s3.put(key, good[:middle] + (b"" if harm == "truncated" else flipped + good[middle + 20000 :]))
 
     sidecar = s3.sidecar()
+    sidecar.expect("is damaged")
     sidecar.varve("tenant", "load", "t")
     result = sidecar.varve("psql", "t", "--", "-c", DIGEST.format("cold"), check=False)
     assert result.returncode != 0 and "damaged" in result.stderr
@@ -250,6 +252,7 @@ def test_deleting_a_tenant_empties_the_bucket_and_frees_the_name(bucket):
 
 
 def test_a_store_gains_a_bucket_and_cannot_do_without_it_once_evicted(directory, compute):
+    compute.sidecar.expect("only in its bucket")
     compute.sql("CREATE TABLE t AS SELECT 7 AS n")
     sidecar = compute.sidecar
     assert "no bucket" in sidecar.refused("sync", "t")

@@ -100,6 +100,7 @@ def test_export_of_a_followed_server(sidecar):
 
 
 def test_failed_export_leaves_nothing(compute):
+    compute.sidecar.expect("is damaged")
     sidecar, target = compute.sidecar, compute.sidecar.root / "out"
     assert "before the history" in sidecar.refused("export", "t@0/1", target)
     assert not target.exists()

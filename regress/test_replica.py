@@ -154,6 +154,7 @@ def test_replica_of_a_followed_server(sidecar):
 
 @pytest.mark.parametrize("has_replayed", [True, False])
 def test_pg_ctl_promote_stops_the_replica(sidecar, has_replayed):
+    sidecar.expect("a replica cannot be promoted", "startup process .* signal 6")
     sidecar.init("t")
     if has_replayed:
         sidecar.psql("t", "CREATE TABLE t ()")

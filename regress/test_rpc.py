@@ -131,6 +131,7 @@ def flip_bits(path, offsets):
 
 
 def test_damaged_layer_is_an_error_that_names_it(compute):
+    compute.sidecar.expect("is damaged")
     compute.sql("CREATE TABLE t AS SELECT g, repeat('x', 999) FROM generate_series(1, 9000) g")
     compute.sidecar.flush("t")
     compute.sql("SELECT varve.evict()")
@@ -141,6 +142,7 @@ def test_damaged_layer_is_an_error_that_names_it(compute):
 
 
 def test_damaged_skeleton_is_mended_by_the_next_server(compute):
+    compute.sidecar.expect("is damaged")
     compute.stop()
     first = compute.sidecar.files("skeletons/*")[0]
     flip_bits(first, range(10000, 30000, 100))
@@ -150,6 +152,7 @@ def test_damaged_skeleton_is_mended_by_the_next_server(compute):
 
 
 def test_damaged_branch_is_reported_and_stops_no_other(sidecar):
+    sidecar.expect("is damaged")
     sidecar.init("t")
     (manifest,) = sidecar.files("manifest")
     sidecar.init("u")

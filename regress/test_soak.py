@@ -156,4 +156,5 @@ def test_no_commit_is_lost_and_no_page_is_wrong():
         recovered = sidecar.root / "recovered"
         recover_with_stock_postgres(base, archive.directory, archive.end, recovered)
         compare(sidecar, MAIN, archive.end, stock_relations(recovered))
+        assert kills >= SECONDS / 6
     print(f"{kills} kills, {len(bank.acknowledged)} commits, {archive.end >> 20} MB of WAL")

@@ -99,7 +99,7 @@ void parse_manifest(std::string_view input) {
   for (const std::string& name : manifest.layers()) {
     ensure((io::Path("/layers") / name).lexically_normal().parent_path() == "/layers",
            "a layer lies in its folder");
-    store::rewound(manifest, name);
+    store::rewound(manifest, name, {});
   }
 }
 

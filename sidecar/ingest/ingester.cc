@@ -80,14 +80,19 @@ void Ingester::run(Lsn logged) {
   }
 }
 
-// Part of the log may be in a bucket that is down just now.
+// Part of the log may be in a bucket that is down just now, or a read may fail once.
 void Ingester::replay(Lsn logged) {
-  for (;;) {
+  for (bool is_routing = false;;) {
     try {
-      log_.read(ingested(), logged, [this](const wal::Span& span) { return ingest(span); });
+      log_.read(ingested(), logged, [&](const wal::Span& span) {
+        is_routing = true;
+        const bool goes_on = ingest(span);
+        is_routing = false;
+        return goes_on;
+      });
       return;
     } catch (const Error& error) {
-      if (error.code() != Code::kTimedOut && error.code() != Code::kRefused) throw;
+      if (is_routing || error.code() == Code::kDamaged || error.code() == Code::kOutOfRange) throw;
       std::unique_lock lock(mutex_);
       ++failed_replays_;
       replay_problem_ = error.to_wire();

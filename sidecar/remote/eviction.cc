@@ -190,10 +190,12 @@ bool Folder::upload_again(const std::shared_ptr<StoredFile>& file) {
 void Folder::replace_by_download(const std::shared_ptr<StoredFile>& file) {
   std::unique_lock lock(mutex_);
   const io::Path draft = draft_path();
+  const auto copy = file->copy.load();
+  if (!copy) return;
   lock.unlock();
   auto charge = std::make_shared<Space::Charge>(tier_.space, file->size);
   const auto remove_draft = removing(local_, draft);
-  download(tier_, file->copy.load()->record, draft);
+  download(tier_, copy->record, draft);
 
   lock.lock();
   if (file->is_removed) return;

@@ -28,8 +28,8 @@ LsnRange lsns_in_name(std::string_view layer) {
   return lsns;
 }
 
-std::optional<Manifest> rewound(const Manifest& manifest, std::string_view layer) {
-  // GC leaves the state just before any delta layer readable.
+std::optional<Manifest> rewound(const Manifest& manifest, std::string_view layer,
+                                std::optional<Lsn> fork) {
   const auto delta = std::find_if(
       manifest.layers().begin(), manifest.layers().end(), [&](const std::string& name) {
         return name.ends_with(".delta") && lsns_in_name(name).contains(lsns_in_name(layer).first);
@@ -38,10 +38,13 @@ std::optional<Manifest> rewound(const Manifest& manifest, std::string_view layer
   const Lsn first = lsns_in_name(*delta).first;
   Manifest earlier;
   earlier.set_flushed_lsn(first.value - 1);
+  // GC may have put all that came before into images that lie within the delta.
+  bool is_whole = fork && *fork + 1 == first;
   for (const std::string& name : manifest.layers()) {
     if (lsns_in_name(name).last < first) earlier.add_layers(name);
+    is_whole |= lsns_in_name(name).last + 1 == first;
   }
-  return earlier;
+  return is_whole ? std::optional(earlier) : std::nullopt;
 }
 
 }  // namespace varve::store

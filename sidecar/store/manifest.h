@@ -19,7 +19,8 @@ void write_manifest(io::Disk& disk, const io::Path& directory, const Manifest& m
 LsnRange lsns_in_name(std::string_view layer);
 
 // The manifest as it might have been before that layer was written. Empty if WAL did not make the
-// layer, or GC has taken what came before it.
-std::optional<Manifest> rewound(const Manifest& manifest, std::string_view layer);
+// layer, or GC has taken what came before it. `fork` is where the store leaves its parent.
+std::optional<Manifest> rewound(const Manifest& manifest, std::string_view layer,
+                                std::optional<Lsn> fork);
 
 }  // namespace varve::store

@@ -1,5 +1,4 @@
 #include "sidecar/tenant/open_branches.h"
-#include <absl/cleanup/cleanup.h>
 
 namespace varve::tenant {
 namespace {
@@ -14,6 +13,26 @@ BranchRecord record_in(const Catalog& catalog, const std::string& id) {
 
 }  // namespace
 
+std::shared_ptr<void> OpenBranches::mark_as_opening(std::unique_lock<std::mutex>& lock,
+                                                    const std::string& id) {
+  opening_.insert(id);
+  return {nullptr, [this, &lock, id](void*) {
+            if (!lock.owns_lock()) lock.lock();
+            opening_.erase(id);
+            opened_.notify_all();
+          }};
+}
+
+bool OpenBranches::while_closed(std::unique_lock<std::mutex>& lock, const std::string& id,
+                                const std::function<void()>& work) {
+  close_unheld();
+  if (entries_.contains(id) || opening_.contains(id)) return false;
+  const auto done = mark_as_opening(lock, id);
+  lock.unlock();
+  work();
+  return true;
+}
+
 std::shared_ptr<Branch> OpenBranches::open(std::unique_lock<std::mutex>& lock,
                                            const Catalog& catalog, std::string id) {
   opened_.wait(lock, [&] { return !opening_.contains(id); });
@@ -24,12 +43,7 @@ std::shared_ptr<Branch> OpenBranches::open(std::unique_lock<std::mutex>& lock,
   const BranchRecord record = record_in(catalog, id);
   if (record.id().empty()) throw Error(Code::kNotFound, "the branch has been deleted");
 
-  opening_.insert(id);
-  const absl::Cleanup done = [&] {
-    if (!lock.owns_lock()) lock.lock();
-    opening_.erase(id);
-    opened_.notify_all();
-  };
+  const auto done = mark_as_opening(lock, id);
   const auto base = record.base_id().empty() ? nullptr : open(lock, catalog, record.base_id());
   make_room();
   lock.unlock();

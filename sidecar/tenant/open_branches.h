@@ -18,11 +18,11 @@ class OpenBranches {
   // That may take calls to the bucket, so it lets go of `lock` meanwhile, and `catalog` may change.
   std::shared_ptr<Branch> open(std::unique_lock<std::mutex>& lock, const Catalog& catalog,
                                std::string id);
+  // Runs `work` without `lock`, and lets nobody open the branch meanwhile. False if it is in use.
+  bool while_closed(std::unique_lock<std::mutex>& lock, const std::string& id,
+                    const std::function<void()>& work);
   // Null if it is closed.
   std::shared_ptr<Branch> find(const std::string& id) const;
-  bool is_open_or_opening(const std::string& id) const {
-    return entries_.contains(id) || opening_.contains(id);
-  }
   std::vector<std::shared_ptr<Branch>> all() const;
 
   // Of all that have been open, by folder.
@@ -57,6 +57,8 @@ class OpenBranches {
 
   using Entries = std::map<std::string, Entry>;
 
+  // Until the result goes, which takes the lock again.
+  std::shared_ptr<void> mark_as_opening(std::unique_lock<std::mutex>& lock, const std::string& id);
   void make_room();
   void close(Entries::iterator entry);
   void close_if(const std::function<bool(const Entries::value_type&)>& can_close);

@@ -117,7 +117,6 @@ void Registry::adopt(const io::Path& draft, const std::string& name,
 
 std::string Registry::remove(const std::string& name, bool force,
                              const std::function<void(bool lives_on)>& let_go) {
-  const io::Reserve room;
   std::shared_ptr<Tenant> tenant;
   try {
     tenant = find(name);
@@ -126,7 +125,7 @@ std::string Registry::remove(const std::string& name, bool force,
   }
   const auto mirror = mirror_of(name);
   const bool is_ours = mirror && mirror->is_ours();
-  if (tenant) tenant->shut_down(force);
+  if (const io::Reserve room; tenant) tenant->shut_down(force);
   let_go(mirror && !is_ours && mirror->status().generation != 0);
 
   std::unique_lock<std::mutex> no_maintenance;
@@ -156,6 +155,7 @@ void Registry::move_out(const std::string& name, const io::Path& destination) {
 }
 
 void Registry::discard(const std::string& name) {
+  const io::Reserve room;
   const io::Path doomed = draft_path();
   move_out(name, doomed);
   disk_.remove(doomed);

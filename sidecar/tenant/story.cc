@@ -125,7 +125,7 @@ void Story::import() {
     end.tenant.set_control_file(control_file_);
     importer.finish(end);
   }
-  main.must_exist = true;
+  main.must_exist = tenant().catalog().named("main") != nullptr;
 }
 
 void Story::change_pages(const std::string& name) {

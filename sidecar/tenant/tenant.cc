@@ -42,6 +42,8 @@ Tenant::Tenant(io::Disk& disk, std::shared_ptr<remote::Mirror> mirror, io::Path 
                mirror_.get()},
       catalog_(kCatalogFile.read(disk, directory_)),
       open_(context_, directory_ / kBranchesFolder, options.idle_after) {
+  // A sync that makes its name durable may have failed, or never been reached.
+  disk.sync_directory(directory_.parent_path());
   disk.sync_directory(directory_);
   apply_policy();
   // Their holders' streams ended with the last sidecar.
@@ -364,12 +366,9 @@ bool Tenant::while_closed(const std::string& id, const std::function<void()>& wo
   // Background work holds a branch for a moment now and then.
   for (int tries = 0; tries < 40;
        ++tries, std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     gate_.require_open();
-    open_.close_unheld();
-    if (open_.is_open_or_opening(id)) continue;
-    work();
-    return true;
+    if (open_.while_closed(lock, id, work)) return true;
   }
   return false;
 }
@@ -443,8 +442,12 @@ void Tenant::tidy() {
   lock.unlock();
   // So that opening them again has no WAL to go through.
   for (const auto& each : idle) {
-    if (each->ingester().problem().empty()) each->ingester().flush_now([] { return false; });
-    each->primary().finish_log_file();  // The last is never evicted, nor checked to its end.
+    try {
+      if (each->ingester().problem().empty()) each->ingester().flush_now([] { return false; });
+      each->primary().finish_log_file();  // The last is never evicted, nor checked to its end.
+    } catch (const Error& error) {
+      log::warn("{}", error.what());  // On a full disk, it is the sweep that makes room.
+    }
   }
   idle.clear();
   lock.lock();

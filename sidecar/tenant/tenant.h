@@ -94,7 +94,7 @@ class Tenant {
 
   // Deletes what has expired, closes and stops what is idle, and counts the quota.
   void tidy();
-  // For a stop. Damage to the last frame of a log would pass for a torn write.
+  // For a stop or a check. Damage to the last frame of a log would pass for a torn write.
   void finish_logs() const;
   // Changes a branch's files while nobody has it open. Returns false if it is in use.
   bool while_closed(const std::string& id, const std::function<void()>& work);

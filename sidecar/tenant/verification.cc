@@ -17,7 +17,9 @@ std::string trouble_with(const std::function<void()>& check) {
     check();
     return "";
   } catch (const Error& error) {
-    if (error.code() != Code::kDamaged && error.code() != Code::kInternal) throw;
+    const bool is_unreadable =
+        std::string_view(error.what()).ends_with(std::generic_category().message(EIO));
+    if (error.code() != Code::kDamaged && !is_unreadable) throw;
     return error.what();
   }
 }
@@ -68,7 +70,8 @@ class Verifier {
   void check_layers(const std::string& id);
   void check_skeletons(const std::string& id);
   void check_coverage(const std::string& id, const std::vector<store::LsnRange>& logged);
-  void rebuild(const std::string& id, const std::string& layer, Finding& finding);
+  // Says whether it could, and why.
+  std::pair<bool, std::string> rebuild(const std::string& id, const std::string& layer);
   void check_bucket();
   void check_pages(const std::string& id);
 
@@ -78,6 +81,7 @@ class Verifier {
   ingest::Cancelled cancelled_;
   Verdict verdict_;
   std::set<io::Path> damaged_;
+  bool has_bad_layer_ = false;
 };
 
 Finding& Verifier::report(const std::string& id, Lsn from, const std::string& problem) {
@@ -192,45 +196,56 @@ void Verifier::check_layers(const std::string& id) {
     report(id, Lsn{}, problem);
     return;
   }
-  // The newest first, so that each is rebuilt even if an older one cannot be.
   std::vector<std::string> names(manifest.layers().begin(), manifest.layers().end());
-  std::ranges::sort(names, std::greater());
+  std::ranges::sort(names);
   const std::vector<std::string> present = disk_.list(folder_of(id) / store::kLayerFolder);
+  std::string oldest;
+  std::vector<size_t> found;
   for (const std::string& name : names) {
     const io::Path path = folder_of(id) / store::kLayerFolder / name;
     const Lsn first = store::lsns_in_name(name).first;
-    Finding* finding = std::ranges::binary_search(present, name)
-                           ? check_file(id, first, path, [&] { store::Layer(disk_, path).check(); })
-                           : &report(id, first, fmt::format("\"{}\" is missing", path.native()));
-    if (finding != nullptr && mends_) rebuild(id, name, *finding);
+    if (!std::ranges::binary_search(present, name)) {
+      report(id, first, fmt::format("\"{}\" is missing", path.native()));
+    } else if (check_file(id, first, path, [&] { store::Layer(disk_, path).check(); }) == nullptr) {
+      continue;
+    }
+    if (oldest.empty()) oldest = name;
+    found.push_back(verdict_.findings.size() - 1);
+  }
+  if (found.empty() || !mends_) return;
+  const auto [is_mended, remedy] = rebuild(id, oldest);
+  has_bad_layer_ |= !is_mended;
+  for (const size_t index : found) {
+    verdict_.findings[index].is_mended = is_mended;
+    verdict_.findings[index].remedy = remedy;
   }
 }
 
 // The store goes back to before the layer, and ingest does the rest when the branch is next opened.
-void Verifier::rebuild(const std::string& id, const std::string& layer, Finding& finding) {
-  const store::Manifest manifest = store::read_manifest(disk_, folder_of(id));
-  const auto earlier = store::rewound(manifest, layer);
-  finding.is_mended = std::count(manifest.layers().begin(), manifest.layers().end(), layer) == 0;
-  if (!finding.is_mended && earlier) {
-    bool has_wal = false;
-    const auto rewind = [&] {
-      has_wal = trouble_with([&] {
-                  const wal::Log log(disk_, folder_of(id) / kWalFolder);
-                  const Lsn from{earlier->flushed_lsn()};
-                  if (log.start() > from) throw Error(Code::kDamaged, "its WAL has been collected");
-                  log.read(from, log.head().end, [](const wal::Span&) { return true; });
-                }).empty();
-      if (has_wal) store::write_manifest(disk_, folder_of(id), *earlier);
-    };
-    if (!tenant_.while_closed(id, rewind)) {
-      finding.remedy =
-          "To rebuild it from WAL, stop the servers of those branches and verify again.";
-      return;
-    }
-    finding.is_mended = has_wal;
-  }
-  finding.remedy = finding.is_mended ? "It has been rebuilt from WAL."
-                                     : "The WAL that would rebuild it is not kept.";
+std::pair<bool, std::string> Verifier::rebuild(const std::string& id, const std::string& layer) {
+  // Bases are checked first. The images that would go may be all that hides a base's damage.
+  if (has_bad_layer_) return {false, "Another branch's layers must be mended first."};
+  const Catalog catalog = tenant_.catalog();
+  const BranchRecord* record = catalog.with_id(id);
+  const auto fork = record == nullptr || record->base_id().empty()
+                        ? std::nullopt
+                        : std::optional(Lsn{record->start_lsn()});
+  const auto earlier = store::rewound(store::read_manifest(disk_, folder_of(id)), layer, fork);
+  if (!earlier) return {false, "The history that would rebuild it is not kept."};
+  bool has_wal = false;
+  const bool was_idle = tenant_.while_closed(id, [&] {
+    has_wal = trouble_with([&] {
+                const wal::Log log(disk_, folder_of(id) / kWalFolder);
+                const Lsn from{earlier->flushed_lsn()};
+                if (log.start() > from) throw Error(Code::kDamaged, "its WAL has been collected");
+                log.read(from, log.head().end, [](const wal::Span&) { return true; });
+              }).empty();
+    if (has_wal) store::write_manifest(disk_, folder_of(id), *earlier);
+  });
+  if (!was_idle)
+    return {false, "To rebuild it from WAL, stop the servers of those branches and verify again."};
+  return {has_wal,
+          has_wal ? "It has been rebuilt from WAL." : "The WAL that would rebuild it is not kept."};
 }
 
 void Verifier::check_skeletons(const std::string& id) {
@@ -253,8 +268,8 @@ void Verifier::check_bucket() {
         copy ? trouble_with([&] { remote::check_objects(mirror.tier(), copy->record); }) : "";
     if (problem.empty()) continue;
     const io::Path path = name;
-    Finding& finding = report(path.parent_path().parent_path().filename(),
-                              store::lsns_in_name(path.filename().native()).first, problem);
+    const std::string id = *path.begin() == kBranchesFolder ? *std::next(path.begin()) : "";
+    Finding& finding = report(id, store::lsns_in_name(path.filename().native()).first, problem);
     finding.is_mended = mends_ && !damaged_.contains(tenant_.directory() / path) &&
                         mirror.folder().upload_again(file.stored);
     if (finding.is_mended) finding.remedy = "It will be uploaded again.";
@@ -298,6 +313,7 @@ void Verifier::check_pages(const std::string& id) {
 Verdict verify(Tenant& tenant, bool mends, const ingest::Cancelled& cancelled) {
   const io::Background background;
   Verdict verdict;
+  tenant.finish_logs();
   tenant.visit([&] { verdict = Verifier(tenant, mends, cancelled).run(); });
   return verdict;
 }

@@ -117,6 +117,28 @@ TEST_F(Damage, WhatGcLeftOfHistoryCannotBeRebuiltAndAffectsItsHeirs) {
   EXPECT_THAT(found.branches, ElementsAre("main", "kept"));
 }
 
+TEST(Rewinding, NeedsTheStateJustBeforeADelta) {
+  store::Manifest manifest;
+  manifest.add_layers("101-120-a.delta");
+  manifest.add_layers("110-110-b.image");
+  EXPECT_FALSE(store::rewound(manifest, "101-120-a.delta", Lsn{0x50}));
+  EXPECT_TRUE(store::rewound(manifest, "101-120-a.delta", Lsn{0x100}));
+  manifest.add_layers("100-100-c.image");
+  const store::Manifest earlier = store::rewound(manifest, "110-110-b.image", {}).value();
+  EXPECT_EQ(earlier.flushed_lsn(), 0x100);
+  EXPECT_THAT(earlier.layers(), ElementsAre("100-100-c.image"));
+  EXPECT_FALSE(store::rewound(manifest, "100-100-c.image", {}));
+}
+
+TEST_F(Damage, TheNewestWalIsCheckedToo) {
+  story.emplace(disk, nullptr);
+  story->tell();
+  main = story->tenant().directory() / branch_path(story->tenant().catalog().named("main")->id());
+  const io::Path log = files_in(main, ".wal").back();
+  disk.contents(log)[disk.contents(log).find_last_not_of('\0')] ^= 1;
+  EXPECT_THAT(findings(false).at(0).problem, HasSubstr(log));
+}
+
 TEST_F(Damage, AMissingLogFileIsAGap) {
   tell(nullptr);
   story->stop();

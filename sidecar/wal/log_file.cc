@@ -106,8 +106,12 @@ uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end) {
 Lsn check_log_file(io::Disk& disk, const io::Path& path, Lsn next) {
   LogFileReader reader(disk, path);
   if (next == Lsn::max()) {
-    // It may be growing, and was checked when the log was opened.
     while (reader.next()) {
+    }
+    if (reader.has_later_frame()) {
+      // Or it has just grown, and a second reader gets further.
+      LogFileReader again(disk, path);
+      while (again.head().end <= reader.head().end) again.require_next();
     }
   } else {
     // GC leaves gaps only after sealed files.
