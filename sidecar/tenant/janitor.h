@@ -7,9 +7,9 @@
 
 namespace varve::tenant {
 
-// The background work: one thread compacts and collects, and another sees to expiry and idle
+// The background work: one patrol compacts and collects, and another sees to expiry and idle
 // branches, so that those never wait behind a long rewrite. A third makes followed servers'
-// skeletons, and a fourth keeps memory within its budget.
+// skeletons, and a thread keeps memory within its budget.
 class Janitor {
  public:
   struct Options {
