@@ -9,7 +9,7 @@ extension := build/extension$(subst /,-,$(pg_config))
 other_extension := build/extension$(subst /,-,$(OTHER_PG_CONFIG))
 staged := OTHER_EXTENSION_BUILD=$(other_extension) tools/run-staged $(sidecar) $(extension) $(pg_config)
 
-.PHONY: all configure install demo check quick-check soak bench lint format clean
+.PHONY: all configure install demo check quick-check soak sanitize fuzz bench lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -47,6 +47,13 @@ soak: all
 	@tools/install-packages test
 	SOAK_SECONDS=$(or $(SECONDS),1800) SOAK_SEED=$(or $(SEED),$(shell date +%s)) $(staged) \
 	  /usr/bin/python3 -m pytest regress/test_soak.py -rP
+
+sanitize: configure
+	tools/sanitize
+
+fuzz: configure
+	@tools/install-packages fuzz
+	tools/fuzz $(or $(SECONDS),600) $(ONLY)
 
 bench: all
 	@tools/install-packages test

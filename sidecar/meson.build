@@ -74,3 +74,8 @@ alias_target('unit_tests', executable('sidecar_tests',
 
 alias_target('benchmarks', executable('store_bench', '../bench/store_bench.cc',
   dependencies: [engine, dependency('benchmark')], build_by_default: false))
+
+if cpp.get_id() == 'clang'
+  executable('fuzzer', 'fuzz/fuzzer.cc', 'fuzz/targets.cc', 'io/fake_disk.cc',
+    dependencies: engine, link_args: '-fsanitize=fuzzer', build_by_default: false)
+endif

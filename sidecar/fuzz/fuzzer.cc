@@ -1,0 +1,30 @@
+// libFuzzer's entry points. FUZZ_TARGET names the target, and the last argument is its corpus.
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "common/error.h"
+#include "common/posix.h"
+#include "sidecar/fuzz/targets.h"
+
+namespace {
+
+const varve::fuzz::Target* chosen = nullptr;
+
+}  // namespace
+
+extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
+  const char* const name = std::getenv("FUZZ_TARGET");
+  for (const auto& each : varve::fuzz::targets()) {
+    if (name != nullptr && std::string_view(each.name) == name) chosen = &each;
+  }
+  varve::ensure(chosen != nullptr, "FUZZ_TARGET names a target");
+  if (const std::filesystem::path corpus = (*arguments)[*count - 1]; is_directory(corpus))
+    varve::write_file(corpus / "example", chosen->example());
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  chosen->run({data, size});
+  return 0;
+}
