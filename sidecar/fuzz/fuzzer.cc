@@ -1,11 +1,15 @@
 // libFuzzer's entry points. FUZZ_TARGET names the target, and the last argument is its corpus.
 
-#include <algorithm>
+#include <fmt/format.h>
+
 #include <cstdlib>
 
 #include "common/error.h"
 #include "common/posix.h"
 #include "sidecar/fuzz/targets.h"
+
+// libfmt has this too, but under GCC's name for it, which is not clang's.
+template void fmt::detail::vformat_to<char>(buffer<char>&, string_view, format_args, locale_ref);
 
 namespace {
 

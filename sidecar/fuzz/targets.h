@@ -1,4 +1,4 @@
-// What the property tests run. Each target gives its input the checksums that it
+// What the fuzzers and the property tests run. Each target gives its input the checksums that it
 // needs, so that it reaches the parser behind them.
 #pragma once
 
