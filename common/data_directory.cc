@@ -126,4 +126,15 @@ std::string describe(const PageKey& page) {
   return fmt::format("block {} of {}", page.block, describe(page.file));
 }
 
+FilesWithHistory find_files_with_history(const fs::path& directory) {
+  FilesWithHistory found{find_relation_files(directory)};
+  std::erase_if(found.files, [](const auto& file) { return !file.has_history(); });
+  for (const auto& file : found.files) {
+    std::error_code gone;
+    if (const uint64_t size = fs::file_size(directory / file.path, gone); !gone)
+      found.size_bytes += size;
+  }
+  return found;
+}
+
 }  // namespace varve

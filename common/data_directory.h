@@ -25,7 +25,15 @@ struct FoundRelationFile {
   RelationFile id;
   std::string path;
   bool unlogged = false;  // Its relation has an init fork.
+
+  bool has_history() const { return !unlogged && varve::has_history(id.file.fork); }
 };
+
+struct FilesWithHistory {
+  std::vector<FoundRelationFile> files;
+  uint64_t size_bytes = 0;
+};
+FilesWithHistory find_files_with_history(const std::filesystem::path& directory);
 
 std::optional<DatabaseId> parse_database_path(std::string_view path);
 std::optional<RelationFile> parse_relation_path(std::string_view path);

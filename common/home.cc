@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 
 #include "common/error.h"
 #include "common/posix.h"
@@ -17,11 +16,6 @@ namespace {
 constexpr size_t kMaxNameLength = 63;
 constexpr const char* kSystemHome = "/var/lib/varve";
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 bool is_alphanumeric(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
 }
@@ -31,7 +25,7 @@ bool is_alphanumeric(char c) {
 fs::path home_directory() {
   if (const auto given = environment("VARVE_DIR"); !given.empty()) return fs::absolute(given);
   if (::access(kSystemHome, F_OK) == 0) return kSystemHome;
-  std::string_view user_home = environment("HOME");
+  std::string user_home = environment("HOME");
   if (user_home.empty()) {
     const passwd* user = ::getpwuid(::geteuid());
     if (user == nullptr) throw Error(Code::kInvalid, "neither VARVE_DIR nor HOME is set");

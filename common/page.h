@@ -11,6 +11,12 @@ inline constexpr size_t kPageSize = 8192;
 inline constexpr size_t kWalPageSize = 8192;
 inline constexpr uint32_t kPagesPerSegment = 131072;
 
+// Offsets in a page's header.
+inline constexpr size_t kLowerOffset = 12;
+inline constexpr size_t kUpperOffset = 14;
+inline constexpr size_t kSpecialOffset = 16;
+inline constexpr size_t kPageHeaderSize = 24;
+
 enum class Fork : uint32_t { kMain = 0, kFreeSpace = 1, kVisibility = 2, kInit = 3 };
 
 // The other forks are plain files on the compute, and travel in skeletons.

@@ -14,6 +14,9 @@ using Time = std::chrono::sys_time<std::chrono::microseconds>;
 
 inline Time time_from_us(int64_t us) { return Time(std::chrono::microseconds(us)); }
 inline int64_t to_us(Time time) { return time.time_since_epoch().count(); }
+// Postgres counts from the year 2000.
+inline constexpr int64_t kPostgresEpochUs = 946'684'800'000'000;
+
 Time now();
 // "2026-03-04 05:06:07.000008+00", which Postgres and parse_point() both read.
 std::string format_time(Time time);

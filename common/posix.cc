@@ -110,6 +110,17 @@ void make_private_directories(const fs::path& path) {
   }
 }
 
+sockaddr_un unix_address(const fs::path& path) {
+  sockaddr_un address{AF_UNIX};
+  path.native().copy(address.sun_path, sizeof address.sun_path - 1);
+  return address;
+}
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
 std::string random_id() {
   std::array<uint64_t, 2> bits{};
   if (::getentropy(bits.data(), sizeof bits) != 0) throw Error::system("could not get random bits");

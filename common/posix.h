@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <sys/un.h>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -63,6 +64,12 @@ void make_private_directories(const fs::path& path);
 
 // No delays, and a peer that has been silent for 10 s is given up for lost.
 void tune_tcp(int socket);
+
+// The path must be short enough.
+sockaddr_un unix_address(const fs::path& path);
+
+// Empty if it is not set.
+std::string environment(const char* name);
 
 // 128 random bits in hex.
 std::string random_id();

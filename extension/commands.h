@@ -3,7 +3,7 @@
 namespace varve {
 
 // On a branch, keeps new tablespaces inside the data directory, and refuses backups of its files
-// and a replica's promotion.
+// and a replica's promotion. During a move, refuses copies of a database's files.
 void restrict_commands();
 
 }  // namespace varve

@@ -17,6 +17,7 @@ extern "C" {
 #include <utils/builtins.h>
 #include <utils/pg_lsn.h>
 #include <utils/rel.h>
+#include "extension/workers.h"
 }
 
 namespace varve {
@@ -37,7 +38,7 @@ void require_compute() {
 void require_sidecar() {
   require_compute();
   Wait wait(Wait::Kind::kRead);
-  sidecar().get_pages({.lsn = Lsn{1}}, wait);
+  sidecar().progress(wait);
 }
 
 Datum to_text(const std::string& value) {
@@ -73,7 +74,7 @@ Datum status(FunctionCallInfo call) {
   Value replica_head;
   try {
     Wait wait(Wait::Kind::kGlance);
-    const client::Progress progress = sidecar().get_pages({.lsn = Lsn{1}}, wait);
+    const client::Progress progress = sidecar().progress(wait);
     ingested = LSNGetDatum(progress.ingested.value);
     replica_head = LSNGetDatum(progress.head.value);
   } catch (const Error& error) {
@@ -203,7 +204,10 @@ Datum varve_evict(PG_FUNCTION_ARGS) {
 PG_FUNCTION_INFO_V1(varve_attach);
 Datum varve_attach(PG_FUNCTION_ARGS) {
   const char* tenant = PG_ARGISNULL(0) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(0));
-  varve::pg::guard([&] { varve::moving::attach(tenant, !PG_ARGISNULL(1) && PG_GETARG_BOOL(1)); });
+  varve::pg::guard([&] {
+    varve::require_workers();
+    varve::moving::attach(tenant, !PG_ARGISNULL(1) && PG_GETARG_BOOL(1));
+  });
   PG_RETURN_VOID();
 }
 

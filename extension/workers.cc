@@ -57,7 +57,7 @@ class Releaser {
   static void poll_sidecar() {
     const Lsn acknowledged = wal::durable_head();
     Wait wait(Wait::Kind::kBackground);
-    const client::Progress progress = client::sidecar().get_pages({.lsn = Lsn{1}}, wait);
+    const client::Progress progress = client::sidecar().progress(wait);
     wal::keep_from(progress.uploaded);
     client::set_at_quota(progress.at_quota);
     if (progress.head < acknowledged) wal::send_again();

@@ -34,6 +34,10 @@ class PageCache {
 
   // Returns false on a miss.
   bool read(const PageKey& key, char* page, Ticket& ticket);
+  bool read(const PageKey& key, char* page) {
+    Ticket unused = 0;
+    return read(key, page, unused);
+  }
   std::optional<Ticket> ticket_if_missing(const PageKey& key);
   // May say no for a page that has not changed.
   bool is_unchanged(const PageKey& key, Ticket ticket) const;

@@ -1,6 +1,5 @@
 #include "extension/client/channel_link.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 

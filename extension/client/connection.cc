@@ -57,8 +57,7 @@ Connection::Connection(const std::string& address, Patience& patience) : tls_(nu
 
 void Connection::connect_to_path(const std::string& path) {
   socket_ = UniqueFd(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  sockaddr_un address{AF_UNIX};
-  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  sockaddr_un address = unix_address(path);
   if (!socket_ || ::connect(fd(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0)
     throw lost("could not connect");
 }

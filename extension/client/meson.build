@@ -15,6 +15,6 @@ messages = declare_dependency(
 client_deps = [common, messages, dependency('libnghttp2'), dependency('libssl'), dependency('libcrypto')]
 client = declare_dependency(dependencies: client_deps, link_with: static_library('client',
   'channel_call.cc', 'channel_link.cc', 'connection.cc',
-  'fetcher.cc', 'patience.cc', 'sidecar.cc', 'stream.cc',
+  'fetcher.cc', 'import.cc', 'patience.cc', 'sidecar.cc', 'stream.cc',
   'stream_link.cc', 'wal_link.cc',
   dependencies: client_deps, gnu_symbol_visibility: 'hidden'))

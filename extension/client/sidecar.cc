@@ -31,9 +31,7 @@ std::optional<Lsn> uploaded_in(const Response& response) {
 template <typename Response>
 Response expect(Stream& stream, Patience& patience) {
   Response response;
-  if (!stream.receive(response, patience)) {
-    throw Error(Code::kUnavailable, "the sidecar ended the call");
-  }
+  stream.expect(response, patience);
   return response;
 }
 
@@ -51,47 +49,6 @@ void send_wal(WalLink& link, const WalSource& source, Lsn lsn, Patience& patienc
 }
 
 }  // namespace
-
-Import::Import(const Target& target, const Header& header, Patience& patience)
-    : stream_(std::make_unique<Stream>(target.socket, "ImportTenant")) {
-  v1::ImportTenantRequest request;
-  auto& message = *request.mutable_header();
-  message.set_tenant(target.ref.tenant);
-  message.set_pg_bindir(header.pg_bindir);
-  message.set_pg_major(header.pg_major);
-  message.set_control_file(header.control_file);
-  message.set_token(header.token);
-  stream_->send(request, patience);
-}
-
-Import::~Import() = default;
-
-void Import::add_wal(Lsn lsn, std::string_view bytes, Patience& patience) {
-  v1::ImportTenantRequest request;
-  request.mutable_wal()->set_lsn(lsn.value);
-  request.mutable_wal()->set_data(bytes.data(), bytes.size());
-  stream_->send(request, patience);
-}
-
-void Import::add_pages(const PageKey& first, std::string_view pages, Patience& patience) {
-  v1::ImportTenantRequest request;
-  proto::set_page(*request.mutable_pages()->mutable_first(), first);
-  request.mutable_pages()->set_data(pages.data(), pages.size());
-  stream_->send(request, patience);
-}
-
-void Import::add_skeleton_piece(const SkeletonPiece& piece, Patience& patience) {
-  v1::ImportTenantRequest request;
-  proto::add_piece(*request.mutable_skeleton(), piece);
-  stream_->send(request, patience);
-}
-
-void Import::finish(Lsn end, Patience& patience) {
-  v1::ImportTenantRequest request;
-  request.mutable_end()->set_lsn(end.value);
-  stream_->send(request, patience, true);
-  expect<v1::ImportTenantResponse>(*stream_, patience);
-}
 
 template <typename Branch>
 void Sidecar::name_branch(Branch& message) const {

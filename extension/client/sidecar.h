@@ -71,31 +71,9 @@ struct WalSource {
   bool by_channel = true;
 };
 
-// Streams a running cluster to the sidecar. Nothing is tried twice.
-class Import {
- public:
-  struct Header {
-    std::string pg_bindir;
-    uint32_t pg_major = 0;
-    std::string control_file;
-    std::string token;
-  };
-
-  Import(const Target& target, const Header& header, Patience& patience);
-  ~Import();
-
-  void add_wal(Lsn lsn, std::string_view bytes, Patience& patience);
-  void add_pages(const PageKey& first, std::string_view pages, Patience& patience);
-  void add_skeleton_piece(const SkeletonPiece& piece, Patience& patience);
-  void finish(Lsn end, Patience& patience);
-
- private:
-  std::unique_ptr<Stream> stream_;
-};
-
 // A server's calls to its sidecar. Each outlasts the sidecar's absence, for as long as its
-// Patience does. Only those for pages and for WAL stay open between calls, and the postmaster uses
-// neither.
+// Patience does. Those for pages and for WAL stay open between calls, so the postmaster makes them
+// on a Sidecar of its own.
 class Sidecar {
  public:
   // How a server follows its tenant to another sidecar. Either may be empty.
@@ -116,6 +94,7 @@ class Sidecar {
   EpochStart begin_epoch(const ClaimFile& claim, const std::string& server_id, Patience& patience);
 
   Progress get_pages(const PageRequest& request, Patience& patience);
+  Progress progress(Patience& patience) { return get_pages({.lsn = Lsn{1}}, patience); }
   // A channel if that is wanted and can be had, and else a stream. Tried only once.
   std::unique_ptr<Link> open_link(bool shared_memory, bool exact, Patience& patience) const;
   std::vector<ForkSize> list_relations(Lsn lsn, Patience& patience);

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "common/posix.h"
+#include "common/error.h"
 #include "extension/client/connection.h"
 #include "extension/client/patience.h"
 
@@ -37,6 +37,10 @@ class Stream {
   void send(const Message& message, Patience& patience, bool last = false);
   // Returns false when the call has ended well.
   bool receive(Message& message, Patience& patience);
+  // The same, where the call must go on.
+  void expect(Message& message, Patience& patience) {
+    if (!receive(message, patience)) throw Error(Code::kUnavailable, "the sidecar ended the call");
+  }
 
  private:
   struct Callbacks;

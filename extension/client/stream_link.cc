@@ -31,9 +31,7 @@ void StreamLink::ask(std::span<const channel::Ask> asks, Patience& patience) {
 }
 
 void StreamLink::collect(std::vector<channel::Answer>& answers, Patience& patience) {
-  if (!stream_.receive(response_, patience)) {
-    throw Error(Code::kUnavailable, "the sidecar ended the call");
-  }
+  stream_.expect(response_, patience);
   for (std::string& page : *response_.mutable_pages()) {
     ensure(!asked_.empty() && page.size() == kPageSize, "the sidecar sends the pages asked for");
     pages_[asked_.front()].swap(page);

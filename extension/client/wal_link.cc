@@ -80,8 +80,7 @@ class WalStream final : public WalLink {
 
   channel::Appended receive(Patience& patience) override {
     v1::AppendWalResponse response;
-    if (!stream_.receive(response, patience))
-      throw Error(Code::kUnavailable, "the sidecar ended the call");
+    stream_.expect(response, patience);
     return {Lsn{response.head_lsn()}, response.resend() ? 1U : 0U};
   }
 

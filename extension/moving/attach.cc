@@ -17,10 +17,10 @@
 #include "extension/start/start.h"
 #include "extension/wal/hook.h"
 #include "extension/wal/retention.h"
-#include "extension/workers.h"
 
 extern "C" {
 #include <storage/checksum.h>
+#include "extension/client/import.h"
 }
 
 namespace varve::moving {
@@ -50,7 +50,6 @@ void check_can_attach(bool confirmed) {
             "true.");
   }
   start::check_wal_is_usable();
-  require_workers();
 }
 
 // Streams the cluster as of a checkpoint that a LiveCopy began with, or a later one.
@@ -68,13 +67,8 @@ class Copy {
   }
 
   void send_pages() {
-    auto files = find_relation_files(".");
-    std::erase_if(
-        files, [](const auto& file) { return file.unlogged || !has_history(file.id.file.fork); });
-    for (const auto& file : files) {
-      std::error_code gone;
-      if (const uint64_t size = fs::file_size(file.path, gone); !gone) total_bytes_ += size;
-    }
+    const auto [files, size_bytes] = find_files_with_history(".");
+    total_bytes_ = size_bytes;
     for (const auto& file : files) send_file(file);
   }
 
@@ -175,7 +169,7 @@ void await_first_upload() {
   for (bool is_first = true;; pause()) {
     {
       Wait wait(Wait::Kind::kRead);
-      if (!client::sidecar().get_pages({.lsn = Lsn{1}}, wait).awaits_first_upload) return;
+      if (!client::sidecar().progress(wait).awaits_first_upload) return;
     }
     if (std::exchange(is_first, false))
       pg::notice("waiting until the sidecar's bucket has the copy");

@@ -91,8 +91,7 @@ class FileFiller {
     for (size_t i = 0; i < blocks.size() && blocks[i] * kPageSize < size; ++i) {
       const PageKey key{file_, base_ + blocks[i]};
       const auto& ticket = tickets_[i];
-      if (cache::PageCache::Ticket unused = 0;
-          page_cache().read(key, fetched_[i].data, unused) ||
+      if (page_cache().read(key, fetched_[i].data) ||
           (ticket && page_cache().is_unchanged(key, *ticket))) {
         file->write(blocks[i] * kPageSize, {fetched_[i].data, kPageSize});
       } else {
@@ -111,14 +110,7 @@ class FileFiller {
 };
 
 void fill_files(Move& move) {
-  auto files = find_relation_files(".");
-  std::erase_if(files,
-                [](const auto& file) { return file.unlogged || !has_history(file.id.file.fork); });
-  uint64_t total = 0;
-  for (const auto& file : files) {
-    std::error_code gone;
-    if (const uint64_t size = fs::file_size(file.path, gone); !gone) total += size;
-  }
+  const auto [files, total] = find_files_with_history(".");
   uint64_t done = 0;
   move.show_progress("copying pages from the sidecar", done, total);
   for (const auto& file : files) {

@@ -9,7 +9,6 @@
 #include "extension/client/session.h"
 #include "extension/pg/guard.h"
 #include "extension/pg/shared_memory.h"
-#include "extension/smgr/locality.h"
 
 extern "C" {
 #include <common/file_perm.h>

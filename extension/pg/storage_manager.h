@@ -5,7 +5,8 @@
 
 namespace varve::pg {
 
-// Its methods may throw. Those that return bool say whether they did the work; if not, md.c does.
+// Its methods may throw. read, write, extend and prefetch say whether they did the work; if not,
+// md.c does.
 class StorageManager {
  public:
   virtual bool read(SMgrRelation relation, ForkNumber fork, BlockNumber first,

@@ -29,8 +29,7 @@ std::optional<DatabaseId> just_made;
 void copy_sequences(DatabaseId source, DatabaseId target) {
   PGAlignedBlock page;
   for (PageKey key : page_cache().pinned_pages(source)) {
-    cache::PageCache::Ticket unused = 0;
-    if (!page_cache().read(key, page.data, unused)) continue;
+    if (!page_cache().read(key, page.data)) continue;
     key.file.relation.database = target;
     page_cache().write(key, page.data, true);
   }

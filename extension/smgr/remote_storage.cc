@@ -184,7 +184,7 @@ class RemoteStorage final : public pg::StorageManager {
     const LocalityLock lock(key.file.relation, LW_SHARED);
     if (client::mode() != Mode::kDraining) return false;
     for (char* page : pages) {
-      if (cache::PageCache::Ticket unused = 0; !page_cache().read(key, page, unused)) {
+      if (!page_cache().read(key, page)) {
         pg::read_plain_page(relation, static_cast<ForkNumber>(key.file.fork), key.block, page);
       }
       ++key.block;
@@ -198,8 +198,7 @@ class RemoteStorage final : public pg::StorageManager {
     for (const ForkNumber fork : {MAIN_FORKNUM, VISIBILITYMAP_FORKNUM}) {
       const BlockNumber blocks = exists(relation, fork) ? size(relation, fork) : 0;
       for (PageKey key{pg::fork_id(relation, fork)}; key.block < blocks; ++key.block) {
-        cache::PageCache::Ticket unused = 0;
-        const bool is_held = page_cache().read(key, page.data(), unused);
+        const bool is_held = page_cache().read(key, page.data());
         // What it wrote before the server was attached is in the file.
         ensure(is_held || client::mode() == Mode::kDraining, "an unlogged build's pages are held");
         if (is_held) pg::write_plain_page(relation, fork, key.block, page.data());

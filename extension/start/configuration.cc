@@ -9,21 +9,11 @@ extern "C" {
 #include <access/twophase.h>
 #include <replication/walsender.h>
 #include <storage/lock.h>
+#include "extension/pg/settings.h"
 }
 
 namespace varve::start {
 namespace {
-
-void set_setting(const char* name, const std::string& value, GucSource source) {
-  pg::call([&] { SetConfigOption(name, value.c_str(), PGC_POSTMASTER, source); });
-}
-
-void set_default(const char* name, const std::string& value) {
-  set_setting(name, value, PGC_S_DYNAMIC_DEFAULT);
-}
-void insist_on(const char* name, const std::string& value) {
-  set_setting(name, value, PGC_S_OVERRIDE);
-}
 
 void check_branch(Role role, std::string_view setting) {
   const auto claim = ClaimFile::load(DataDir, role == Role::kReplica ? kReplicaFile : kClaimFile);
@@ -47,27 +37,27 @@ void configure_primary(const ControlFileData& control) {
         .with_hint("Remove the file.");
   }
   // No page is ever torn. A plain standby needs them all the same, so this is only a default.
-  set_default("full_page_writes", "off");
+  pg::set_default("full_page_writes", "off");
   // Recovery must have room for the transactions that the last server prepared.
-  set_default("max_prepared_transactions", std::to_string(control.max_prepared_xacts));
+  pg::set_default("max_prepared_transactions", std::to_string(control.max_prepared_xacts));
 }
 
 void configure_replica(const ControlFileData& control) {
   const auto at_least = [](const char* name, int value, int least) {
-    insist_on(name, std::to_string(std::max(value, least)));
+    pg::insist_on(name, std::to_string(std::max(value, least)));
   };
   at_least("max_connections", MaxConnections, control.MaxConnections);
   at_least("max_worker_processes", max_worker_processes, control.max_worker_processes);
   at_least("max_wal_senders", max_wal_senders, control.max_wal_senders);
   at_least("max_prepared_transactions", max_prepared_xacts, control.max_prepared_xacts);
   at_least("max_locks_per_transaction", max_locks_per_xact, control.max_locks_per_xact);
-  insist_on("hot_standby", "on");
-  insist_on("primary_conninfo", "varve");  // Without one, no WAL receiver starts.
-  insist_on("wal_receiver_create_temp_slot", "off");
-  insist_on("recovery_target_timeline", "current");
-  insist_on("allow_in_place_tablespaces", "on");
-  set_default("wal_retrieve_retry_interval", "500");
-  set_default("maintenance_io_concurrency", "128");  // How far replay fetches ahead.
+  pg::insist_on("hot_standby", "on");
+  pg::insist_on("primary_conninfo", "varve");  // Without one, no WAL receiver starts.
+  pg::insist_on("wal_receiver_create_temp_slot", "off");
+  pg::insist_on("recovery_target_timeline", "current");
+  pg::insist_on("allow_in_place_tablespaces", "on");
+  pg::set_default("wal_retrieve_retry_interval", "500");
+  pg::set_default("maintenance_io_concurrency", "128");  // How far replay fetches ahead.
   write_file(STANDBY_SIGNAL_FILE, "");
 }
 
@@ -86,11 +76,11 @@ void check_configuration(const char* branch_setting) {
     throw Error(Code::kRefused, "pg_upgrade would copy this compute's files, which hold no data")
         .with_hint("Upgrade a directory from \"varve export\", and attach the result.");
   }
-  set_default("recovery_init_sync_method", "syncfs");
-  set_default("wal_init_zero", "off");  // It only makes syncs cheaper, and pg_wal gets none.
+  pg::set_default("recovery_init_sync_method", "syncfs");
+  pg::set_default("wal_init_zero", "off");  // It only makes syncs cheaper, and pg_wal gets none.
   // Only then does Postgres announce its random reads ahead of time, and fetches are asynchronous
   // anyway.
-  if (pg::kHasIoMethod) set_default("io_method", "sync");
+  if (pg::kHasIoMethod) pg::set_default("io_method", "sync");
 
   ControlFileData control{};
   read_file(kControlFile).value_or("").copy(reinterpret_cast<char*>(&control), sizeof control);

@@ -24,6 +24,7 @@
 extern "C" {
 #include <access/xlogrecovery.h>
 #include <common/file_perm.h>
+#include "extension/pg/settings.h"
 }
 
 namespace varve::start {
@@ -132,7 +133,7 @@ void begin_epoch(client::Patience& patience) {
   pg::log(fmt::format("epoch {} of {} begins at {}", static_cast<uint64_t>(start.target.epoch),
                       start.target.ref.text(), start.head));
 
-  pg::call([] { SetConfigOption("recovery_prefetch", "off", PGC_POSTMASTER, PGC_S_OVERRIDE); });
+  pg::insist_on("recovery_prefetch", "off");
   skip_page_redo({.until = Lsn::max(), .after_all = after_redo});
 
   wal::send_from(start.head, control.checkPointCopy.ThisTimeLineID);

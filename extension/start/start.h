@@ -1,10 +1,7 @@
 // Brings a data directory and the sidecar into agreement. docs/compute.md has the steps.
 #pragma once
 
-#include <cstdint>
 #include <string>
-
-#include "common/home.h"
 
 namespace varve::start {
 

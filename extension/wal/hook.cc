@@ -8,6 +8,7 @@
 #include "extension/client/session.h"
 #include "extension/pg/guard.h"
 #include "extension/pg/patch.h"
+#include "extension/pg/settings.h"
 #include "extension/pg/shared_memory.h"
 
 // The hooks run in a critical section, where any error is a PANIC.
@@ -163,16 +164,13 @@ void sync_local_wal() {
 }  // namespace
 
 void install_hook(bool is_plain) {
-  const auto fix = [](const char* name, const char* value) {
-    pg::call([&] { SetConfigOption(name, value, PGC_POSTMASTER, PGC_S_OVERRIDE); });
-  };
   // All processes must agree that a sync will come. Where settings may change, the write waits.
-  if (!is_plain) fix("wal_sync_method", "fdatasync");
+  if (!is_plain) pg::insist_on("wal_sync_method", "fdatasync");
   sync_follows_write = enableFsync && std::string_view(GetConfigOption("wal_sync_method", false,
                                                                        false)) == "fdatasync";
   if (sync_follows_write) {
-    fix("wal_sync_method", "fdatasync");
-    fix("fsync", "on");
+    pg::insist_on("wal_sync_method", "fdatasync");
+    pg::insist_on("fsync", "on");
   }
   client::on_missing_wal(send_again);
   next_pwrite = pg::intercept("pwrite", on_pwrite);

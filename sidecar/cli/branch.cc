@@ -66,12 +66,7 @@ v1::BranchInfo create_masked(const Client& client, const v1::CreateBranchRequest
                              const v1::Masking& masking) {
   const BranchRef from{request.from().tenant(), request.from().branch()};
   // Fails before the script has taken its time.
-  v1::ListBranchesRequest listing;
-  listing.set_tenant(from.tenant);
-  bool exists = false;
-  client.read(&Client::Stub::ListBranches, listing,
-              [&](const v1::BranchInfo& each) { exists |= each.name() == request.name(); });
-  if (exists)
+  if (std::ranges::count(client.branches(from.tenant), request.name(), &v1::BranchInfo::name) > 0)
     throw Error(Code::kExists, "branch {}/{} already exists", from.tenant, request.name());
   const Progress progress("Masking");
   return MaskedBranch(client, from, proto::get_point(request.point()), masking)
@@ -99,11 +94,7 @@ void create_branch(const BranchRef& ref, const Moment& from,
 }
 
 void list_branches(const std::string& tenant, bool json) {
-  v1::ListBranchesRequest request;
-  request.set_tenant(tenant);
-  Branches all;
-  Client().read(&Client::Stub::ListBranches, request,
-                [&](const v1::BranchInfo& each) { all.push_back(each); });
+  const Branches all = Client().branches(tenant);
   if (json) {
     Json list = Json::array();
     for (const auto& each : all) {

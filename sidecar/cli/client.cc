@@ -15,8 +15,7 @@ namespace varve::cli {
 namespace {
 
 std::string from_environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : std::string(absl::StripAsciiWhitespace(value));
+  return std::string(absl::StripAsciiWhitespace(environment(name)));
 }
 
 // gRPC's own call credentials do not work on a Unix socket.
@@ -92,6 +91,14 @@ std::vector<std::string> Client::tenants_meant_by(const std::string& name) const
   names.reserve(all.tenants_size());
   for (const auto& each : all.tenants()) names.push_back(each.name());
   return names;
+}
+
+std::vector<v1::BranchInfo> Client::branches(const std::string& tenant) const {
+  v1::ListBranchesRequest request;
+  request.set_tenant(tenant);
+  std::vector<v1::BranchInfo> all;
+  read(&Stub::ListBranches, request, [&](const v1::BranchInfo& each) { all.push_back(each); });
+  return all;
 }
 
 v1::BranchStatus Client::describe(const BranchRef& ref) const {

@@ -48,6 +48,8 @@ class Client {
 
   // All of them, for an empty name.
   std::vector<std::string> tenants_meant_by(const std::string& name) const;
+  // Of all tenants, for an empty name.
+  std::vector<v1::BranchInfo> branches(const std::string& tenant) const;
   v1::BranchStatus describe(const BranchRef& ref) const;
   // Of this host's Postgres for the branch.
   std::filesystem::path bindir(const BranchRef& ref) const;
@@ -62,5 +64,9 @@ class Client {
   std::string ca_file_;
   std::unique_ptr<Stub> stub_;
 };
+
+inline void print_warning(const v1::Done& done) {
+  if (!done.warning().empty()) fmt::print(stderr, "{}\n", done.warning());
+}
 
 }  // namespace varve::cli

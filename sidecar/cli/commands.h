@@ -52,6 +52,8 @@ struct StartOptions {
 std::string start(const BranchRef& ref, const StartOptions& options);
 void stop(const BranchRef& ref, const std::string& pgdata, bool replica, bool immediate);
 RunningServer require_server(const BranchRef& ref, bool replica = false);
+// Those with a primary on this host.
+std::vector<BranchRef> running_branches(const std::string& tenant);
 // Stops the branch's servers on this host, and removes their directories.
 void remove_computes(const BranchRef& ref);
 
@@ -79,17 +81,20 @@ void restore_branch(const BranchRef& ref, const Point& point, bool confirmed);
 void list_tenants(bool json);
 void set_tenant(const std::string& tenant, const std::vector<std::string>& settings);
 void delete_tenant(const std::string& tenant, bool force, bool confirmed);
-// For all tenants, if none is named.
-void sync(const std::string& tenant);
 void unload_tenant(const std::string& tenant);
 // `pg_config` may be empty.
 void load_tenant(const std::string& tenant, bool take_over, const std::string& pg_config);
+
+// maintenance.cc
+// For all tenants, if none is named.
+void sync(const std::string& tenant);
 void compact(const BranchRef& ref);
 void collect_garbage(const std::string& tenant);
-// Says whether all is sound, or has been mended.
-bool verify(const std::string& tenant, bool dry_run, bool json);
 // Checkpoints the branch's server, and says whether its skeleton came in time.
 bool refresh_skeleton(const BranchRef& ref);
+
+// verify.cc. Says whether all is sound, or has been mended.
+bool verify(const std::string& tenant, bool dry_run, bool json);
 
 // tokens.cc. `scope` is TENANT, TENANT/BRANCH, or empty for an administrator.
 void create_token(const std::string& scope, const std::string& note);

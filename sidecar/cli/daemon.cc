@@ -24,8 +24,7 @@ constexpr auto kStopPatience = 60s;
 // The sidecar opens its socket last.
 bool listens(pid_t pid, const fs::path& socket) {
   const UniqueFd fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_un address{AF_UNIX};
-  socket.native().copy(address.sun_path, sizeof address.sun_path - 1);
+  sockaddr_un address = unix_address(socket);
   ucred peer{};
   socklen_t size = sizeof peer;
   return ::connect(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&

@@ -10,6 +10,7 @@
 #include "common/settings.h"
 #include "proto/convert.h"
 #include "sidecar/cli/commands.h"
+#include "sidecar/cli/compute_settings.h"
 #include "sidecar/cli/inheritance.h"
 #include "sidecar/cli/launch.h"
 #include "sidecar/cli/provision.h"
@@ -85,8 +86,7 @@ class StubFiller {
 void fill_stubs(const Client& client, const BranchRef& ref, const fs::path& directory) {
   StubFiller filler(client, ref, client.describe(ref).logical_bytes());
   for (const FoundRelationFile& file : find_relation_files(directory)) {
-    if (!file.unlogged && has_history(file.id.file.fork))
-      filler.fill(directory / file.path, file.id);
+    if (file.has_history()) filler.fill(directory / file.path, file.id);
   }
   filler.finish();
 }

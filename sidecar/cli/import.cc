@@ -1,12 +1,12 @@
 #include "sidecar/cli/import.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "common/data_directory.h"
 #include "common/posix.h"
 #include "proto/convert.h"
 #include "sidecar/cli/compute_directory.h"
+#include "sidecar/cli/terminal.h"
 #include "sidecar/io/process.h"
 #include "sidecar/wal/control_file.h"
 
@@ -76,17 +76,15 @@ void send_relation_file(ImportStream& stream, const fs::path& path, const Relati
 }
 
 void send_relations(ImportStream& stream, const fs::path& directory) {
-  const auto files = find_relation_files(directory);
-  const bool show_progress = ::isatty(STDERR_FILENO) != 0;
-  bool has_unlogged = false;
-  for (size_t i = 0; i < files.size(); ++i) {
-    has_unlogged |= files[i].unlogged;
-    if (files[i].unlogged || !has_history(files[i].id.file.fork)) continue;
-    send_relation_file(stream, directory / files[i].path, files[i].id);
-    if (show_progress) fmt::print(stderr, "\rImporting: file {} of {}", i + 1, files.size());
+  if (std::ranges::any_of(find_relation_files(directory), &FoundRelationFile::unlogged))
+    fmt::print(stderr, "Unlogged tables have no history, and will be empty.\n");
+  const auto [files, total_bytes] = find_files_with_history(directory);
+  const CopyProgress progress;
+  uint64_t sent_bytes = 0;
+  for (const FoundRelationFile& file : files) {
+    send_relation_file(stream, directory / file.path, file.id);
+    progress.show(sent_bytes += fs::file_size(directory / file.path), total_bytes);
   }
-  if (show_progress) fmt::print(stderr, "\r\033[K");
-  if (has_unlogged) fmt::print(stderr, "Unlogged tables have no history, and will be empty.\n");
 }
 
 std::string read_control_file(const fs::path& directory, uint32_t major) {

@@ -1,10 +1,6 @@
 #include "sidecar/cli/inheritance.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
-
-#include <map>
-#include <sstream>
 
 #include "common/settings.h"
 #include "proto/convert.h"

@@ -16,8 +16,7 @@ namespace {
 
 // Fails before initdb has taken its time.
 void require_free(const Client& client, const std::string& tenant) {
-  const auto all = client.call(&Client::Stub::ListTenants, v1::ListTenantsRequest());
-  if (std::ranges::count(all.tenants(), tenant, &v1::TenantInfo::name) > 0) {
+  if (std::ranges::count(client.tenants_meant_by(""), tenant) > 0) {
     throw Error(Code::kExists, "tenant \"{}\" already exists", tenant);
   }
 }

@@ -1,12 +1,12 @@
 #include "sidecar/cli/provision.h"
 
-#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 
 #include "common/claim_file.h"
 #include "common/settings.h"
 #include "proto/convert.h"
+#include "sidecar/cli/compute_settings.h"
 #include "sidecar/cli/inheritance.h"
 #include "sidecar/cli/source_settings.h"
 #include "sidecar/tenant/skeletons.h"
@@ -19,16 +19,6 @@ constexpr std::string_view kDefaultAccess =
     "local replication all peer\n"
     "host all all 127.0.0.1/32 scram-sha-256\n"
     "host all all ::1/128 scram-sha-256\n";
-
-std::string include_line() { return setting_line("include_if_exists", kComputeSettingsFile); }
-
-// First in the file, so that whatever the user sets there wins.
-void include_our_settings(const fs::path& directory) {
-  const std::string line = include_line();
-  const std::string settings = read_file(directory / "postgresql.conf").value_or("");
-  if (settings.find(line) != std::string::npos) return;
-  replace_file_durably(directory / "postgresql.conf", line + settings);
-}
 
 // A compute's socket is not where the cluster's was, so those whom it trusted may be others now.
 void remove_trust(const fs::path& directory) {
@@ -82,16 +72,6 @@ std::map<fs::path, std::string> settings_of_failed_start(const ComputeDirectory&
   return files;
 }
 
-std::string credential_settings(const Client& client) {
-  return (client.token().empty() ? "" : setting_line("varve.token_file", kTokenFile)) +
-         (client.ca_file().empty() ? "" : setting_line("varve.ca_file", client.ca_file()));
-}
-
-void save_token(const Client& client, const ComputeDirectory& directory) {
-  if (!client.token().empty())
-    replace_file_durably(directory.path() / kTokenFile, client.token() + '\n');
-}
-
 // Says whether the skeleton is an ancestor's.
 bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
                Purpose purpose) {
@@ -138,38 +118,6 @@ LaidSkeleton lay_skeleton(const Client& client, const BranchRef& ref,
 void lay_unchanged_skeleton(const Client& client, const BranchRef& ref,
                             const ComputeDirectory& directory) {
   lay_files(client, ref, directory, Purpose::kPrimary);
-}
-
-std::string branch_settings(const Client& client, const BranchRef& ref) {
-  return setting_line("shared_preload_libraries", "varve") +
-         setting_line("varve.sidecar", client.address()) + credential_settings(client) +
-         setting_line("varve.branch", ref.text()) +
-         "# Only the library knows this name, so Postgres will not start here without it.\n" +
-         setting_line("wal_consistency_checking", kLibraryGuard);
-}
-
-void write_settings(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
-                    int port) {
-  replace_file_durably(
-      directory.path() / kComputeSettingsFile,
-      "# \"varve start\" rewrites this file. Put your own settings in postgresql.conf.\n" +
-          setting_line("listen_addresses", "") +
-          setting_line("unix_socket_directories",
-                       fmt::format("\"{}\"", socket_directory().native())) +
-          fmt::format("port = {}\n", port) + branch_settings(client, ref));
-  save_token(client, directory);
-  // They may name a sidecar that the server once moved to.
-  for (const char* file : {"postgresql.conf", kAutoSettingsFile})
-    change_settings(directory.path() / file, {{"varve.sidecar", std::nullopt},
-                                              {"varve.token_file", std::nullopt},
-                                              {"varve.ca_file", std::nullopt}});
-  include_our_settings(directory.path());
-}
-
-void remove_our_settings(const ComputeDirectory& directory) {
-  const fs::path path = directory.path() / "postgresql.conf";
-  replace_file_durably(path,
-                       absl::StrReplaceAll(read_file(path).value_or(""), {{include_line(), ""}}));
 }
 
 }  // namespace varve::cli

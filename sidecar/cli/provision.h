@@ -20,13 +20,4 @@ LaidSkeleton lay_skeleton(const Client& client, const BranchRef& ref,
 void lay_unchanged_skeleton(const Client& client, const BranchRef& ref,
                             const ComputeDirectory& directory);
 
-// The lines that tie a server to its branch.
-std::string branch_settings(const Client& client, const BranchRef& ref);
-// Undoes write_settings().
-void remove_our_settings(const ComputeDirectory& directory);
-
-// Writes what the server needs to find its branch, so that pg_ctl can start it too.
-void write_settings(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
-                    int port);
-
 }  // namespace varve::cli

@@ -8,6 +8,7 @@
 
 #include "common/error.h"
 #include "common/settings.h"
+#include "sidecar/cli/compute_settings.h"
 #include "sidecar/cli/launch.h"
 #include "sidecar/cli/provision.h"
 #include "sidecar/cli/waiting.h"

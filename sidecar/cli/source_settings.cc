@@ -9,6 +9,7 @@
 #include <regex>
 
 #include "common/settings.h"
+#include "sidecar/cli/launch.h"
 #include "sidecar/io/process.h"
 
 namespace varve::cli {
@@ -37,7 +38,7 @@ std::vector<std::string> installed_libraries(const std::string& line, const fs::
   const std::string list = line.substr(0, line.find('#')).substr(line.find('=') + 1);
   for (const auto word : absl::StrSplit(list, absl::ByAnyChar(", \"'\t\r\n"), absl::SkipEmpty())) {
     const std::string library(word);
-    if (fs::path(library).stem() == "varve") continue;
+    if (is_our_library(library)) continue;
     if (is_installed(library, libraries)) {
       kept.push_back(library);
     } else {

@@ -4,6 +4,7 @@
 #include "common/claim_file.h"
 #include "common/error.h"
 #include "sidecar/cli/commands.h"
+#include "sidecar/cli/compute_settings.h"
 #include "sidecar/cli/inheritance.h"
 #include "sidecar/cli/provision.h"
 #include "sidecar/cli/tcp_access.h"
@@ -152,6 +153,14 @@ RunningServer require_server(const BranchRef& ref, bool replica) {
               ref.text())
       .with_hint(fmt::format("Start one with \"varve start {}{}\".", ref.text(),
                              replica ? " --replica" : ""));
+}
+
+std::vector<BranchRef> running_branches(const std::string& tenant) {
+  std::vector<BranchRef> running;
+  for (const v1::BranchInfo& branch : Client().branches(tenant)) {
+    if (const BranchRef ref{tenant, branch.name()}; find_server(ref)) running.push_back(ref);
+  }
+  return running;
 }
 
 void remove_computes(const BranchRef& ref) {

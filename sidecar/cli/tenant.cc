@@ -2,12 +2,10 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
-#include <thread>
 
-#include "proto/convert.h"
+#include "common/error.h"
 #include "sidecar/cli/client.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/connection.h"
 #include "sidecar/cli/installation.h"
 #include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
@@ -15,32 +13,6 @@
 
 namespace varve::cli {
 namespace {
-
-using namespace std::chrono_literals;
-
-constexpr auto kSkeletonPatience = 10s;
-
-std::vector<BranchRef> running_branches(const Client& client, const std::string& tenant) {
-  v1::ListBranchesRequest request;
-  request.set_tenant(tenant);
-  std::vector<BranchRef> running;
-  client.read(&Client::Stub::ListBranches, request, [&](const v1::BranchInfo& branch) {
-    if (const BranchRef ref{tenant, branch.name()}; find_server(ref)) running.push_back(ref);
-  });
-  return running;
-}
-
-void refresh_skeletons(const Client& client, const std::string& tenant,
-                       std::string_view otherwise) {
-  for (const BranchRef& ref : running_branches(client, tenant)) {
-    try {
-      refresh_skeleton(ref);
-    } catch (const Error& error) {
-      fmt::print(stderr, "Could not checkpoint {}, so {}: {}\n", ref.text(), otherwise,
-                 error.what());
-    }
-  }
-}
 
 void add_setting(v1::SetTenantRequest& request, const std::string& name, const std::string& value) {
   const bool is_none = value == "none" || value == "off";
@@ -62,8 +34,6 @@ void add_setting(v1::SetTenantRequest& request, const std::string& name, const s
       .with_hint("Its settings are retention, weight, max_iops, max_bandwidth and quota.");
 }
 
-Json limit_json(uint64_t limit) { return limit == 0 ? Json() : Json(limit); }
-
 std::string limits_text(const v1::TenantInfo& tenant) {
   std::vector<std::string> limits;
   if (tenant.weight() > 1) limits.push_back(fmt::format("weight {}", tenant.weight()));
@@ -74,23 +44,7 @@ std::string limits_text(const v1::TenantInfo& tenant) {
   return absl::StrJoin(limits, ", ");
 }
 
-void print_warning(const v1::Done& done) {
-  if (!done.warning().empty()) fmt::print(stderr, "{}\n", done.warning());
-}
-
 }  // namespace
-
-bool refresh_skeleton(const BranchRef& ref) {
-  const Client client;
-  const uint64_t head = client.describe(ref).head_lsn();
-  Connection(require_server(ref)).query("CHECKPOINT");
-  const auto deadline = std::chrono::steady_clock::now() + kSkeletonPatience;
-  while (client.describe(ref).skeleton_lsn() < head) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(20ms);
-  }
-  return true;
-}
 
 void list_tenants(bool json) {
   const auto response = Client().call(&Client::Stub::ListTenants, v1::ListTenantsRequest());
@@ -128,7 +82,7 @@ void set_tenant(const std::string& tenant, const std::vector<std::string>& setti
 
 void delete_tenant(const std::string& tenant, bool force, bool confirmed) {
   const Client client;
-  if (const auto running = force ? std::vector<BranchRef>() : running_branches(client, tenant);
+  if (const auto running = force ? std::vector<BranchRef>() : running_branches(tenant);
       !running.empty()) {
     throw Error(Code::kRefused, "{} has a running compute", running[0].text())
         .with_hint("Stop it first, or use --force.");
@@ -143,20 +97,9 @@ void delete_tenant(const std::string& tenant, bool force, bool confirmed) {
   print_warning(client.call(&Client::Stub::DeleteTenant, request));
 }
 
-void sync(const std::string& tenant) {
-  const Client client;
-  const Progress progress("Uploading");
-  for (const std::string& name : client.tenants_meant_by(tenant)) {
-    refresh_skeletons(client, name, "its next start replays more WAL");
-    v1::SyncTenantRequest request;
-    request.set_tenant(name);
-    client.call(&Client::Stub::SyncTenant, request);
-  }
-}
-
 void unload_tenant(const std::string& tenant) {
   const Client client;
-  const auto running = running_branches(client, tenant);
+  const auto running = running_branches(tenant);
   v1::UnloadTenantRequest request;
   request.set_tenant(tenant);
   {
@@ -180,23 +123,6 @@ void load_tenant(const std::string& tenant, bool take_over, const std::string& p
     request.set_pg_major(postgres.major);
   }
   Client().call(&Client::Stub::LoadTenant, request);
-}
-
-void compact(const BranchRef& ref) {
-  v1::CompactRequest request;
-  proto::set_branch(*request.mutable_branch(), ref);
-  const Progress progress("Compacting");
-  Client().call(&Client::Stub::Compact, request);
-}
-
-void collect_garbage(const std::string& tenant) {
-  const Client client;
-  const Progress progress("Collecting");
-  // WAL is kept from the newest skeleton's checkpoint on, so a new one lets more of it go.
-  refresh_skeletons(client, tenant, "more of its WAL stays");
-  v1::CollectGarbageRequest request;
-  request.set_tenant(tenant);
-  print_warning(client.call(&Client::Stub::CollectGarbage, request));
 }
 
 }  // namespace varve::cli

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
-
 #include "common/error.h"
 #include "common/posix.h"
 #include "sidecar/fuzz/targets.h"
@@ -18,9 +16,8 @@ const varve::fuzz::Target* chosen = nullptr;
 }  // namespace
 
 extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
-  const char* const name = std::getenv("FUZZ_TARGET");
   for (const auto& each : varve::fuzz::targets()) {
-    if (name != nullptr && std::string_view(each.name) == name) chosen = &each;
+    if (each.name == varve::environment("FUZZ_TARGET")) chosen = &each;
   }
   varve::ensure(chosen != nullptr, "FUZZ_TARGET names a target");
   if (const std::filesystem::path corpus = (*arguments)[*count - 1]; is_directory(corpus))

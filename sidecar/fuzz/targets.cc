@@ -45,7 +45,7 @@ void parse_wal(std::string_view input) {
   ingest::Router router(store, relations, landmarks,
                         {.pg_major = 18, .wal = wal::FakeWal::kFormat});
   const wal::Span span = assembler.take();
-  wal::RecordCursor cursor(wal::FakeWal::kFormat, span.start, span.bytes, span.start);
+  wal::RecordCursor cursor(wal::FakeWal::kFormat, span);
   while (const auto record = cursor.next()) {
     router.route(*record);
     wal::row_change(wal::DecodedRecord::decode(record->bytes));

@@ -3,7 +3,6 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "sidecar/io/background.h"
-#include "sidecar/io/local_only.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/io/threads.h"
 
@@ -112,7 +111,7 @@ std::deque<wal::Span> Ingester::take_queue() {
 
 bool Ingester::ingest(const wal::Span& span) {
   if (stopping_) return false;
-  wal::RecordCursor cursor(options_.format, span.start, span.bytes, span.start);
+  wal::RecordCursor cursor(options_.format, span);
   Lsn reached = span.start;
   while (const auto record = cursor.next()) {
     router_.route(*record);

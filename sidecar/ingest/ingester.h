@@ -7,13 +7,11 @@
 #include <future>
 #include <thread>
 
+#include "common/cancelled.h"
 #include "sidecar/ingest/router.h"
 #include "sidecar/wal/log.h"
 
 namespace varve::ingest {
-
-// Asked now and then during a wait.
-using Cancelled = std::function<bool()>;
 
 // A thread that carries one branch's WAL from its log into its store. Another flushes the store
 // meanwhile.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sidecar/ingest/schema.h"
+#include "sidecar/wal/xid.h"
 
 namespace varve::ingest {
 namespace {
@@ -46,27 +47,25 @@ std::optional<Landmark> Landmarks::restore_point(const std::string& name) const 
   return found == restore_points_.rend() ? std::nullopt : std::optional(*found);
 }
 
-Landmarks::Bracket Landmarks::bracket(std::vector<Landmark>::const_iterator after) const {
+Landmarks::Bracket Landmarks::around(Time time) const {
+  const std::lock_guard lock(mutex_);
+  const auto after = std::ranges::upper_bound(clock_, time, {}, &Landmark::time);
   Bracket both;
   if (after != clock_.begin()) both.before = after[-1];
   if (after != clock_.end()) both.after = *after;
   return both;
 }
 
-Landmarks::Bracket Landmarks::around(Time time) const {
+std::optional<Landmark> Landmarks::before(Lsn lsn) const {
   const std::lock_guard lock(mutex_);
-  return bracket(std::ranges::upper_bound(clock_, time, {}, &Landmark::time));
-}
-
-Landmarks::Bracket Landmarks::around(Lsn lsn) const {
-  const std::lock_guard lock(mutex_);
-  return bracket(std::ranges::lower_bound(clock_, lsn, {}, &Landmark::lsn));
+  const auto after = std::ranges::lower_bound(clock_, lsn, {}, &Landmark::lsn);
+  return after == clock_.begin() ? std::nullopt : std::optional(after[-1]);
 }
 
 Lsn Landmarks::before_transaction(uint32_t xid) const {
   const std::lock_guard lock(mutex_);
   const auto found = std::find_if(clock_.rbegin(), clock_.rend(), [&](const Landmark& each) {
-    return xid_precedes(each.newest_xid, xid);
+    return wal::xid_precedes(each.newest_xid, xid);
   });
   return found == clock_.rend() ? Lsn{} : found->lsn;
 }

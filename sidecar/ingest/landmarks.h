@@ -10,11 +10,6 @@
 
 namespace varve::ingest {
 
-// Transaction ids wrap around. 0 stands for none yet, and precedes all.
-constexpr bool xid_precedes(uint32_t a, uint32_t b) {
-  return a == 0 || static_cast<int32_t>(a - b) < 0;
-}
-
 // A restore point, or, with no name, a reading of the clock: the place just before a commit.
 struct Landmark {
   Lsn lsn;
@@ -43,14 +38,12 @@ class Landmarks {
   std::optional<Landmark> restore_point(const std::string& name) const;
   // `after` is the first reading later than `time`.
   Bracket around(Time time) const;
-  // `after` is the first reading at or after `lsn`.
-  Bracket around(Lsn lsn) const;
+  // The last reading before `lsn`.
+  std::optional<Landmark> before(Lsn lsn) const;
   // A place before the transaction's first record.
   Lsn before_transaction(uint32_t xid) const;
 
  private:
-  Bracket bracket(std::vector<Landmark>::const_iterator after) const;
-
   mutable std::mutex mutex_;
   std::vector<Landmark> clock_;
   std::vector<Landmark> restore_points_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sidecar/wal/contents.h"
+#include "sidecar/wal/xid.h"
 
 namespace varve::ingest {
 namespace {
@@ -11,7 +12,7 @@ using Kind = RelationEvent::Kind;
 using wal::Manager;
 
 // Two bits a heap block, after the page's header.
-constexpr uint32_t kHeapBlocksPerMapPage = (kPageSize - 24) * 4;
+constexpr uint32_t kHeapBlocksPerMapPage = (kPageSize - kPageHeaderSize) * 4;
 
 }  // namespace
 
@@ -82,9 +83,7 @@ void Router::route(const wal::Record& record) {
   routed_to_ = record.end;
 }
 
-void Router::note_xid(uint32_t xid) {
-  if (xid != 0 && xid_precedes(state_.newest_xid, xid)) state_.newest_xid = xid;
-}
+void Router::note_xid(uint32_t xid) { wal::advance_xid(state_.newest_xid, xid); }
 
 // Commits are not quite in the order of their times, so the clock is the newest so far.
 void Router::note_commit(int64_t time_us) {

@@ -10,11 +10,6 @@ namespace {
 
 constexpr uint32_t kSizeBlock = UINT32_MAX;  // Postgres never uses this block number.
 
-// Offsets in a page's header.
-constexpr size_t kLowerOffset = 12;
-constexpr size_t kUpperOffset = 14;
-constexpr size_t kPageHeaderSize = 24;
-
 // A run of zeros that an image leaves out.
 struct Hole {
   uint16_t offset = 0;

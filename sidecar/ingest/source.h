@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "common/cancelled.h"
 #include "common/error.h"
 #include "common/lsn.h"
-#include "sidecar/ingest/ingester.h"
 
 struct pg_conn;
 

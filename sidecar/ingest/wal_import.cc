@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "common/page.h"
-#include "sidecar/ingest/landmarks.h"
 #include "sidecar/wal/contents.h"
 #include "sidecar/wal/foreign.h"
+#include "sidecar/wal/xid.h"
 
 namespace varve::ingest {
 namespace {
@@ -66,19 +66,19 @@ void WalImport::flush() {
 }
 
 void WalImport::note_xids(const wal::Span& span) {
-  wal::RecordCursor cursor(format_, span.start, span.bytes, span.start);
+  wal::RecordCursor cursor(format_, span);
   while (const auto record = cursor.next()) {
     const auto decoded = wal::DecodedRecord::decode(record->bytes);
     const auto checkpoint = wal::checkpoint(*record, decoded);
     const uint32_t xid = checkpoint ? checkpoint->contents.next_xid - 1 : decoded.xid;
-    if (xid != 0 && xid_precedes(newest_xid_, xid)) newest_xid_ = xid;
+    wal::advance_xid(newest_xid_, xid);
   }
 }
 
 wal::Checkpoint WalImport::checkpoint_at(Lsn lsn) const {
   std::optional<wal::Checkpoint> found;
   const auto search = [&](const wal::Span& span) {
-    wal::RecordCursor cursor(format_, span.start, span.bytes, span.start);
+    wal::RecordCursor cursor(format_, span);
     if (const auto record = cursor.next()) {
       found = wal::checkpoint(*record, wal::DecodedRecord::decode(record->bytes));
     }

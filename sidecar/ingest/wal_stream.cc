@@ -14,7 +14,6 @@ namespace {
 constexpr std::chrono::seconds kPingInterval{5};
 constexpr std::chrono::seconds kSilenceLimit{60};
 constexpr std::chrono::milliseconds kInsistentInterval{250};
-constexpr int64_t kPostgresEpochUs = 946'684'800'000'000;
 
 Lsn read_lsn(ByteReader& reader) { return {be64toh(reader.read<uint64_t>())}; }
 
@@ -22,8 +21,7 @@ Lsn read_lsn(ByteReader& reader) { return {be64toh(reader.read<uint64_t>())}; }
 
 SourceIdentity identify(Source& source) {
   const Source::Row row = source.query("IDENTIFY_SYSTEM").at(0);
-  return {std::stoull(row.at(0)), static_cast<uint32_t>(std::stoul(row.at(1))),
-          parse_lsn(row.at(2))};
+  return {std::stoull(row.at(0)), static_cast<uint32_t>(std::stoul(row.at(1)))};
 }
 
 TimelineSwitch find_switch(Source& source, uint32_t timeline, uint32_t present) {

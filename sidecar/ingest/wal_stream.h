@@ -13,7 +13,6 @@ namespace varve::ingest {
 struct SourceIdentity {
   uint64_t system_identifier = 0;
   uint32_t timeline = 0;
-  Lsn flushed;
 };
 SourceIdentity identify(Source& source);
 

@@ -12,7 +12,7 @@ using SteadyClock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kQuietAfter{20};
 
 thread_local Urgency thread_urgency = Urgency::kNow;
-thread_local bool thread_is_unlimited = false;
+
 std::atomic<SteadyClock::time_point> last_foreground_read;
 
 }  // namespace
@@ -32,11 +32,5 @@ bool Background::gives_way() {
   return thread_urgency == Urgency::kBackground &&
          SteadyClock::now() < last_foreground_read.load() + kQuietAfter;
 }
-
-Unlimited::Unlimited() : was_on_(std::exchange(thread_is_unlimited, true)) {}
-
-Unlimited::~Unlimited() { thread_is_unlimited = was_on_; }
-
-bool Unlimited::is_on() { return thread_is_unlimited; }
 
 }  // namespace varve::io

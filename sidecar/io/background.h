@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 namespace varve::io {
 
@@ -34,19 +35,27 @@ class Background {
   Urgency outer_;
 };
 
-// While one lives, its thread's I/O is not held to its tenant's limits. It is for transfers to and
-// from the bucket, whose threads all tenants share.
-class Unlimited {
+// On, for its own thread, while one lives.
+template <typename Tag>
+class ThreadFlag {
  public:
-  Unlimited();
-  Unlimited(const Unlimited&) = delete;
-  Unlimited& operator=(const Unlimited&) = delete;
-  ~Unlimited();
+  ThreadFlag() : was_on_(std::exchange(is_on_, true)) {}
+  ThreadFlag(const ThreadFlag&) = delete;
+  ThreadFlag& operator=(const ThreadFlag&) = delete;
+  ~ThreadFlag() { is_on_ = was_on_; }
 
-  static bool is_on();
+  static bool is_on() { return is_on_; }
 
  private:
+  static inline thread_local bool is_on_ = false;
   bool was_on_;
 };
+
+// I/O is not held to its tenant's limits. It is for transfers to and from the bucket, whose threads
+// all tenants share.
+using Unlimited = ThreadFlag<struct UnlimitedTag>;
+// Reads of evicted files throw kTimedOut at once. It is for optional work that commits may be
+// waiting behind.
+using LocalOnly = ThreadFlag<struct LocalOnlyTag>;
 
 }  // namespace varve::io

@@ -1,6 +1,7 @@
 // The store's only door to the disk. LocalDisk is the real one, and FakeDisk can crash.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -72,6 +73,9 @@ class Disk {
   // Removes a file or a whole tree, if there is one.
   virtual void remove(const Path& path) = 0;
 
+  bool has(const Path& path) {
+    return std::ranges::binary_search(list(path.parent_path()), path.filename().native());
+  }
   void make_directory_durably(const Path& path) {
     make_directory(path);
     sync_directory(path.parent_path());

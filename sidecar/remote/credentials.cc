@@ -35,22 +35,17 @@ std::map<std::string, std::string> read_profile(const fs::path& file, const std:
 
 }  // namespace
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 Credentials find_credentials() {
-  Credentials found{variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"),
-                    variable("AWS_SESSION_TOKEN")};
+  Credentials found{environment("AWS_ACCESS_KEY_ID"), environment("AWS_SECRET_ACCESS_KEY"),
+                    environment("AWS_SESSION_TOKEN")};
   if (found.key_id.empty() != found.secret.empty()) {
     throw Error(Code::kInvalid, "only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set");
   }
   if (!found.key_id.empty()) return found;
 
-  fs::path file = variable("AWS_SHARED_CREDENTIALS_FILE");
-  if (file.empty()) file = fs::path(variable("HOME")) / ".aws/credentials";
-  std::string profile = variable("AWS_PROFILE");
+  fs::path file = environment("AWS_SHARED_CREDENTIALS_FILE");
+  if (file.empty()) file = fs::path(environment("HOME")) / ".aws/credentials";
+  std::string profile = environment("AWS_PROFILE");
   if (profile.empty()) profile = "default";
   auto values = read_profile(file, profile);
   found = {values["aws_access_key_id"], values["aws_secret_access_key"],

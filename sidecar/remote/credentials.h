@@ -14,7 +14,4 @@ struct Credentials {
 // has any.
 Credentials find_credentials();
 
-// Empty if it is not set.
-std::string variable(const char* name);
-
 }  // namespace varve::remote

@@ -13,7 +13,8 @@ using RoleFinder = Role (*)(const io::Path& name);
 // One tenant's folder, as a disk on which evicted files still seem to be there. All changes pass
 // through it, so it can give a snapshot. Paths outside the folder go straight to the local disk.
 //
-// folder.cc has the disk, and eviction.cc the files' coming and going.
+// folder.cc has the disk, folder_opening.cc the start, and folder_transfers.cc the files' coming
+// and going.
 class Folder final : public io::Disk,
                      public Space::Holder,
                      public std::enable_shared_from_this<Folder> {
@@ -27,7 +28,6 @@ class Folder final : public io::Disk,
                                          const Root& published);
   Folder(Tier& tier, std::shared_ptr<Objects> objects, io::Path directory, RoleFinder role_of);
 
-  io::Path directory() const;
   uint64_t changes() const { return changes_; }
 
   Snapshot snapshot();
@@ -49,7 +49,7 @@ class Folder final : public io::Disk,
   void move_to(const io::Path& directory);
   // Whoever still holds it can change nothing more.
   void close();
-  void require_not_closed() const;
+  void require_open() const;
   // Returns when the uploads that are under way have ended.
   void await_uploads() { const std::lock_guard lock(uploading_); }
 
@@ -77,7 +77,7 @@ class Folder final : public io::Disk,
   std::shared_ptr<const Copy> hold(const FileRecord& record) const;
 
   // These need the lock.
-  void require_open() const;
+  void require_open_locked() const;
   // Empty if the path is outside.
   std::optional<std::string> name_of(const io::Path& path) const;
   io::Path stub_path(const std::string& name) const;

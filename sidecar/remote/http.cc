@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/posix.h"
 
 namespace varve::remote {
 namespace {
@@ -66,7 +67,7 @@ class Transfer {
     set(CURLOPT_USERNAME, credentials.key_id.c_str());
     set(CURLOPT_PASSWORD, credentials.secret.c_str());
     set(CURLOPT_USERAGENT, "varve/" VARVE_VERSION);
-    if (const std::string bundle = variable("AWS_CA_BUNDLE"); !bundle.empty())
+    if (const std::string bundle = environment("AWS_CA_BUNDLE"); !bundle.empty())
       set(CURLOPT_CAINFO, bundle.c_str());
     if (request.takes_long) timeout = std::max(timeout, kLongThought);
     longest_pause_ = timeout;

@@ -19,10 +19,6 @@ constexpr size_t kDeletionsPerRound = 256;
 // A new branch is published only with all of these, so they do not queue behind indexed files.
 constexpr uint64_t kQuickBulkBytes = 16 << 20;
 
-bool has_lease(io::Disk& disk, const io::Path& directory) {
-  return std::ranges::count(disk.list(directory), kLeaseFile) > 0;
-}
-
 bool is_or_may_be_unloaded(const LeaseRecord& record) {
   return record.is_unloading() || record.root().state() == Root::UNLOADED;
 }
@@ -51,7 +47,7 @@ Mirror::Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseR
 std::shared_ptr<Mirror> Mirror::open(Tier& tier, const std::string& tenant,
                                      const io::Path& directory, RoleFinder role_of) {
   LeaseRecord saved;
-  if (has_lease(tier.local, directory))
+  if (tier.local.has(directory / kLeaseFile))
     saved = io::read_document<LeaseRecord>(tier.local, directory / kLeaseFile, kLeaseFormat);
   // Under another name, or with no lease, it is a new tenant to the bucket.
   if (saved.root().tenant() != tenant) {
@@ -91,7 +87,7 @@ std::shared_ptr<Mirror> Mirror::load(Tier& tier, const std::string& tenant,
 }
 
 void Mirror::do_without(io::Disk& disk, const io::Path& directory) {
-  if (!has_lease(disk, directory)) return;
+  if (!disk.has(directory / kLeaseFile)) return;
   if (has_stubs(disk, directory)) {
     throw Error(Code::kRefused, "some files of \"{}\" are only in its bucket", directory.native())
         .with_hint("Start the sidecar with that bucket's remote.url.");
@@ -163,7 +159,7 @@ void Mirror::run(const std::function<void()>& work) {
 }
 
 void Mirror::confirm() {
-  folder_->require_not_closed();
+  folder_->require_open();
   lease_.confirm();
   if (lease_.root().state() == Root::DELETED)
     throw Error(Code::kSuperseded, "tenant \"{}\" has been deleted", lease_.root().tenant());

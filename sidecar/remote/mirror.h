@@ -19,7 +19,7 @@ struct MirrorStatus {
 // Thread-safe. Whatever calls the bucket throws kSuperseded once another sidecar has the tenant.
 class Mirror {
  public:
-  // The end of each open branch's WAL, by the branch's folder.
+  // The end of each branch's WAL, where that is known, by the branch's folder.
   using Heads = std::map<std::string, Lsn>;
   using HeadFinder = std::function<Heads()>;
 

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "common/error.h"
+#include "common/posix.h"
 
 namespace varve::remote {
 namespace {
@@ -25,12 +26,12 @@ std::string first_set(std::initializer_list<std::string> choices) {
 
 std::string region_of(const BucketOptions& options) {
   return first_set(
-      {options.region, variable("AWS_REGION"), variable("AWS_DEFAULT_REGION"), "us-east-1"});
+      {options.region, environment("AWS_REGION"), environment("AWS_DEFAULT_REGION"), "us-east-1"});
 }
 
 std::string bucket_url(const BucketOptions& options, const std::string& bucket) {
-  std::string endpoint =
-      first_set({options.endpoint, variable("AWS_ENDPOINT_URL_S3"), variable("AWS_ENDPOINT_URL")});
+  std::string endpoint = first_set(
+      {options.endpoint, environment("AWS_ENDPOINT_URL_S3"), environment("AWS_ENDPOINT_URL")});
   if (endpoint.empty()) {
     const std::string host = fmt::format("s3.{}.amazonaws.com", region_of(options));
     // Amazon's certificate does not cover a name with dots.

@@ -87,7 +87,7 @@ grpc::Status Service::PublishBranch(Context* context, const v1::PublishBranchReq
                                       request->masking().database(),
                                       caller.guest_id(),
                                       request->replace()};
-    *response = describe(caller, *tenant, tenant->publish(masked, cancelled(context)));
+    *response = describe(caller, *tenant, tenant->publish_masked(masked, cancelled(context)));
   });
 }
 
@@ -98,8 +98,7 @@ grpc::Status Service::ListBranches(Context* context, const v1::ListBranchesReque
          request->tenant().empty() ? caller.tenant_names() : std::vector{request->tenant()}) {
       const tenant::Catalog catalog = caller.tenant(name)->catalog();
       for (const auto& branch : catalog.record().branches()) {
-        if (branch.name().empty() || branch.temporary() || !caller.may_use(catalog, branch.name()))
-          continue;
+        if (!is_listed(branch) || !caller.may_use(catalog, branch.name())) continue;
         send(writer, describe(caller, name, catalog, branch.id()));
       }
     }

@@ -32,13 +32,13 @@ class Target {
 
 void check_bindir(const std::string& bindir);
 
-inline ingest::Cancelled cancelled(grpc::ServerContext* context) {
+inline Cancelled cancelled(grpc::ServerContext* context) {
   return [context] { return context->IsCancelled(); };
 }
 
 template <typename Writer, typename Message>
 void send(Writer* writer, const Message& message) {
-  if (!writer->Write(message)) throw Error(Code::kCancelled, "the caller has gone");
+  if (!writer->Write(message)) throw caller_gone();
 }
 
 }  // namespace varve::service

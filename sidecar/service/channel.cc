@@ -76,7 +76,7 @@ Channel::Channel(io::Loop& loop, redo::Lane& lane, const Target& branch, bool ex
   const UniqueFd memory = channel::Frames::create();
   frames_.emplace(memory);
   if (!channel::send_descriptor(socket_, memory)) {
-    throw Error(Code::kCancelled, "the caller has gone");
+    throw caller_gone();
   }
   const auto idle = std::make_shared<std::promise<void>>();
   idle_ = idle->get_future();

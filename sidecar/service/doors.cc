@@ -67,8 +67,7 @@ void admit_guest(int socket) {
 // Who can reach it is up to the directory's permissions.
 UniqueFd listen_on_path(const fs::path& path) {
   UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  sockaddr_un address{AF_UNIX};
-  path.native().copy(address.sun_path, sizeof address.sun_path - 1);
+  sockaddr_un address = unix_address(path);
   ::unlink(path.c_str());
   if (!socket || ::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
       ::chmod(path.c_str(), 0666) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {

@@ -61,27 +61,6 @@ grpc::Status Service::ImportTenant(Context* context,
   });
 }
 
-grpc::Status Service::Release(Context* context, const v1::ReleaseRequest* request, v1::Done*) {
-  return answer(context, [&](const Caller& caller) {
-    caller.require_admin();
-    // A server that gave up on its import cannot know whether that will yet finish.
-    imports_.wait_for_end(request->token());
-    try {
-      const auto tenant = caller.registry().find(request->tenant());
-      const auto branch = tenant->branch(request->branch());
-      if (!request->discard()) {
-        branch->primary().release(request->token());
-      } else if (branch->primary().is_held_by(request->token()) &&
-                 !branch->skeletons().has_grown()) {
-        // After an upload the attach did commit, and the caller is a copy of its directory.
-        caller.registry().remove(request->tenant(), false, [](bool) {});
-      }
-    } catch (const Error& error) {
-      if (error.code() != Code::kNotFound) throw;
-    }
-  });
-}
-
 grpc::Status Service::Follow(Context* context, const v1::FollowRequest* request,
                              grpc::ServerWriter<v1::FollowProgress>* writer) {
   return answer(context, [&](const Caller& caller) {

@@ -38,17 +38,21 @@ class Service final : public v1::Sidecar::Service {
   // Makes long calls end soon.
   void stop() { stopping_.request_stop(); }
 
-  // In data_calls.cc.
+  // In page_calls.cc.
   Status GetPage(Context* context,
                  Stream<v1::GetPageResponse, v1::GetPageRequest>* stream) override;
   Status ListRelations(Context* context, const v1::ListRelationsRequest* request,
                        grpc::ServerWriter<v1::ListRelationsResponse>* writer) override;
+
+  // In wal_calls.cc.
   Status AppendWal(Context* context,
                    Stream<v1::AppendWalResponse, v1::AppendWalRequest>* stream) override;
   Status ReadWal(Context* context, const v1::ReadWalRequest* request,
                  grpc::ServerWriter<v1::WalChunk>* writer) override;
   Status Replicate(Context* context,
                    Stream<v1::ReplicateResponse, v1::ReplicateRequest>* stream) override;
+
+  // In skeleton_calls.cc.
   Status PutSkeleton(Context* context, grpc::ServerReader<v1::PutSkeletonRequest>* reader,
                      v1::PutSkeletonResponse* response) override;
   Status GetSkeleton(Context* context, const v1::GetSkeletonRequest* request,
@@ -58,42 +62,16 @@ class Service final : public v1::Sidecar::Service {
   Status OpenChannel(Context* context,
                      Stream<v1::OpenChannelResponse, v1::OpenChannelRequest>* stream) override;
 
-  // In control_calls.cc.
+  // In writer_calls.cc.
   Status Claim(Context* context, const v1::ClaimRequest* request,
                v1::ClaimResponse* response) override;
   Status BeginEpoch(Context* context, const v1::BeginEpochRequest* request,
                     v1::BeginEpochResponse* response) override;
-  Status GetStatus(Context* context, const v1::GetStatusRequest* request,
-                   v1::GetStatusResponse* response) override;
-  Status ListTenants(Context* context, const v1::ListTenantsRequest* request,
-                     v1::ListTenantsResponse* response) override;
-  Status SetTenant(Context* context, const v1::SetTenantRequest* request,
-                   v1::Done* response) override;
-  Status DeleteTenant(Context* context, const v1::DeleteTenantRequest* request,
-                      v1::Done* response) override;
-  Status GetActivity(Context* context, const v1::GetActivityRequest* request,
-                     v1::GetActivityResponse* response) override;
-
-  // In token_calls.cc.
-  Status CreateToken(Context* context, const v1::CreateTokenRequest* request,
-                     v1::TokenInfo* response) override;
-  Status ListTokens(Context* context, const v1::ListTokensRequest* request,
-                    v1::ListTokensResponse* response) override;
-  Status RevokeToken(Context* context, const v1::RevokeTokenRequest* request,
-                     v1::Done* response) override;
-
-  // In bucket_calls.cc.
-  Status SyncTenant(Context* context, const v1::SyncTenantRequest* request,
-                    v1::Done* response) override;
-  Status UnloadTenant(Context* context, const v1::UnloadTenantRequest* request,
-                      v1::Done* response) override;
-  Status LoadTenant(Context* context, const v1::LoadTenantRequest* request,
-                    v1::Done* response) override;
+  Status Release(Context* context, const v1::ReleaseRequest* request, v1::Done* response) override;
 
   // In import_calls.cc.
   Status ImportTenant(Context* context, grpc::ServerReader<v1::ImportTenantRequest>* reader,
                       v1::ImportTenantResponse* response) override;
-  Status Release(Context* context, const v1::ReleaseRequest* request, v1::Done* response) override;
   Status Follow(Context* context, const v1::FollowRequest* request,
                 grpc::ServerWriter<v1::FollowProgress>* writer) override;
 
@@ -122,13 +100,43 @@ class Service final : public v1::Sidecar::Service {
                      grpc::ServerWriter<v1::ListCommitsResponse>* writer) override;
   Status ListRowChanges(Context* context, const v1::ListRowChangesRequest* request,
                         grpc::ServerWriter<v1::ListRowChangesResponse>* writer) override;
+
+  // In tenant_calls.cc.
+  Status ListTenants(Context* context, const v1::ListTenantsRequest* request,
+                     v1::ListTenantsResponse* response) override;
+  Status SetTenant(Context* context, const v1::SetTenantRequest* request,
+                   v1::Done* response) override;
+  Status DeleteTenant(Context* context, const v1::DeleteTenantRequest* request,
+                      v1::Done* response) override;
+  Status SyncTenant(Context* context, const v1::SyncTenantRequest* request,
+                    v1::Done* response) override;
+  Status UnloadTenant(Context* context, const v1::UnloadTenantRequest* request,
+                      v1::Done* response) override;
+  Status LoadTenant(Context* context, const v1::LoadTenantRequest* request,
+                    v1::Done* response) override;
+
+  // In store_calls.cc.
   Status ListLayers(Context* context, const v1::ListLayersRequest* request,
                     grpc::ServerWriter<v1::LayerInfo>* writer) override;
   Status Compact(Context* context, const v1::CompactRequest* request, v1::Done* response) override;
-  Status Verify(Context* context, const v1::VerifyRequest* request,
-                v1::VerifyResponse* response) override;
   Status CollectGarbage(Context* context, const v1::CollectGarbageRequest* request,
                         v1::Done* response) override;
+  Status Verify(Context* context, const v1::VerifyRequest* request,
+                v1::VerifyResponse* response) override;
+
+  // In status_calls.cc.
+  Status GetStatus(Context* context, const v1::GetStatusRequest* request,
+                   v1::GetStatusResponse* response) override;
+  Status GetActivity(Context* context, const v1::GetActivityRequest* request,
+                     v1::GetActivityResponse* response) override;
+
+  // In token_calls.cc.
+  Status CreateToken(Context* context, const v1::CreateTokenRequest* request,
+                     v1::TokenInfo* response) override;
+  Status ListTokens(Context* context, const v1::ListTokensRequest* request,
+                    v1::ListTokensResponse* response) override;
+  Status RevokeToken(Context* context, const v1::RevokeTokenRequest* request,
+                     v1::Done* response) override;
 
  private:
   // Finds out who calls, and turns what `body` throws into the call's status.

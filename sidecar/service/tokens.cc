@@ -50,7 +50,7 @@ void Grant::require_unrevoked() const {
 }
 
 Tokens::Tokens(io::Disk& disk, io::Path home) : disk_(disk), home_(std::move(home)) {
-  if (std::ranges::count(disk_.list(home_), kTokensFile.name) == 0) return;
+  if (!disk_.has(home_ / kTokensFile.name)) return;
   const tenant::TokenList stored = kTokensFile.read(disk_, home_);
   for (const auto& record : stored.tokens())
     grants_[record.hash()] = std::make_shared<Grant>(record);

@@ -40,14 +40,13 @@ class Inbox {
 
 void reply(const UniqueFd& socket, std::string_view bytes) {
   if (::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) != std::ssize(bytes)) {
-    throw Error(Code::kCancelled, "the caller has gone");
+    throw caller_gone();
   }
 }
 
 }  // namespace
 
-void serve_wal_channel(const Target& branch, const UniqueFd& socket,
-                       const ingest::Cancelled& cancelled) {
+void serve_wal_channel(const Target& branch, const UniqueFd& socket, const Cancelled& cancelled) {
   reply(socket, "!");
   Inbox inbox(socket);
   bool complete = true;

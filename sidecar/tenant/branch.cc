@@ -34,11 +34,12 @@ Branch::Branch(const BranchContext& context, const io::Path& directory, const Br
       store_(context.disk, directory, context.codec, {base_ ? &base_->store_ : nullptr, start_}),
       router_(store_, relations_, landmarks_, cluster_),
       reader_(store_, relations_, context.redo),
+      imager_(store_, relations_, reader_),
       ingester_(
           log_, store_, router_,
           {name(), cluster_.wal,
            std::min(context.open_layer_bytes, largest_open_layer(context.disk)),
-           std::bind_front(&PageReader::try_images, &reader_),
+           std::bind_front(&Imager::try_images, &imager_),
            [this] { return mirror_ != nullptr && !mirror_->tier().bucket.problem().empty(); }}),
       primary_(context.disk, directory, log_, ingester_,
                {[this] { return name(); }, cluster_.wal, context.gate, context.quota,
@@ -74,7 +75,7 @@ Error Branch::outside_window(std::string_view point, bool is_early) const {
           format_time(now())};
 }
 
-Lsn Branch::read_at(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled,
+Lsn Branch::read_at(Lsn lsn, bool or_later, const Cancelled& cancelled,
                     const std::function<void(Lsn)>& body) {
   if (lsn > head()) throw outside_window(fmt::format("LSN {}", lsn), false);
   for (;;) {
@@ -105,10 +106,15 @@ std::optional<PageBatch> Branch::plan_now(std::span<const PageKey> keys, Lsn lsn
   return batch;
 }
 
-wal::Parameters Branch::parameters_at(Lsn lsn, const ingest::Cancelled& cancelled) {
+wal::Parameters Branch::parameters_at(Lsn lsn, const Cancelled& cancelled) {
   ingest::RouterState state;
   read_at(lsn, false, cancelled, [&](Lsn at) { state = ingest::read_state(store_.lookup(), at); });
   return state.parameters;
+}
+
+void Branch::settle(const Cancelled& cancelled) {
+  if (ingester_.problem().empty()) ingester_.flush_now(cancelled);
+  primary_.finish_log_file();  // The last is never evicted, nor checked to its end.
 }
 
 Lsn Branch::wal_start() const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "sidecar/remote/mirror.h"
-#include "sidecar/tenant/page_reader.h"
+#include "sidecar/tenant/imager.h"
 #include "sidecar/tenant/primary.h"
 #include "sidecar/tenant/replicas.h"
 #include "sidecar/tenant/skeletons.h"
@@ -51,12 +51,15 @@ class Branch {
 
   // Waits until `lsn` (0: the head) can be read, and calls `body` with the LSN to read at. Returns
   // that, once sure that GC took nothing from under the read.
-  Lsn read_at(Lsn lsn, bool or_later, const ingest::Cancelled& cancelled,
+  Lsn read_at(Lsn lsn, bool or_later, const Cancelled& cancelled,
               const std::function<void(Lsn)>& body);
 
   // The same without a wait. Empty if it would take one.
   std::optional<PageBatch> plan_now(std::span<const PageKey> keys, Lsn lsn, bool or_later) const;
-  wal::Parameters parameters_at(Lsn lsn, const ingest::Cancelled& cancelled);
+  wal::Parameters parameters_at(Lsn lsn, const Cancelled& cancelled);
+
+  // Leaves no WAL for its next opening to go through, and no file that is still growing.
+  void settle(const Cancelled& cancelled);
 
   // These reach into the ancestors. A visitor returns false to stop.
   bool read_wal(Lsn from, Lsn to, const std::function<bool(const wal::Span&)>& visitor) const;
@@ -89,6 +92,7 @@ class Branch {
   const ingest::Landmarks& landmarks() const { return landmarks_; }
   const ingest::Router& router() const { return router_; }
   const PageReader& reader() const { return reader_; }
+  const Imager& imager() const { return imager_; }
   ingest::Ingester& ingester() { return ingester_; }
   Primary& primary() { return primary_; }
   Replicas& replicas() { return replicas_; }
@@ -112,6 +116,7 @@ class Branch {
   ingest::Landmarks landmarks_;
   ingest::Router router_;
   PageReader reader_;
+  Imager imager_;
   ingest::Ingester ingester_;
   Primary primary_;
   Skeletons skeletons_;

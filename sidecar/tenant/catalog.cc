@@ -62,8 +62,7 @@ BranchRecord& Catalog::edit(const std::string& id) {
 std::vector<std::string> Catalog::children(const std::string& id) const {
   std::vector<std::string> names;
   for (const BranchRecord& each : record_.branches()) {
-    if (each.parent_id() == id && !each.name().empty() && !each.temporary())
-      names.push_back(each.name());
+    if (each.parent_id() == id && is_listed(each)) names.push_back(each.name());
   }
   return names;
 }

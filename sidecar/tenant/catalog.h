@@ -9,6 +9,11 @@
 
 namespace varve::tenant {
 
+// Whether users see it.
+inline bool is_listed(const BranchRecord& branch) {
+  return !branch.name().empty() && !branch.temporary();
+}
+
 // A tenant's branches and how they are related. A plain value: the tenant changes a copy, stores
 // it, and only then uses it.
 class Catalog {

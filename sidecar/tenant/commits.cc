@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "sidecar/tenant/system_tables.h"
+#include "sidecar/wal/xid.h"
 
 namespace varve::tenant {
 namespace {
@@ -99,7 +100,7 @@ class Ledger {
     for (const NamedRow& row : rows) {
       if (!matches(row) || !has_effect(row.xmin)) continue;
       if (is_live(row)) return &row;
-      if (found == nullptr || ingest::xid_precedes(found->xmax, row.xmax)) found = &row;
+      if (found == nullptr || wal::xid_precedes(found->xmax, row.xmax)) found = &row;
     }
     return found;
   }
@@ -174,7 +175,7 @@ Lsn scan_start(const History& history, Lsn since) {
   std::optional<uint32_t> oldest;
   history.scan(since, [&](Lsn, const auto&, const auto& decoded) {
     const auto end = history.transaction_end(decoded);
-    if (end && end->committed && (!oldest || ingest::xid_precedes(end->xid, *oldest)))
+    if (end && end->committed && (!oldest || wal::xid_precedes(end->xid, *oldest)))
       oldest = end->xid;
     return true;
   });

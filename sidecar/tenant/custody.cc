@@ -12,20 +12,15 @@ namespace varve::tenant {
 namespace {
 
 // So that the next owner has no WAL to go through, and the bucket names every branch's head.
-void flush_branches(Tenant& tenant, const ingest::Cancelled& cancelled) {
-  const auto flush = [&](Branch& branch) {
-    if (branch.ingester().problem().empty()) branch.ingester().flush_now(cancelled);
-    branch.primary().finish_log_file();
-  };
-  for (const auto& branch : tenant.open_branches()) flush(*branch);
-
+void flush_branches(Tenant& tenant, const Cancelled& cancelled) {
+  for (const auto& branch : tenant.open_branches()) branch->settle(cancelled);
   const Catalog catalog = tenant.catalog();
   const remote::Mirror::Heads known = tenant.heads();
   for (const BranchRecord& record : catalog.record().branches()) {
     const std::string folder = branch_path(record.id());
     if (known.contains(folder) || tenant.mirror()->uploaded(folder)) continue;
     try {
-      flush(*tenant.branch_with_id(record.id()));
+      tenant.branch_with_id(record.id())->settle(cancelled);
     } catch (const Error& error) {
       // The files of a damaged one are uploaded as they are.
       if (error.code() != Code::kNotFound && error.code() != Code::kDamaged) throw;
@@ -65,14 +60,14 @@ void Custody::publish(Tenant& tenant) {
   run(tenant, [](auto& mirror, auto& heads) { mirror.publish(heads); });
 }
 
-void Custody::sync(Tenant& tenant, bool sweep, const ingest::Cancelled& cancelled) {
+void Custody::sync(Tenant& tenant, bool sweep, const Cancelled& cancelled) {
   registry_.require_tier();
   tenant.gate().require_open();
   flush_branches(tenant, cancelled);
   run(tenant, [&](auto& mirror, auto& heads) { mirror.sync(heads, sweep); });
 }
 
-void Custody::unload(Tenant& tenant, const ingest::Cancelled& cancelled) {
+void Custody::unload(Tenant& tenant, const Cancelled& cancelled) {
   // First while it is still served, so that its computes wait only for the rest.
   sync(tenant, false, cancelled);
   tenant.suspend();
@@ -117,7 +112,7 @@ void Custody::keep_for_rescue(Tenant& tenant, const Error& reason) {
   const io::Path place =
       rescue_directory_ /
       fmt::format("{}-{}-{:.8}", tenant.name(), tenant.mirror()->status().generation, random_id());
-  make_private_directories(place);
+  registry_.disk().make_directory(place);
   for (const io::Path& folder : {rescue_directory_, rescue_directory_.parent_path()})
     registry_.disk().sync_directory(folder);
   save_unuploaded_wal(tenant, place / "wal");

@@ -27,8 +27,8 @@ class Custody {
   // One round of its mirror.
   void publish(Tenant& tenant);
   // Returns when the bucket has all that the tenant has now. `sweep` also deletes orphans there.
-  void sync(Tenant& tenant, bool sweep, const ingest::Cancelled& cancelled);
-  void unload(Tenant& tenant, const ingest::Cancelled& cancelled);
+  void sync(Tenant& tenant, bool sweep, const Cancelled& cancelled);
+  void unload(Tenant& tenant, const Cancelled& cancelled);
   void load(const Load& request);
 
  private:

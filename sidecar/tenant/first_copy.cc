@@ -137,7 +137,7 @@ void copy_wal(ingest::WalStream& stream, ingest::WalImport& wal, const std::atom
 
 void make_first_copy(Registry& registry, const FollowRequest& request) {
   std::atomic<bool> has_failed = false;
-  const ingest::Cancelled cancelled = [&] { return has_failed || request.cancelled(); };
+  const Cancelled cancelled = [&] { return has_failed || request.cancelled(); };
   Source files(request.conninfo, Source::Protocol::kReplication, cancelled);
   const wal::WalFormat format = wal::wal_format(files.major(), segment_size_of(files));
   if (files.major() != request.pg_major) {

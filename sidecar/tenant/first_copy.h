@@ -12,7 +12,7 @@ struct FollowRequest {
   std::string conninfo;
   std::string pg_bindir;
   uint32_t pg_major = 0;
-  ingest::Cancelled cancelled;
+  Cancelled cancelled;
   std::function<void(uint64_t copied_bytes, uint64_t total_bytes)> progress;
 };
 

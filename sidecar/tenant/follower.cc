@@ -20,7 +20,7 @@ bool has_slot(Source& source, const std::string& slot) {
 
 }  // namespace
 
-void drop_slot(const SourceRecord& record, bool wait, const ingest::Cancelled& cancelled) {
+void drop_slot(const SourceRecord& record, bool wait, const Cancelled& cancelled) {
   Source source(record.conninfo(), Source::Protocol::kReplication, cancelled);
   if (has_slot(source, record.slot()))
     source.run(fmt::format("DROP_REPLICATION_SLOT {} {}", record.slot(), wait ? "WAIT" : ""));
@@ -53,7 +53,7 @@ void Follower::update(const std::function<void(FollowerStatus&)>& change) {
 
 void Follower::run(const std::stop_token& stop) {
   io::name_thread("varve follow");
-  const ingest::Cancelled cancelled = [&] { return stop.stop_requested(); };
+  const Cancelled cancelled = [&] { return stop.stop_requested(); };
   for (std::string dead_end; !cancelled();) {
     std::string problem;
     try {
@@ -87,7 +87,7 @@ void Follower::run(const std::stop_token& stop) {
   }
 }
 
-void Follower::follow(const ingest::Cancelled& cancelled) {
+void Follower::follow(const Cancelled& cancelled) {
   Source source(record_.conninfo(), Source::Protocol::kReplication, cancelled);
   update([&](auto& status) { status.address = source.address(); });
   choose_timeline(source, cancelled);
@@ -99,7 +99,7 @@ void Follower::follow(const ingest::Cancelled& cancelled) {
   source.end_copy();
 }
 
-void Follower::choose_timeline(Source& source, const ingest::Cancelled& cancelled) {
+void Follower::choose_timeline(Source& source, const Cancelled& cancelled) {
   const ingest::SourceIdentity identity = ingest::identify(source);
   if (identity.system_identifier != tenant_->cluster().system_identifier) {
     throw Error(Code::kRefused, "the server at {} is another cluster", source.address())
@@ -123,7 +123,7 @@ void Follower::choose_timeline(Source& source, const ingest::Cancelled& cancelle
   }
 }
 
-void Follower::stream(Source& source, const ingest::Cancelled& cancelled) {
+void Follower::stream(Source& source, const Cancelled& cancelled) {
   const auto branch = tenant_->branch(std::string(kMainBranch));
   const wal::WalFormat& format = tenant_->cluster().wal;
   const Primary::Start start = branch->primary().begin_following();

@@ -33,9 +33,9 @@ class Follower {
 
  private:
   void run(const std::stop_token& stop);
-  void follow(const ingest::Cancelled& cancelled);
-  void choose_timeline(ingest::Source& source, const ingest::Cancelled& cancelled);
-  void stream(ingest::Source& source, const ingest::Cancelled& cancelled);
+  void follow(const Cancelled& cancelled);
+  void choose_timeline(ingest::Source& source, const Cancelled& cancelled);
+  void stream(ingest::Source& source, const Cancelled& cancelled);
 
   void update(const std::function<void(FollowerStatus&)>& change);
 
@@ -50,6 +50,6 @@ class Follower {
 };
 
 // Does nothing if it is gone already. Without `wait`, one that is in use is an error.
-void drop_slot(const SourceRecord& record, bool wait, const ingest::Cancelled& cancelled);
+void drop_slot(const SourceRecord& record, bool wait, const Cancelled& cancelled);
 
 }  // namespace varve::tenant

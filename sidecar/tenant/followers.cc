@@ -45,8 +45,7 @@ void Followers::resume(const std::string& tenant) {
 
 bool Followers::has_source(const std::string& tenant) const {
   return std::ranges::count(registry_.names(), tenant) > 0 &&
-         std::ranges::count(registry_.disk().list(registry_.directory_of(tenant)),
-                            kSourceFile.name) > 0;
+         registry_.disk().has(registry_.directory_of(tenant) / kSourceFile.name);
 }
 
 std::shared_ptr<Follower> Followers::start(const std::string& tenant) {

@@ -1,8 +1,9 @@
 #include "sidecar/tenant/history.h"
+#include "sidecar/wal/xid.h"
 
 namespace varve::tenant {
 
-History::History(Branch& branch, ingest::Cancelled cancelled)
+History::History(Branch& branch, Cancelled cancelled)
     : branch_(branch),
       cancelled_(std::move(cancelled)),
       horizon_(branch.horizon()),
@@ -10,7 +11,7 @@ History::History(Branch& branch, ingest::Cancelled cancelled)
 
 void History::scan(Lsn from, const Visitor& visitor) const {
   const auto visit_span = [&](const wal::Span& span) {
-    wal::RecordCursor cursor(branch_.cluster().wal, span.start, span.bytes, span.start);
+    wal::RecordCursor cursor(branch_.cluster().wal, span);
     Lsn before = span.start;
     while (const auto record = cursor.next()) {
       if (!visitor(std::exchange(before, record->end), *record,
@@ -25,7 +26,7 @@ void History::scan(Lsn from, const Visitor& visitor) const {
     branch_.read_wal(from, head_.end, [&](const wal::Span& span) {
       if (span.end - checked > (16 << 20)) {
         checked = span.end;
-        if (cancelled_()) throw Error(Code::kCancelled, "the caller has gone");
+        if (cancelled_()) throw caller_gone();
       }
       return visit_span(span);
     });
@@ -59,7 +60,7 @@ Lsn History::start_of(uint32_t xid) const {
 }
 
 bool History::may_precede_horizon(uint32_t xid) const {
-  return !ingest::xid_precedes(horizon_.xid, xid);
+  return !wal::xid_precedes(horizon_.xid, xid);
 }
 
 History::FoundCommit History::find_commit(uint32_t xid) const {

@@ -16,7 +16,7 @@ class History {
     wal::TransactionEnd end;
   };
 
-  History(Branch& branch, ingest::Cancelled cancelled);
+  History(Branch& branch, Cancelled cancelled);
 
   // The end of a whole record. Throws, naming the window, if the point is outside it.
   wal::Head resolve(const Point& point) const;
@@ -31,7 +31,7 @@ class History {
   bool may_precede_horizon(uint32_t xid) const;
 
   Branch& branch() const { return branch_; }
-  const ingest::Cancelled& cancelled() const { return cancelled_; }
+  const Cancelled& cancelled() const { return cancelled_; }
   Lsn horizon() const { return horizon_.lsn; }
   std::optional<wal::TransactionEnd> transaction_end(const wal::DecodedRecord& record) const {
     return wal::transaction_end(record, branch_.cluster().pg_major);
@@ -41,7 +41,7 @@ class History {
   Lsn locate(const Point& point) const;
 
   Branch& branch_;
-  ingest::Cancelled cancelled_;
+  Cancelled cancelled_;
   Horizon horizon_;
   wal::Head head_;
 };

@@ -1,10 +1,10 @@
 #include "sidecar/tenant/maintenance.h"
 
-#include <malloc.h>
-
 #include "sidecar/io/background.h"
+#include "sidecar/io/threads.h"
 #include "sidecar/store/compaction.h"
 #include "sidecar/tenant/history.h"
+#include "sidecar/wal/xid.h"
 
 namespace varve::tenant {
 namespace {
@@ -19,20 +19,19 @@ bool compact_once(Branch& branch, const std::stop_token& stop) {
                                 : version.base;
   };
   return store::compact_once(
-      branch.store(), {std::bind_front(&PageReader::try_images, &branch.reader()), is_image}, stop);
+      branch.store(), {std::bind_front(&Imager::try_images, &branch.imager()), is_image}, stop);
 }
 
 // A time means the point just before the next commit. The horizon stops short of that, at the first
 // write since the commit before, so that a quiet branch's next transaction can still be undone.
-Horizon horizon_at(Branch& branch, Time cutoff, const ingest::Cancelled& cancelled) {
+Horizon horizon_at(Branch& branch, Time cutoff, const Cancelled& cancelled) {
   const History history(branch, cancelled);
   const Lsn limit = std::min(history.at_time(cutoff), branch.replicas().slowest());
 
   // The newest xid is known at the old horizon and at each reading of the clock.
   Horizon at = branch.horizon();
   at.time = cutoff;
-  if (const auto reading = branch.landmarks().around(limit).before;
-      reading && reading->lsn > at.lsn) {
+  if (const auto reading = branch.landmarks().before(limit); reading && reading->lsn > at.lsn) {
     at = {reading->lsn, cutoff, reading->newest_xid};
   }
   std::map<uint32_t, Horizon> first_writes;
@@ -48,7 +47,7 @@ Horizon horizon_at(Branch& branch, Time cutoff, const ingest::Cancelled& cancell
       first_writes.try_emplace(decoded.xid, at);
     }
     at.lsn = record.end;
-    if (decoded.xid != 0 && ingest::xid_precedes(at.xid, decoded.xid)) at.xid = decoded.xid;
+    wal::advance_xid(at.xid, decoded.xid);
     return true;
   });
   for (const auto& [xid, before] : first_writes) {
@@ -83,13 +82,13 @@ void collect_branch(Branch& branch, const Ranges& retained, bool thorough,
   if (retained.back().last != Lsn::max() || retained.back().first > branch.store().flushed_lsn()) {
     branch.ingester().flush_now([&] { return stop.stop_requested(); });
   }
-  const PageReader& reader = branch.reader();
+  const Imager& imager = branch.imager();
   const auto describe = [&](store::LsnRange gap) {
-    return reader.describe_gap({std::max(gap.first, branch.start() + 1), gap.last});
+    return imager.describe_gap({std::max(gap.first, branch.start() + 1), gap.last});
   };
-  store::collect(
-      branch.store(),
-      {retained, thorough, describe, std::bind_front(&PageReader::write_images, &reader)}, stop);
+  store::collect(branch.store(),
+                 {retained, thorough, describe, std::bind_front(&Imager::write_images, &imager)},
+                 stop);
 
   if (thorough) branch.primary().finish_log_file();
   const Ranges wanted = wanted_wal(branch, retained);
@@ -121,8 +120,6 @@ class Failures {
 
 }  // namespace
 
-void give_back_memory() { ::malloc_trim(0); }
-
 bool compact_some(Tenant& tenant, const std::stop_token& stop) {
   const std::lock_guard lock(tenant.maintenance_mutex());
   const io::Background background;
@@ -136,7 +133,7 @@ bool compact_some(Tenant& tenant, const std::stop_token& stop) {
   return worked;
 }
 
-void compact_fully(Tenant& tenant, Branch& branch, const ingest::Cancelled& cancelled) {
+void compact_fully(Tenant& tenant, Branch& branch, const Cancelled& cancelled) {
   const std::lock_guard lock(tenant.maintenance_mutex());
   const io::Background background;
   branch.ingester().flush_now(cancelled);
@@ -147,13 +144,13 @@ void compact_fully(Tenant& tenant, Branch& branch, const ingest::Cancelled& canc
   }
   while (!cancelled() && branch.log().seal_one()) {
   }
-  give_back_memory();
+  io::give_back_memory();
 }
 
 void collect_garbage(Tenant& tenant, bool thorough, const std::stop_token& stop) {
   const std::lock_guard lock(tenant.maintenance_mutex());
   const io::Background background;
-  const ingest::Cancelled cancelled = [&] { return stop.stop_requested(); };
+  const Cancelled cancelled = [&] { return stop.stop_requested(); };
   const Catalog catalog = tenant.catalog();
   Failures failures;
 

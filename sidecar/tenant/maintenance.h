@@ -7,13 +7,10 @@
 
 namespace varve::tenant {
 
-// For when a burst of work has ended. The allocator would keep its buffers, between what lives on.
-void give_back_memory();
-
 // Does one piece of the compaction or WAL sealing that is due, and says whether there was any.
 bool compact_some(Tenant& tenant, const std::stop_token& stop);
 // Flushes the branch, and does all that there is.
-void compact_fully(Tenant& tenant, Branch& branch, const ingest::Cancelled& cancelled);
+void compact_fully(Tenant& tenant, Branch& branch, const Cancelled& cancelled);
 
 // `thorough` frees all that can be freed. Otherwise a rewrite has to be worth its cost.
 void collect_garbage(Tenant& tenant, bool thorough, const std::stop_token& stop);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "sidecar/redo/pool.h"
-#include "sidecar/store/collection.h"
+#include "sidecar/store/store.h"
 #include "sidecar/tenant/page_batch.h"
 
 namespace varve::tenant {
@@ -21,17 +21,7 @@ class PageReader {
   std::vector<ForkSize> sizes(Lsn lsn) const;
   uint32_t size(const ForkId& file, Lsn lsn) const;
 
-  // The store's Imager, and one that leaves out what it cannot make.
-  void write_images(std::span<const store::Key> keys, store::NewLayers& images) const;
-  void try_images(std::span<const store::Key> keys, store::NewLayers& images) const;
-  store::GapEnd describe_gap(store::LsnRange gap) const;
-
  private:
-  using Images = std::vector<std::pair<store::Key, std::string>>;
-
-  Images make_images(std::span<const store::Key> keys, Lsn lsn) const;
-  size_t batch_size(std::span<const store::Key> keys, Lsn lsn) const;
-
   const store::Store& store_;
   const ingest::Relations& relations_;
   redo::Pool& redo_;

@@ -1,7 +1,7 @@
 #include "sidecar/tenant/patrol.h"
 
 #include "sidecar/io/logging.h"
-#include "sidecar/tenant/maintenance.h"
+#include "sidecar/io/threads.h"
 
 namespace varve::tenant {
 namespace {
@@ -32,7 +32,7 @@ void Patrol::run(const std::stop_token& stop, Clock::duration interval) {
       if (stop.stop_requested()) return;
       worked |= give_turn(name, stop);
     }
-    if (std::exchange(was_working, worked) && !worked) give_back_memory();
+    if (std::exchange(was_working, worked) && !worked) io::give_back_memory();
     if (!worked) rest(std::max<Clock::duration>(interval, kRestPerTenant * std::ssize(names)));
   }
 }

@@ -92,7 +92,7 @@ Primary::Start Primary::begin_following() {
   return {epoch_, log_.head()};
 }
 
-void Primary::append_whole(Epoch epoch, wal::Span span, const ingest::Cancelled& cancelled) {
+void Primary::append_whole(Epoch epoch, wal::Span span, const Cancelled& cancelled) {
   quota_.require_room();
   ingester_.wait_for_room(span.bytes.size(), cancelled);
   const std::lock_guard lock(write_mutex_);
@@ -179,7 +179,7 @@ void Primary::enter(PrimaryRecord next) {
   expected_until_ = next.server_id().empty() ? Clock::time_point() : Clock::now() + kConnectGrace;
 }
 
-bool Primary::append(const Append& request, const ingest::Cancelled& cancelled) {
+bool Primary::append(const Append& request, const Cancelled& cancelled) {
   quota_.require_room();
   ingester_.wait_for_room(request.pages.size(), cancelled);
   const std::lock_guard lock(write_mutex_);

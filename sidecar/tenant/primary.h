@@ -50,11 +50,11 @@ class Primary {
   // sidecar gave it, whether or not that had reached the bucket. At other times this does nothing.
   void resume(Epoch epoch, const std::string& token);
   // Returns false if earlier WAL is missing. With `flush`, all whole records are then durable.
-  bool append(const Append& request, const ingest::Cancelled& cancelled);
+  bool append(const Append& request, const Cancelled& cancelled);
 
   // For a follower, in place of begin_epoch() and append(). The span must begin at the head.
   Start begin_following();
-  void append_whole(Epoch epoch, wal::Span span, const ingest::Cancelled& cancelled);
+  void append_whole(Epoch epoch, wal::Span span, const Cancelled& cancelled);
 
   // The directory with this token gives the branch up. Says whether it had it.
   bool release(const std::string& token);

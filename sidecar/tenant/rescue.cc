@@ -25,6 +25,8 @@ void write_segments(const Branch& branch, Lsn from, Lsn to, const io::Path& dire
     }
     return true;
   });
+  // The files are for Postgres's tools, and so go around the store's disk.
+  for (const auto& segment : fs::directory_iterator(directory)) PlainFile(segment, O_RDONLY).sync();
 }
 
 void save_branch(const Branch& branch, Lsn from, const io::Path& directory) {
@@ -42,7 +44,7 @@ void save_branch(const Branch& branch, Lsn from, const io::Path& directory) {
 void save_unuploaded_wal(Tenant& tenant, const io::Path& directory) {
   const Catalog catalog = tenant.catalog();
   for (const BranchRecord& record : catalog.record().branches()) {
-    if (record.name().empty() || record.temporary()) continue;
+    if (!is_listed(record)) continue;
     try {
       const auto uploaded = tenant.mirror()->uploaded(branch_path(record.id()));
       save_branch(*tenant.branch_with_id(record.id()), uploaded.value_or(Lsn{record.start_lsn()}),

@@ -30,7 +30,7 @@ void roll_skeleton(Tenant& tenant, uint64_t distance_bytes, const std::stop_toke
   if (checkpoint->contents.redo < Lsn{branch->newest_skeleton().index.redo_lsn()} + distance_bytes)
     return;
 
-  const ingest::Cancelled cancelled = [&] { return stop.stop_requested(); };
+  const Cancelled cancelled = [&] { return stop.stop_requested(); };
   // As in any skeleton, the files may be newer than their checkpoint, but not than the next.
   const Lsn end = std::max(checkpoint->end, horizon);
   const std::string id = tenant.create({.from = std::string(kMainBranch), .point = end}, cancelled);

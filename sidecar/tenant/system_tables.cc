@@ -57,10 +57,10 @@ class TableReader {
 
  private:
   void add_rows(std::string_view page, std::vector<NamedRow>& rows) const {
-    const auto lower = read_at<uint16_t>(page, 12, "a page");
-    if (read_at<uint16_t>(page, 16, "a page") != kPageSize || lower > kPageSize)
+    const auto lower = read_at<uint16_t>(page, kLowerOffset, "a page");
+    if (read_at<uint16_t>(page, kSpecialOffset, "a page") != kPageSize || lower > kPageSize)
       return;  // No heap.
-    for (size_t at = 24; at + 4 <= lower; at += 4) {
+    for (size_t at = kPageHeaderSize; at + 4 <= lower; at += 4) {
       const auto item = read_at<uint32_t>(page, at, "a page");
       const bool is_normal = (item >> 15 & 3) == 1;
       if (is_normal && (item & 0x7FFF) < kPageSize)

@@ -38,7 +38,7 @@ struct MaskedBranch {
   bool replaces = false;
 };
 
-// One Postgres cluster with its history: the operations on its branches.
+// One Postgres cluster with its history. branching.cc has the operations on its branches.
 class Tenant {
  public:
   // With a mirror, its files are reached through that and not through `disk`.
@@ -74,13 +74,13 @@ class Tenant {
   remote::Mirror::Heads heads() const;
 
   // These return the id of the branch that they make; restore() that of the saved head.
-  std::string create(const NewBranch& request, const ingest::Cancelled& cancelled);
+  std::string create(const NewBranch& request, const Cancelled& cancelled);
   std::string reset(const std::string& name, bool dry_run);
   std::string restore(const std::string& name, const Point& point, bool dry_run,
-                      const ingest::Cancelled& cancelled);
-  std::string publish(const MaskedBranch& masked, const ingest::Cancelled& cancelled);
+                      const Cancelled& cancelled);
+  std::string publish_masked(const MaskedBranch& masked, const Cancelled& cancelled);
   // The followed server has taken another path from `lsn` on. Returns the name of the saved head.
-  std::string rewind_followed(Lsn lsn, const ingest::Cancelled& cancelled);
+  std::string rewind_followed(Lsn lsn, const Cancelled& cancelled);
 
   void remove(const std::string& name, bool force);
   void protect(const std::string& name, bool is_protected);
@@ -106,18 +106,19 @@ class Tenant {
   std::mutex& maintenance_mutex() { return maintenance_mutex_; }
 
  private:
-  // These need the lock.
+  // These need `mutex_`.
   const BranchRecord& require(const std::string& name) const;
   BranchRecord sprout(Branch& base, wal::Head fork, const PrimaryRecord& primary = {});
   std::string set_aside(Branch& old, const BranchRecord& heir, std::string_view occasion);
   void commit(Catalog next);
+  void apply_policy();
 
   void require_unprotected(const std::string& name) const;
   void stop_primary(const std::string& id, bool force);
-  void remove_locked(const std::string& name, bool force);
+  void remove_locked(const std::string& name, bool force);  // Needs `change_mutex_`.
   std::optional<std::string> find_expired() const;
   void remove_expired();
-  void apply_policy();
+
   void count_quota();
 
   std::shared_ptr<remote::Mirror> mirror_;

@@ -35,7 +35,7 @@ std::optional<Lsn> first_gap(std::vector<store::LsnRange> have, Lsn from, Lsn to
 
 class Verifier {
  public:
-  Verifier(Tenant& tenant, bool mends, ingest::Cancelled cancelled)
+  Verifier(Tenant& tenant, bool mends, Cancelled cancelled)
       : tenant_(tenant), disk_(tenant.disk()), mends_(mends), cancelled_(std::move(cancelled)) {}
 
   Verdict run() {
@@ -78,7 +78,7 @@ class Verifier {
   Tenant& tenant_;
   io::Disk& disk_;
   bool mends_;
-  ingest::Cancelled cancelled_;
+  Cancelled cancelled_;
   Verdict verdict_;
   std::set<io::Path> damaged_;
   bool has_bad_layer_ = false;
@@ -97,7 +97,7 @@ Finding& Verifier::report(const std::string& id, Lsn from, const std::string& pr
   }
   if (id.empty() || is_deleted(id)) return finding;
   trouble_with([&] {
-    if (const auto reading = tenant_.branch_with_id(id)->landmarks().around(from).before)
+    if (const auto reading = tenant_.branch_with_id(id)->landmarks().before(from))
       finding.from_time = reading->time;
   });
   return finding;
@@ -105,9 +105,8 @@ Finding& Verifier::report(const std::string& id, Lsn from, const std::string& pr
 
 Finding* Verifier::check_file(const std::string& id, Lsn from, const io::Path& path,
                               const std::function<void()>& check) {
-  if (cancelled_()) throw Error(Code::kCancelled, "the caller has gone");
-  if (std::ranges::count(disk_.list(path.parent_path()), path.filename().native()) == 0)
-    return nullptr;
+  if (cancelled_()) throw caller_gone();
+  if (!disk_.has(path)) return nullptr;
   ++verdict_.files;
   const std::string problem = trouble_with(check);
   if (problem.empty()) return nullptr;
@@ -262,7 +261,7 @@ void Verifier::check_bucket() {
   remote::Mirror& mirror = *tenant_.mirror();
   if (!mirror.is_ours()) report("", Lsn{}, "the bucket does not have the tenant as this sidecar's");
   for (const auto& [name, file] : mirror.folder().snapshot().files) {
-    if (cancelled_()) throw Error(Code::kCancelled, "the caller has gone");
+    if (cancelled_()) throw caller_gone();
     const auto copy = file.copy;
     const std::string problem =
         copy ? trouble_with([&] { remote::check_objects(mirror.tier(), copy->record); }) : "";
@@ -310,7 +309,7 @@ void Verifier::check_pages(const std::string& id) {
 
 }  // namespace
 
-Verdict verify(Tenant& tenant, bool mends, const ingest::Cancelled& cancelled) {
+Verdict verify(Tenant& tenant, bool mends, const Cancelled& cancelled) {
   const io::Background background;
   Verdict verdict;
   tenant.finish_logs();

@@ -22,6 +22,6 @@ struct Verdict {
 };
 
 // Everything may go on meanwhile.
-Verdict verify(Tenant& tenant, bool mends, const ingest::Cancelled& cancelled);
+Verdict verify(Tenant& tenant, bool mends, const Cancelled& cancelled);
 
 }  // namespace varve::tenant

@@ -1,6 +1,7 @@
 #include "sidecar/wal/contents.h"
 
 #include "common/bytes.h"
+#include "common/point.h"
 
 namespace varve::wal {
 namespace {
@@ -44,7 +45,7 @@ constexpr uint8_t kDeleteRetracts = 1 << 3;
 constexpr uint8_t kDeleteMovesOut = 1 << 4;
 
 // Postgres counts from 2000.
-int64_t read_time(ByteReader& reader) { return reader.read<int64_t>() + 946'684'800'000'000; }
+int64_t read_time(ByteReader& reader) { return reader.read<int64_t>() + kPostgresEpochUs; }
 
 ByteReader main_data(const DecodedRecord& record) {
   return {record.main_data, "a WAL record's main data"};

@@ -54,7 +54,7 @@ void rewrite_timelines(const WalFormat& format, Span& span, const Record& record
 
 std::optional<Error> naturalise(const WalFormat& format, Span& span) {
   std::optional<Error> objection;
-  RecordCursor cursor(format, span.start, span.bytes, span.start);
+  RecordCursor cursor(format, span);
   span.end = span.start;
   while (const auto record = cursor.next()) {
     const auto decoded = DecodedRecord::decode(record->bytes);

@@ -67,6 +67,8 @@ class RecordCursor {
   // `bytes` begin at `base`, and the first record at `position`.
   RecordCursor(WalFormat format, Lsn base, std::string_view bytes, Lsn position)
       : format_(format), base_(base), bytes_(bytes), position_(position) {}
+  RecordCursor(WalFormat format, const Span& span)
+      : RecordCursor(format, span.start, span.bytes, span.start) {}
 
   // The first record must then point back at this one.
   void follow(Lsn last_record) { last_record_ = last_record; }

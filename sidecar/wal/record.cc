@@ -105,7 +105,7 @@ DecodedRecord DecodedRecord::decode(std::string_view record) {
   if (reader.rest().size() != announced + main_size) malformed("its sizes do not add up");
   for (size_t i = 0; i < sizes.size(); ++i) {
     decoded.blocks[i].image.bytes = reader.take(sizes[i].image);
-    decoded.blocks[i].data = reader.take(sizes[i].data);
+    reader.take(sizes[i].data);
   }
   decoded.main_data = reader.rest();
   return decoded;

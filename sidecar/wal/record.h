@@ -35,7 +35,6 @@ struct BlockReference {
   PageKey page;
   bool will_init = false;
   BlockImage image;
-  std::string_view data;
 
   bool ignores_old_contents() const { return will_init || image.is_applied(); }
 };

@@ -1,4 +1,4 @@
-// The calls that hand branches over, manage tenants, and report on both.
+// The calls that report on the sidecar and its branches.
 #include <unistd.h>
 
 #include "proto/convert.h"
@@ -89,8 +89,7 @@ void describe_tenant(const Caller& caller, const std::string& name,
   const tenant::Catalog catalog = tenant->catalog();
   tenant->visit([&] {
     for (const auto& branch : catalog.record().branches()) {
-      if (branch.name().empty() || branch.temporary() || !caller.may_use(catalog, branch.name()))
-        continue;
+      if (!is_listed(branch) || !caller.may_use(catalog, branch.name())) continue;
       v1::BranchStatus& status = add_row(branch.name());
       try {
         describe_branch(*tenant, status);
@@ -99,33 +98,6 @@ void describe_tenant(const Caller& caller, const std::string& name,
       }
     }
   });
-}
-
-void set_limits(tenant::Limits& limits, const v1::SetTenantRequest& request) {
-  const auto check = [](const char* name, uint64_t value, uint64_t least) {
-    if (value != 0 && value < least)
-      throw Error(Code::kInvalid, "{} is 0 for no limit, or at least {}", name, least);
-    return value;
-  };
-  if (request.has_weight() && (request.weight() < 1 || request.weight() > 1000))
-    throw Error(Code::kInvalid, "weight is from 1 to 1000");
-  if (request.has_weight()) limits.set_weight(request.weight());
-  if (request.has_max_iops()) limits.set_max_iops(check("max_iops", request.max_iops(), 10));
-  if (request.has_max_bytes_per_second())
-    limits.set_max_bytes_per_second(
-        check("max_bandwidth", request.max_bytes_per_second(), 256 << 10));
-  if (request.has_quota_bytes())
-    limits.set_quota_bytes(std::min<uint64_t>(request.quota_bytes(), INT64_MAX));
-}
-
-// A compute's own WAL is of no use to a new sidecar that lacks the branch, or gives it to an
-// earlier writer.
-void await_upload(const Target& branch) {
-  remote::Mirror* mirror = branch.tenant().mirror();
-  if (mirror == nullptr) return;
-  const tenant::Catalog catalog = branch.tenant().catalog();
-  if (const auto* record = catalog.with_id(branch->id()); record != nullptr && !record->temporary())
-    mirror->await_round();
 }
 
 void describe_io(v1::IoCounters& out) {
@@ -152,34 +124,6 @@ void describe_sidecar(const Service::Parts& parts, v1::GetStatusResponse& out) {
 
 }  // namespace
 
-grpc::Status Service::Claim(Context* context, const v1::ClaimRequest* request, v1::ClaimResponse*) {
-  return answer(context, [&](const Caller& caller) {
-    const Target branch(caller, request->branch());
-    branch->primary().claim(request->token(), request->take_over());
-    await_upload(branch);
-  });
-}
-
-grpc::Status Service::BeginEpoch(Context* context, const v1::BeginEpochRequest* request,
-                                 v1::BeginEpochResponse* response) {
-  return answer(context, [&](const Caller& caller) {
-    caller.tenant_of(request->branch(), !request->last_branch_id().empty());
-    const Target branch(caller, request->branch());
-    if (request->last_branch_id() == branch->id())
-      branch->primary().resume(Epoch{request->last_epoch()}, request->token());
-    if (branch->awaits_first_upload()) await_upload(branch);
-    const auto [epoch, head] = branch->primary().begin_epoch(
-        request->token(), request->next_token(), request->server_id());
-    response->set_epoch(static_cast<uint64_t>(epoch));
-    response->set_last_record_lsn(head.last_record.value);
-    response->set_head_lsn(head.end.value);
-    response->set_branch_id(branch->id());
-    response->set_take_overs(branch.tenant().take_overs());
-    if (const auto from = branch->unuploaded_from()) response->set_uploaded_lsn(from->value);
-    response->set_system_identifier(branch.tenant().cluster().system_identifier);
-  });
-}
-
 grpc::Status Service::GetStatus(Context* context, const v1::GetStatusRequest* request,
                                 v1::GetStatusResponse* response) {
   return answer(context, [&](const Caller& caller) {
@@ -199,48 +143,6 @@ grpc::Status Service::GetStatus(Context* context, const v1::GetStatusRequest* re
   });
 }
 
-grpc::Status Service::ListTenants(Context* context, const v1::ListTenantsRequest*,
-                                  v1::ListTenantsResponse* response) {
-  return answer(context, [&](const Caller& caller) {
-    for (const std::string& name : caller.tenant_names()) {
-      v1::TenantInfo& info = *response->add_tenants();
-      info.set_name(name);
-      try {
-        const auto tenant = caller.tenant(name);
-        const tenant::Catalog catalog = tenant->catalog();
-        info.set_pg_major(tenant->cluster().pg_major);
-        info.set_retention_seconds(catalog.retention().count());
-        const tenant::Limits& limits = catalog.record().limits();
-        info.set_weight(std::max(limits.weight(), 1U));
-        info.set_max_iops(limits.max_iops());
-        info.set_max_bytes_per_second(limits.max_bytes_per_second());
-        info.set_quota_bytes(limits.quota_bytes());
-        info.set_branches(std::ranges::count_if(
-            catalog.record().branches(),
-            [](const auto& branch) { return !branch.name().empty() && !branch.temporary(); }));
-      } catch (const Error& error) {
-        info.set_problem(error.what());
-      }
-    }
-  });
-}
-
-grpc::Status Service::SetTenant(Context* context, const v1::SetTenantRequest* request, v1::Done*) {
-  return answer(context, [&](const Caller& caller) {
-    const auto tenant = caller.whole_tenant(request->tenant());
-    if (request->has_weight() || request->has_max_iops() || request->has_max_bytes_per_second() ||
-        request->has_quota_bytes())
-      caller.require_admin();
-    constexpr uint64_t kLongest = std::chrono::seconds(std::chrono::years(1000)).count();
-    tenant->configure([&](tenant::Catalog& catalog) {
-      set_limits(catalog.limits(), *request);
-      if (request->has_retention_seconds())
-        catalog.set_retention(
-            std::chrono::seconds(std::min(request->retention_seconds(), kLongest)));
-    });
-  });
-}
-
 grpc::Status Service::GetActivity(Context* context, const v1::GetActivityRequest*,
                                   v1::GetActivityResponse* response) {
   return answer(context, [&](const Caller& caller) {
@@ -252,21 +154,6 @@ grpc::Status Service::GetActivity(Context* context, const v1::GetActivityRequest
     describe_process(*response);
     for (const auto& tenant : caller.registry().open_tenants())
       describe_activity(*tenant, *response->add_tenants());
-  });
-}
-
-grpc::Status Service::DeleteTenant(Context* context, const v1::DeleteTenantRequest* request,
-                                   v1::Done* response) {
-  return answer(context, [&](const Caller& caller) {
-    std::string slot_warning;
-    const std::string warning =
-        caller.registry().remove(request->tenant(), request->force(), [&](bool lives_on) {
-          if (lives_on) return parts_.followers.pause(request->tenant());
-          slot_warning = parts_.followers.end(request->tenant());
-        });
-    parts_.tokens.revoke_if([&](const auto& token) { return token.tenant() == request->tenant(); });
-    response->set_warning(slot_warning + (slot_warning.empty() || warning.empty() ? "" : "\n") +
-                          warning);
   });
 }
 

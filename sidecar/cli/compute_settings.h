@@ -1,0 +1,18 @@
+// What a server needs to find its branch.
+#pragma once
+
+#include "sidecar/cli/client.h"
+#include "sidecar/cli/compute_directory.h"
+
+namespace varve::cli {
+
+// The lines that tie a server to its branch.
+std::string branch_settings(const Client& client, const BranchRef& ref);
+// Puts them in a file of our own, which postgresql.conf includes, so that pg_ctl can start it too.
+void write_settings(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
+                    int port);
+// postgresql.conf includes that file no more.
+void remove_our_settings(const ComputeDirectory& directory);
+void save_token(const Client& client, const ComputeDirectory& directory);
+
+}  // namespace varve::cli

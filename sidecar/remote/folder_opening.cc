@@ -1,0 +1,91 @@
+// How a folder finds its files, and matches them with the last root's.
+#include "common/error.h"
+#include "sidecar/remote/folder.h"
+#include "sidecar/remote/stub.h"
+#include "sidecar/remote/transfers.h"
+
+namespace varve::remote {
+
+std::shared_ptr<Folder> Folder::open_at(Tier& tier, std::shared_ptr<Objects> objects,
+                                        io::Path directory, RoleFinder role_of,
+                                        const Root& published) {
+  auto folder = std::make_shared<Folder>(tier, std::move(objects), std::move(directory), role_of);
+  std::map<std::string, const FileRecord*> by_name;
+  for (const FileRecord& record : published.files()) by_name[record.path()] = &record;
+  folder->scan("", by_name);
+  tier.space.add(folder);
+  return folder;
+}
+
+void Folder::scan(const io::Path& folder,
+                  const std::map<std::string, const FileRecord*>& published) {
+  // A process that died may have left changes that are not durable, and we are about to act on
+  // them.
+  const io::Path path = folder.empty() ? directory_ : directory_ / folder;
+  local_.sync_directory(path);
+  // Sorted, so a file comes before its stub.
+  for (const std::string& entry : local_.list(path)) {
+    std::string name = folder / entry;
+    const bool is_stub = name.ends_with(kStubSuffix);
+    if (is_stub) name.resize(name.size() - kStubSuffix.size());
+    const FileRecord* record = published.contains(name) ? published.at(name) : nullptr;
+    if (local_.is_directory(path / entry)) {
+      directories_.insert(name);
+      scan(name, published);
+    } else if (is_draft(name) || files_.contains(name)) {
+      local_.remove(path / entry);
+    } else if (is_stub) {
+      add_evicted(name, record);
+    } else if (!name.starts_with(kOwnPrefix)) {
+      add_found(name, record);
+    }
+  }
+}
+
+void Folder::add_found(const std::string& name, const FileRecord* published) {
+  const auto local = local_.open(directory_ / name);
+  auto file = std::make_shared<StoredFile>(role_of_(name));
+  file->size = local->size();
+  file->charge = std::make_shared<Space::Charge>(tier_.space, file->size);
+  // A document's name and beginning say nothing of the rest.
+  if (published != nullptr && can_be_evicted(file->role, published->size()) &&
+      published->index_offset() != 0 && is_copy_of(local_, *local, *published)) {
+    file->copy = hold(*published);
+    file->published_size = published->size();
+  }
+  link(name, file);
+}
+
+void Folder::add_evicted(const std::string& name, const FileRecord* published) {
+  auto file = std::make_shared<StoredFile>(role_of_(name));
+  file->is_resident = false;
+  try {
+    const Stub stub(local_, stub_path(name));
+    file->copy = hold(stub.record());
+    file->charge = std::make_shared<Space::Charge>(tier_.space, stub.size_bytes());
+  } catch (const Error& error) {
+    if (error.code() != Code::kDamaged || published == nullptr) throw;
+    file->copy = hold(*published);
+  }
+  file->published_size = file->size = file->copy.load()->record.size();
+  link(name, file);
+}
+
+std::shared_ptr<const Copy> Folder::hold(const FileRecord& record) const {
+  auto copy = std::make_shared<Copy>(Copy{record});
+  copy->record.clear_path();
+  for (const ObjectRecord& part : record.parts()) copy->holds.push_back(objects_->hold(part.key()));
+  return copy;
+}
+
+Snapshot Folder::snapshot_of(const Root& root) const {
+  Snapshot snapshot{.directories = {root.directories().begin(), root.directories().end()}};
+  for (const FileRecord& record : root.files()) {
+    snapshot.files[record.path()] = {std::make_shared<StoredFile>(role_of_(record.path())),
+                                     record.size(), nullptr, hold(record)};
+  }
+  for (const auto& [branch, lsn] : root.uploaded_lsns()) snapshot.branches.insert(branch);
+  return snapshot;
+}
+
+}  // namespace varve::remote
