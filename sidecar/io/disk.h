@@ -64,6 +64,10 @@ class Disk {
   // Submits the reads together, and waits for all of them.
   virtual void read(std::span<Read> reads) = 0;
 
+  // Writes part of a file again as it reads now, and syncs that. After a sync has failed, a second
+  // one would succeed and do nothing.
+  virtual void rewrite(const Path& path, uint64_t offset, uint64_t size) = 0;
+
   // The names in a directory, sorted.
   virtual std::vector<std::string> list(const Path& directory) = 0;
   virtual bool is_directory(const Path& path) = 0;

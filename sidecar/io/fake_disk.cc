@@ -148,13 +148,23 @@ std::unique_ptr<File> FakeDisk::create(const Path& path) {
 
 void FakeDisk::read(std::span<Read> reads) {
   const std::lock_guard lock(mutex_);
-  if (fails_reads_) change();
+  const bool is_short = fails_reads_ && is_due_to_fail();
+  if (is_short && errno_ != kShort) throw Error::from_errno(errno_, "the fake disk failed to read");
   read_calls_.push_back(reads.size());
   for (Read& read : reads) {
     check_aligned(read.offset, read.into.data(), read.into.size());
     const std::string& bytes = static_cast<const FakeFile*>(read.file)->inode().bytes;
     read.done = bytes.copy(read.into.data(), read.into.size(), std::min(read.offset, bytes.size()));
+    if (is_short) read.done /= 2;
   }
+}
+
+void FakeDisk::rewrite(const Path& path, uint64_t offset, uint64_t size) {
+  std::unique_lock lock(mutex_);
+  const Link inode = require(path);
+  for (uint64_t at = 0; at < size; at += kSectorBytes) inode->dirty_sectors.insert(offset + at);
+  lock.unlock();
+  FakeFile(*this, path, inode).sync();
 }
 
 std::vector<std::string> FakeDisk::list(const Path& directory) {

@@ -17,6 +17,9 @@ class FakeDisk final : public Disk {
  public:
   static constexpr size_t kSectorBytes = 512;
 
+  // As an errno: a read brings only half of its bytes, and says nothing.
+  static constexpr int kShort = ENODATA;
+
   // Lets this many more changes through, then fails `failures` of them with this errno. A write
   // that fails may be done in part. What a failed sync was for is never synced, as in Linux.
   void fail_after(int changes, int failures = INT32_MAX, int number = EIO);
@@ -34,6 +37,7 @@ class FakeDisk final : public Disk {
   std::unique_ptr<File> open(const Path& path) override;
   std::unique_ptr<File> create(const Path& path) override;
   void read(std::span<Read> reads) override;
+  void rewrite(const Path& path, uint64_t offset, uint64_t size) override;
   std::vector<std::string> list(const Path& directory) override;
   bool is_directory(const Path& path) override;
   void make_directory(const Path& path) override;

@@ -3,6 +3,8 @@
 
 #include <future>
 
+#include <sys/resource.h>
+#include <csignal>
 #include "common/testing.h"
 #include "sidecar/io/background.h"
 #include "sidecar/io/checksum.h"
@@ -69,6 +71,25 @@ TEST(LocalDisk, FallsBackWhenTheKernelRefuses) {
   };
   EXPECT_EXIT(run_without_either(), testing::ExitedWithCode(0),
               "kernel refuses io_uring.*filesystem refuses O_DIRECT");
+}
+
+TEST(LocalDisk, AWriteThatComesUpShortIsNotTakenForWhole) {
+  const ScratchDirectory scratch;
+  const auto write_past_a_limit = [&](bool uring) {
+    const rlimit limit{8192, 8192};
+    ::setrlimit(RLIMIT_FSIZE, &limit);
+    std::signal(SIGXFSZ, SIG_IGN);
+    LocalDisk disk(scratch.path(), {uring});
+    const AlignedBuffer buffer(32768, disk.alignment());
+    try {
+      disk.create(scratch.path() / "file")->write(0, buffer.view());
+    } catch (const Error& error) {
+      fmt::print(stderr, "{} after {}", error.what(), fs::file_size(scratch.path() / "file"));
+    }
+    std::_Exit(0);
+  };
+  for (const bool uring : {true, false})
+    EXPECT_EXIT(write_past_a_limit(uring), testing::ExitedWithCode(0), "too large after 8192");
 }
 
 TEST(Background, MovesSmallPiecesWhileOthersRead) {

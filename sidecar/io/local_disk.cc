@@ -99,6 +99,15 @@ void LocalDisk::read(std::span<Read> reads) {
   }
 }
 
+// Buffered, since the file may have been written on a device of another alignment.
+void LocalDisk::rewrite(const Path& path, uint64_t offset, uint64_t size) {
+  const PlainFile file(path, O_RDWR);
+  std::string bytes(size, '\0');
+  file.read(offset, bytes);
+  file.write(offset, bytes);
+  file.sync();
+}
+
 std::vector<std::string> LocalDisk::list(const Path& directory) {
   std::vector<std::string> names;
   for (const auto& entry : fs::directory_iterator(directory)) {

@@ -31,6 +31,7 @@ class LocalDisk final : public Disk {
   std::unique_ptr<File> open(const Path& path) override;
   std::unique_ptr<File> create(const Path& path) override;
   void read(std::span<Read> reads) override;
+  void rewrite(const Path& path, uint64_t offset, uint64_t size) override;
   std::vector<std::string> list(const Path& directory) override;
   bool is_directory(const Path& path) override;
   void make_directory(const Path& path) override;

@@ -118,6 +118,7 @@ std::shared_ptr<OpenFile> Folder::open_stored(const std::shared_ptr<StoredFile>&
 }
 
 void Folder::forget(const std::string& name) {
+  kept_.erase(name);
   const auto taken = files_.extract(name);
   if (!taken) return;
   taken.mapped()->is_removed = true;
@@ -235,6 +236,7 @@ void Folder::remove(const io::Path& path) {
   } else if (name && (name->empty() || directories_.erase(*name) > 0)) {
     const std::string prefix = name->empty() ? "" : *name + '/';
     std::erase_if(directories_, [&](const std::string& each) { return each.starts_with(prefix); });
+    std::erase_if(kept_, [&](const auto& each) { return each.first.starts_with(prefix); });
     for (auto each = files_.lower_bound(prefix);
          each != files_.end() && each->first.starts_with(prefix);) {
       forget(std::string((each++)->first));
@@ -255,6 +257,7 @@ Snapshot Folder::snapshot() {
     if (!file.note_upload()) file.open = open_stored(stored);
     snapshot.files.emplace_hint(snapshot.files.end(), name, std::move(file));
   }
+  for (const auto& [name, file] : kept_) snapshot.files[name] = file;
   return snapshot;
 }
 

@@ -45,6 +45,14 @@ class Folder final : public io::Disk,
   bool fetch_again(const io::Path& path);
   // Forgets the bucket's copy, so that another is made. Returns false if there is no local one.
   bool upload_again(const std::shared_ptr<StoredFile>& file);
+  // These are for before the folder is used, and take a file of the last root.
+  enum class Change { kNone, kGone, kAltered };
+  Change change_since(const FileRecord& published);
+  // That copy is the file's. One that is gone counts as evicted.
+  void fall_back_on(const FileRecord& published);
+  // That copy is older, but roots go on naming it until the file is replaced or removed.
+  void keep_published(const FileRecord& published);
+
   // Renames the whole folder.
   void move_to(const io::Path& directory);
   // Whoever still holds it can change nothing more.
@@ -58,6 +66,9 @@ class Folder final : public io::Disk,
   std::unique_ptr<io::File> open(const io::Path& path) override;
   std::unique_ptr<io::File> create(const io::Path& path) override;
   void read(std::span<io::Read> reads) override;
+  void rewrite(const io::Path& path, uint64_t offset, uint64_t size) override {
+    local_.rewrite(path, offset, size);
+  }
   std::vector<std::string> list(const io::Path& directory) override;
   bool is_directory(const io::Path& path) override { return local_.is_directory(path); }
   void make_directory(const io::Path& path) override;
@@ -75,6 +86,7 @@ class Folder final : public io::Disk,
   void add_found(const std::string& name, const FileRecord* published);
   void add_evicted(const std::string& name, const FileRecord* published);
   std::shared_ptr<const Copy> hold(const FileRecord& record) const;
+  Snapshot::File file_of(const FileRecord& record) const;
 
   // These need the lock.
   void require_open_locked() const;
@@ -106,6 +118,7 @@ class Folder final : public io::Disk,
   mutable std::mutex mutex_;
   io::Path directory_;
   std::map<std::string, std::shared_ptr<StoredFile>> files_;
+  std::map<std::string, Snapshot::File> kept_;
   std::set<std::string> directories_;
 
   bool is_closed_ = false;

@@ -71,6 +71,40 @@ void Folder::add_evicted(const std::string& name, const FileRecord* published) {
   link(name, file);
 }
 
+Folder::Change Folder::change_since(const FileRecord& published) {
+  const std::lock_guard lock(mutex_);
+  const auto found = files_.find(published.path());
+  if (found == files_.end()) return Change::kGone;
+  const StoredFile& file = *found->second;
+  if (file.copy.load()) return Change::kNone;
+  const bool is_same = !can_be_evicted(file.role, published.size()) &&
+                       (file.size == published.size() || file.role == Role::kLog) &&
+                       has_bytes_of(local_, *local_.open(directory_ / file.name), published);
+  return is_same ? Change::kNone : Change::kAltered;
+}
+
+void Folder::fall_back_on(const FileRecord& published) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = files_.find(published.path()); found != files_.end()) {
+    found->second->copy = hold(published);
+    found->second->published_size = found->second->size = published.size();
+    return;
+  }
+  write_stub(local_, stub_path(published.path()), published, "");
+  add_evicted(published.path(), &published);
+}
+
+void Folder::keep_published(const FileRecord& published) {
+  const std::lock_guard lock(mutex_);
+  kept_[published.path()] = file_of(published);
+}
+
+Snapshot::File Folder::file_of(const FileRecord& record) const {
+  const auto stored = std::make_shared<StoredFile>(role_of_(record.path()));
+  stored->is_resident = false;
+  return {stored, record.size(), nullptr, hold(record)};
+}
+
 std::shared_ptr<const Copy> Folder::hold(const FileRecord& record) const {
   auto copy = std::make_shared<Copy>(Copy{record});
   copy->record.clear_path();
@@ -80,10 +114,7 @@ std::shared_ptr<const Copy> Folder::hold(const FileRecord& record) const {
 
 Snapshot Folder::snapshot_of(const Root& root) const {
   Snapshot snapshot{.directories = {root.directories().begin(), root.directories().end()}};
-  for (const FileRecord& record : root.files()) {
-    snapshot.files[record.path()] = {std::make_shared<StoredFile>(role_of_(record.path())),
-                                     record.size(), nullptr, hold(record)};
-  }
+  for (const FileRecord& record : root.files()) snapshot.files[record.path()] = file_of(record);
   for (const auto& [branch, lsn] : root.uploaded_lsns()) snapshot.branches.insert(branch);
   return snapshot;
 }

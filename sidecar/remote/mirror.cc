@@ -109,6 +109,16 @@ std::optional<Lsn> Mirror::uploaded(const std::string& branch) const {
   return found == uploaded_.end() ? std::nullopt : std::optional(found->second);
 }
 
+Root Mirror::last_root() {
+  const std::lock_guard round(round_mutex_);
+  return base_ ? lease_.root() : Root();
+}
+
+Snapshot Mirror::published() {
+  const std::lock_guard round(round_mutex_);
+  return base_.value_or(Snapshot());
+}
+
 void Mirror::await_round() {
   const auto start = Clock::now();
   const auto deadline = start + kLongestAwait;

@@ -44,6 +44,10 @@ class Mirror {
   MirrorStatus status() const;
   // Empty unless the bucket is known to have the branch.
   std::optional<Lsn> uploaded(const std::string& branch) const;
+  // What the bucket had when the folder was opened. Empty if that says nothing of the folder.
+  Root last_root();
+  // What it has now. Empty before the first round.
+  Snapshot published();
   // Asks for a round, and waits a while for it.
   void await_round();
   // Whether another sidecar may be able to load it without a take-over.

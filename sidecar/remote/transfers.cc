@@ -101,8 +101,20 @@ bool is_copy_of(io::Disk& disk, const io::File& file, const FileRecord& record) 
          io::read_bytes(disk, file, 0, kBeginningBytes) == record.beginning();
 }
 
+bool has_bytes_of(io::Disk& disk, const io::File& file, const FileRecord& record) {
+  const std::string bytes = io::read_bytes(disk, file, 0, std::min(file.size(), record.size()));
+  std::string_view rest = bytes;
+  for (const ObjectRecord& part : record.parts()) {
+    if (io::crc32c(rest.substr(0, part.size())) != part.crc()) return false;
+    rest.remove_prefix(std::min<uint64_t>(part.size(), rest.size()));
+  }
+  return rest == record.contents();
+}
+
 void plan_reads(const FileRecord& record, uint64_t offset, std::span<char> into,
                 std::vector<RangeRead>& reads) {
+  if (record.parts().empty())
+    into = into.subspan(record.contents().copy(into.data(), into.size(), offset));
   for (const ObjectRecord& part : record.parts()) {
     if (offset < part.size() && !into.empty()) {
       const uint64_t size = std::min<uint64_t>(into.size(), part.size() - offset);

@@ -14,6 +14,9 @@ void upload(Tier& tier, Objects& objects, const OpenFile& file, uint64_t size,
 // Whether the file on the local disk begins as the one that was uploaded.
 bool is_copy_of(io::Disk& disk, const io::File& file, const FileRecord& record);
 
+// The same by every byte, which is for small files.
+bool has_bytes_of(io::Disk& disk, const io::File& file, const FileRecord& record);
+
 // Adds the ranged reads that fill `into`, which lies within the file. Only the format's own
 // checksums vouch for what they bring.
 void plan_reads(const FileRecord& record, uint64_t offset, std::span<char> into,

@@ -30,7 +30,7 @@ Branch::Branch(const BranchContext& context, const io::Path& directory, const Br
       mirror_(context.mirror),
       record_(record),
       log_(context.disk, directory / kWalFolder),
-      first_head_(head()),
+      first_head_(checked_head(directory)),
       store_(context.disk, directory, context.codec, {base_ ? &base_->store_ : nullptr, start_}),
       router_(store_, relations_, landmarks_, cluster_),
       reader_(store_, relations_, context.redo),
@@ -45,6 +45,15 @@ Branch::Branch(const BranchContext& context, const io::Path& directory, const Br
                {[this] { return name(); }, cluster_.wal, context.gate, context.quota,
                 context.take_overs()}),
       skeletons_(context.disk, directory / kSkeletonsFolder) {}
+
+// A log that has lost its end looks sound.
+Lsn Branch::checked_head(const io::Path& directory) const {
+  const auto uploaded = mirror_ != nullptr ? mirror_->uploaded(branch_path(id_)) : std::nullopt;
+  if (!uploaded || head() >= *uploaded) return head();
+  throw Error(Code::kDamaged, "\"{}\" ends at {}, and has lost WAL: the bucket's goes on to {}",
+              (directory / kWalFolder).native(), head(), *uploaded)
+      .with_hint("\"varve tenant load --take-over\" on a new sidecar has what was uploaded.");
+}
 
 void Branch::update(const BranchRecord& record) {
   const std::lock_guard lock(mutex_);

@@ -100,6 +100,8 @@ class Branch {
   const Skeletons& skeletons() const { return skeletons_; }
 
  private:
+  Lsn checked_head(const io::Path& directory) const;
+
   std::string id_;
   std::string tenant_;
   wal::ControlFile cluster_;

@@ -30,6 +30,11 @@ inline constexpr Document<SourceRecord> kSourceFile{"source", {"VARVESRC", 1, "s
 inline constexpr const char* kBranchesFolder = "branches";
 inline io::Path branch_path(const std::string& id) { return io::Path(kBranchesFolder) / id; }
 
+// Of the branch whose folder a name in the tenant's lies in. Empty if there is none.
+inline std::string branch_id_in(const io::Path& name) {
+  const auto second = std::next(name.begin());
+  return *name.begin() == kBranchesFolder && second != name.end() ? second->native() : "";
+}
 inline constexpr Document<PrimaryRecord> kPrimaryFile{"primary", {"VARVEPRI", 1, "primary file"}};
 inline PrimaryRecord follower_record() {
   PrimaryRecord record;

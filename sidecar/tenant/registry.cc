@@ -2,6 +2,7 @@
 
 #include "common/home.h"
 #include "sidecar/io/reserve.h"
+#include "sidecar/tenant/losses.h"
 
 namespace varve::tenant {
 namespace {
@@ -50,6 +51,7 @@ std::shared_ptr<Tenant> Registry::find(const std::string& name) {
   } else if (!mirror) {
     mirror = remote::Mirror::open(*tier_, name, directory_ / name, role_of);
   }
+  if (mirror) contain_losses(*mirror, directory_ / name);
   return tenant = std::make_shared<Tenant>(disk_, mirror, directory_ / name, scratch_directory_,
                                            options_);
 }

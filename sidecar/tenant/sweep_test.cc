@@ -52,8 +52,10 @@ struct Stage {
 
 // Calls `run` with 0, 1, 2..., until it says that nothing failed. N is the seed too.
 void sweep(bool has_bucket, const std::function<bool(Stage&, int)>& run) {
+  // SWEEP_STRIDE is for slow builds.
+  const int stride = std::max(std::atoi(environment("SWEEP_STRIDE").c_str()), 1);
   int seed = 0;
-  for (bool has_failed = true; has_failed && !testing::Test::HasFailure(); ++seed) {
+  for (bool has_failed = true; has_failed && !testing::Test::HasFailure(); seed += stride) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     Stage stage(has_bucket);
     EXPECT_NO_THROW(has_failed = run(stage, seed));
@@ -81,7 +83,8 @@ TEST_P(Sweep, APowerCutLosesNothingAcknowledged) {
 TEST_P(Sweep, AnErrorPassesAndIsNotTakenForSuccess) {
   sweep(GetParam(), [](Stage& stage, int seed) {
     stage.disk.fail_reads_too();
-    stage.disk.fail_after(seed, 1 + seed % 3 / 2, seed % 2 == 0 ? EIO : ENOSPC);
+    stage.disk.fail_after(seed, 1 + seed % 3 / 2,
+                          std::array{EIO, ENOSPC, EIO, io::FakeDisk::kShort}.at(seed % 4));
     // The power goes as soon as the step has been done at last.
     for (const auto& step : stage.story.steps()) {
       take_until_done(step);

@@ -2,7 +2,9 @@
 
 #include <random>
 
+#include <absl/cleanup/cleanup.h>
 #include "sidecar/io/background.h"
+#include "sidecar/io/reserve.h"
 #include "sidecar/remote/transfers.h"
 #include "sidecar/wal/log_file.h"
 
@@ -39,16 +41,15 @@ class Verifier {
       : tenant_(tenant), disk_(tenant.disk()), mends_(mends), cancelled_(std::move(cancelled)) {}
 
   Verdict run() {
-    check_file("", Lsn{}, tenant_.directory() / kTenantFile.name,
-               [&] { kTenantFile.read(disk_, tenant_.directory()); });
-    check_file("", Lsn{}, tenant_.directory() / kCatalogFile.name,
-               [&] { kCatalogFile.read(disk_, tenant_.directory()); });
-    check_file("", Lsn{}, tenant_.directory() / kSourceFile.name,
-               [&] { kSourceFile.read(disk_, tenant_.directory()); });
-
+    check_document("", kTenantFile);
+    check_document("", kCatalogFile);
+    if (disk_.has(tenant_.directory() / kSourceFile.name)) check_document("", kSourceFile);
     const Catalog catalog = tenant_.catalog();
     for (const BranchRecord& each : catalog.record().branches()) check_branch(each.id());
-    if (tenant_.mirror() != nullptr) check_bucket();
+    if (tenant_.mirror() != nullptr) {
+      check_bucket();
+      check_root();
+    }
     for (const BranchRecord& each : catalog.record().branches()) {
       if (!each.name().empty()) check_pages(each.id());
     }
@@ -62,9 +63,14 @@ class Verifier {
   }
 
   Finding& report(const std::string& id, Lsn from, const std::string& problem);
-  // Returns null if the file is sound, or has gone since it was listed.
+  // Returns null if the file is sound, or has been mended.
   Finding* check_file(const std::string& id, Lsn from, const io::Path& path,
                       const std::function<void()>& check);
+  template <typename Message>
+  void check_document(const std::string& id, const Document<Message>& document) {
+    const io::Path folder = id.empty() ? tenant_.directory() : folder_of(id);
+    check_file(id, Lsn{}, folder / document.name, [&] { document.read(disk_, folder); });
+  }
   void check_branch(const std::string& id);
   void check_log(const std::string& id);
   void check_layers(const std::string& id);
@@ -73,6 +79,7 @@ class Verifier {
   // Says whether it could, and why.
   std::pair<bool, std::string> rebuild(const std::string& id, const std::string& layer);
   void check_bucket();
+  void check_root();
   void check_pages(const std::string& id);
 
   Tenant& tenant_;
@@ -106,7 +113,7 @@ Finding& Verifier::report(const std::string& id, Lsn from, const std::string& pr
 Finding* Verifier::check_file(const std::string& id, Lsn from, const io::Path& path,
                               const std::function<void()>& check) {
   if (cancelled_()) throw caller_gone();
-  if (!disk_.has(path)) return nullptr;
+
   ++verdict_.files;
   const std::string problem = trouble_with(check);
   if (problem.empty()) return nullptr;
@@ -129,9 +136,7 @@ void Verifier::check_branch(const std::string& id) {
   const std::lock_guard lock(tenant_.maintenance_mutex());
   const size_t earlier = verdict_.findings.size();
   try {
-    if (const std::string problem = trouble_with([&] { kPrimaryFile.read(disk_, folder_of(id)); });
-        !problem.empty())
-      report(id, Lsn{}, problem);
+    check_document(id, kPrimaryFile);
     check_skeletons(id);
     check_log(id);
     check_layers(id);
@@ -143,17 +148,18 @@ void Verifier::check_branch(const std::string& id) {
 
 void Verifier::check_log(const std::string& id) {
   const io::Path folder = folder_of(id) / kWalFolder;
-  std::vector<std::string> names = disk_.list(folder);
-  std::erase_if(names, [](const std::string& name) { return !name.ends_with(".wal"); });
+  std::map<Lsn, std::string> names;
+  for (const std::string& name : disk_.list(folder)) {
+    if (const auto first = wal::Log::first_lsn_in(name)) names[*first] = name;
+  }
   std::vector<store::LsnRange> logged;
-  for (size_t i = 0; i < names.size(); ++i) {
-    const Lsn first = store::lsns_in_name(names[i]).first;
-    const Lsn next = i + 1 < names.size() ? store::lsns_in_name(names[i + 1]).first : Lsn::max();
+  for (auto each = names.begin(); each != names.end(); ++each) {
+    const Lsn next = std::next(each) == names.end() ? Lsn::max() : std::next(each)->first;
+    const io::Path path = folder / each->second;
     Lsn end;
-    const Finding* damage = check_file(id, first, folder / names[i], [&] {
-      end = wal::check_log_file(disk_, folder / names[i], next);
-    });
-    logged.push_back({first + 1, damage != nullptr || next == Lsn::max() ? next : end});
+    const Finding* damage =
+        check_file(id, each->first, path, [&] { end = wal::check_log_file(disk_, path, next); });
+    logged.push_back({each->first + 1, damage != nullptr || next == Lsn::max() ? next : end});
   }
   check_coverage(id, logged);
 }
@@ -189,25 +195,18 @@ void Verifier::check_coverage(const std::string& id, const std::vector<store::Ls
 
 void Verifier::check_layers(const std::string& id) {
   store::Manifest manifest;
-  if (const std::string problem =
-          trouble_with([&] { manifest = store::read_manifest(disk_, folder_of(id)); });
-      !problem.empty()) {
-    report(id, Lsn{}, problem);
+  if (check_file(id, Lsn{}, folder_of(id) / store::kManifestFile,
+                 [&] { manifest = store::read_manifest(disk_, folder_of(id)); }) != nullptr)
     return;
-  }
   std::vector<std::string> names(manifest.layers().begin(), manifest.layers().end());
   std::ranges::sort(names);
-  const std::vector<std::string> present = disk_.list(folder_of(id) / store::kLayerFolder);
   std::string oldest;
   std::vector<size_t> found;
   for (const std::string& name : names) {
     const io::Path path = folder_of(id) / store::kLayerFolder / name;
     const Lsn first = store::lsns_in_name(name).first;
-    if (!std::ranges::binary_search(present, name)) {
-      report(id, first, fmt::format("\"{}\" is missing", path.native()));
-    } else if (check_file(id, first, path, [&] { store::Layer(disk_, path).check(); }) == nullptr) {
+    if (check_file(id, first, path, [&] { store::Layer(disk_, path).check(); }) == nullptr)
       continue;
-    }
     if (oldest.empty()) oldest = name;
     found.push_back(verdict_.findings.size() - 1);
   }
@@ -267,11 +266,39 @@ void Verifier::check_bucket() {
         copy ? trouble_with([&] { remote::check_objects(mirror.tier(), copy->record); }) : "";
     if (problem.empty()) continue;
     const io::Path path = name;
-    const std::string id = *path.begin() == kBranchesFolder ? *std::next(path.begin()) : "";
-    Finding& finding = report(id, store::lsns_in_name(path.filename().native()).first, problem);
+    // A skeleton's name ends with its LSN, and the others' begin with theirs.
+    const store::LsnRange lsns = store::lsns_in_name(path.filename().native());
+    Finding& finding = report(
+        branch_id_in(path), role_of(path) == remote::Role::kBulk ? lsns.last : lsns.first, problem);
     finding.is_mended = mends_ && !damaged_.contains(tenant_.directory() / path) &&
                         mirror.folder().upload_again(file.stored);
     if (finding.is_mended) finding.remedy = "It will be uploaded again.";
+  }
+}
+
+// The bucket's manifests may lag, and must find their own layers there.
+void Verifier::check_root() {
+  remote::Tier& tier = tenant_.mirror()->tier();
+  const remote::Snapshot published = tenant_.mirror()->published();
+  const io::Path draft =
+      tenant_.directory() / fmt::format("{}{}.tmp", remote::Folder::kOwnPrefix, random_id());
+  const absl::Cleanup remove_draft = [&] { trouble_with([&] { tier.local.remove(draft); }); };
+  for (const auto& entry : published.files) {
+    const io::Path name = entry.first;
+    if (role_of(name) != remote::Role::kManifest) continue;
+    const std::string problem = trouble_with([&] {
+      const io::Reserve room;
+      remote::download(tier, entry.second.copy->record, draft);
+      const auto manifest =
+          io::read_document<store::Manifest>(tier.local, draft, store::kManifestFormat);
+      for (const std::string& layer : manifest.layers()) {
+        if (!published.files.contains(name.parent_path() / store::kLayerFolder / layer))
+          throw Error(Code::kDamaged, "it names {}, which is not there", layer);
+      }
+    });
+    if (!problem.empty() && !is_deleted(branch_id_in(name)))
+      report(branch_id_in(name), Lsn{},
+             fmt::format("the bucket's \"{}\": {}", name.native(), problem));
   }
 }
 

@@ -147,6 +147,89 @@ TEST_F(Damage, AMissingLogFileIsAGap) {
   EXPECT_THAT(findings().at(0).problem, HasSubstr("lacks the WAL"));
 }
 
+TEST_F(Damage, AMissingCatalogIsNamed) {
+  tell(nullptr);
+  disk.remove(story->tenant().directory() / kCatalogFile.name);
+  EXPECT_THAT(findings().at(0).problem, HasSubstr("catalog\" is missing"));
+}
+
+TEST_F(Damage, ALayerThatTheBucketLacksIsNamed) {
+  tell(&bucket);
+  story->tenant().disk().remove(files_in(main, ".delta").back());
+  story->tenant().mirror()->sync([] { return remote::Mirror::Heads(); }, false);
+  EXPECT_THAT(findings(false),
+              testing::Contains(testing::Field(&Finding::problem, HasSubstr("the bucket's"))));
+}
+
+// The Nth file is lost, cut short or damaged while the sidecar is down, for every N.
+class Loss : public Damage, public testing::WithParamInterface<std::string> {
+ protected:
+  void harm(const io::Path& path) {
+    std::string& bytes = disk.contents(path);
+    if (GetParam() == "Removed") disk.remove(path);
+    if (GetParam() == "CutShort") bytes.resize(bytes.size() / 2 / 512 * 512);
+    if (GetParam() == "FlippedEarly") bytes[20] ^= 1;
+    if (GetParam() == "FlippedLate") bytes[bytes.find_last_not_of('\0')] ^= 1;
+  }
+
+  // As a sidecar would that nobody is watching.
+  void go_on() {
+    try {
+      story->tenant().mirror()->sync([] { return remote::Mirror::Heads(); }, true);
+      EXPECT_EQ(story->difference(), "");
+    } catch (const Error& error) {
+      EXPECT_EQ(error.code(), Code::kDamaged) << error.what();
+    }
+    story->stop();
+  }
+};
+
+TEST_P(Loss, NeverReachesTheBucket) {
+  for (size_t n = 0, files = 1; n < files && !HasFailure(); ++n) {
+    story.reset();
+    for (io::FakeDisk* each : {&disk, &other_disk}) each->remove("/tenants");
+    remote::FakeBucket its_bucket;
+    story.emplace(disk, &its_bucket);
+    story->tell();
+    story->sync();
+    story->stop();
+    std::vector<io::Path> all = files_in("/tenants");
+    std::erase_if(all, [](const io::Path& path) { return path.stem() == "remote"; });
+    files = all.size();
+    SCOPED_TRACE(all.at(n));
+    harm(all[n]);
+    go_on();
+    story->move_to(other_disk);
+    EXPECT_NO_THROW(EXPECT_EQ(story->difference(), ""));
+    story.reset();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Files, Loss,
+                         testing::Values("Removed", "CutShort", "FlippedEarly", "FlippedLate"),
+                         [](const auto& each) { return each.param; });
+
+TEST_F(Damage, ALostLayerOrSkeletonIsReadFromTheBucket) {
+  tell(&bucket);
+  story->stop();
+  disk.remove(main / store::kLayerFolder);
+  disk.remove(main / kSkeletonsFolder);
+  EXPECT_EQ(story->difference(), "");
+  EXPECT_TRUE(findings().empty());
+}
+
+TEST_F(Damage, ALogThatHasLostItsEndIsNotTakenForWhole) {
+  tell(&bucket);
+  story->write("main");
+  story->tenant().mirror()->sync([&] { return story->tenant().heads(); }, false);
+  story->stop();
+  disk.remove(files_in(main, ".wal").back());
+  EXPECT_THAT([&] { story->difference(); }, FailsWith("has lost WAL"));
+  story->tenant().mirror()->sync([] { return remote::Mirror::Heads(); }, true);
+  story->move_to(other_disk);
+  EXPECT_EQ(story->tenant().branch("main")->head(), story->lines().at("main").acknowledged);
+}
+
 TEST_F(Damage, TheDiskAndTheBucketMendEachOther) {
   tell(&bucket);
   disk.contents(files_in(main, ".image").front())[100] ^= 1;

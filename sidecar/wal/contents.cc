@@ -1,5 +1,6 @@
 #include "sidecar/wal/contents.h"
 
+#include <algorithm>
 #include "common/bytes.h"
 #include "common/point.h"
 
@@ -45,7 +46,11 @@ constexpr uint8_t kDeleteRetracts = 1 << 3;
 constexpr uint8_t kDeleteMovesOut = 1 << 4;
 
 // Postgres counts from 2000.
-int64_t read_time(ByteReader& reader) { return reader.read<int64_t>() + kPostgresEpochUs; }
+// A compute's clock may say anything. Within these bounds, no sum or difference overflows.
+int64_t read_time(ByteReader& reader) {
+  constexpr int64_t kMostUs = std::chrono::microseconds(std::chrono::years(7000)).count();
+  return std::clamp(reader.read<int64_t>(), -kPostgresEpochUs, kMostUs) + kPostgresEpochUs;
+}
 
 ByteReader main_data(const DecodedRecord& record) {
   return {record.main_data, "a WAL record's main data"};

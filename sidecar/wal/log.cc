@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include "sidecar/io/reserve.h"
 
 namespace varve::wal {
 namespace {
@@ -18,13 +19,17 @@ void Log::create(io::Disk& disk, const io::Path& directory, Head head) {
   const LogFileWriter first(disk, directory / file_name(head.end), head);
 }
 
+std::optional<Lsn> Log::first_lsn_in(std::string_view name) {
+  Lsn first;
+  std::from_chars(name.begin(), name.end(), first.value, 16);
+  return name == file_name(first) ? std::optional(first) : std::nullopt;
+}
+
 Log::Log(io::Disk& disk, io::Path directory) : disk_(disk), directory_(std::move(directory)) {
   disk_.sync_directory(directory_);
   for (const std::string& name : disk_.list(directory_)) {
-    Lsn first;
-    std::from_chars(name.data(), name.data() + name.size(), first.value, 16);
-    if (name == file_name(first)) {
-      file_sizes_[first] = disk_.open(directory_ / name)->size();
+    if (const auto first = first_lsn_in(name)) {
+      file_sizes_[*first] = disk_.open(directory_ / name)->size();
     } else if (name.ends_with(".tmp")) {
       disk_.remove(directory_ / name);
     }
@@ -33,15 +38,18 @@ Log::Log(io::Disk& disk, io::Path directory) : disk_(disk), directory_(std::move
     throw Error(Code::kDamaged, "\"{}\" has no WAL files", directory_.native());
   }
 
-  // A process that died may have written its last frame without syncing it.
   const io::Path last = path_of(file_sizes_.rbegin()->first);
-  disk_.open(last)->sync();
   LogFileReader reader(disk_, last);
-  while (reader.next()) {
-  }
+  uint64_t last_frame = reader.offset();
+  for (uint64_t next = last_frame; reader.next(); next = reader.offset()) last_frame = next;
   head_ = reader.head();
   if (reader.has_later_frame()) {
     io::throw_damaged(reader.file(), fmt::format("the WAL at {} fails its checksum", head_.end));
+  }
+  // A process that died may have left its last frame unsynced, or have failed to sync it.
+  if (last_frame < reader.offset()) {
+    const io::Reserve room;
+    disk_.rewrite(last, last_frame, reader.offset() - last_frame);
   }
 }
 

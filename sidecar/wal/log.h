@@ -16,6 +16,9 @@ class Log {
  public:
   static void create(io::Disk& disk, const io::Path& directory, Head head);
 
+  // Where the file of this name begins. Empty if it is not one of a log's.
+  static std::optional<Lsn> first_lsn_in(std::string_view name);
+
   Log(io::Disk& disk, io::Path directory);
 
   Lsn start() const;

@@ -50,6 +50,7 @@ class LogFileReader {
   // After the frames read so far.
   Head head() const { return head_; }
   const io::File& file() const { return *file_; }
+  uint64_t offset() const { return offset_; }
   bool is_at_end() const { return offset_ == size_; }
   bool is_sealed() const { return header_.sealed != 0; }
 

@@ -73,6 +73,17 @@ TEST(Log, SpanWhoseSyncFailedNeverReturnsAfterAFence) {
   EXPECT_EQ(read_from(reopened, kStart), wal_between(kStart, kStart + 100));
 }
 
+TEST(Log, SpanWhoseSyncFailedIsMadeDurableIfARestartFindsIt) {
+  io::FakeDisk disk;
+  Log log = fresh_log(disk);
+  disk.fail_after(1, 1);
+  EXPECT_THROW(append(log, 2000), Error);
+  EXPECT_EQ(Log(disk, "/wal").head().end, kStart + 2000);
+
+  disk.lose_power(0);
+  EXPECT_EQ(read_from(Log(disk, "/wal"), kStart), wal_between(kStart, kStart + 2000));
+}
+
 TEST(Log, SealingShrinksFilesAndRemovalLeavesTheRestReadable) {
   io::FakeDisk disk;
   Log log = fresh_log(disk);
