@@ -2,7 +2,7 @@ project('varve', 'cpp',
   version: '0.1.0',
   meson_version: '>= 1.0',
   default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2',
-                    'werror=true'])
+                    'werror=true', 'unity_size=12'])
 
 cpp = meson.get_compiler('cpp')
 # Line tables are enough for stack traces and profiles, and cost little build time.
@@ -18,6 +18,10 @@ subdir('common')
 subdir('proto')
 if get_option('sidecar')
   subdir('sidecar')
+  manual = get_option('datadir') / 'doc/varve'
+  install_data('README.md', install_dir: manual)
+  install_subdir('docs', install_dir: manual)
+  install_data(contract, install_dir: manual / 'proto')
 endif
 if get_option('pg_config') != ''
   subdir('extension')

@@ -1,5 +1,6 @@
 #include "common/data_directory.h"
 #include "common/home.h"
+#include "common/settings.h"
 #include "common/skeleton_copier.h"
 #include "common/testing.h"
 
@@ -57,6 +58,14 @@ TEST(SkeletonCopier, SendsNoPagesAndOnlyWhatChanged) {
               testing::ElementsAre("base/5/7_fsm", "base/5/9_init", kControlFile, "pg_xact/0000"));
   put("pg_xact/0000", "pg_xact/1111");
   EXPECT_THAT(files_with_data(), testing::ElementsAre(kControlFile, "pg_xact/0000"));
+}
+
+TEST(Settings, RestoringSomeKeepsLaterChangesToTheRest) {
+  const ScratchDirectory scratch;
+  const fs::path file = scratch.path() / "auto.conf";
+  write_file(file, "ours = 'new'\nadded = 'x'\ntheirs = 'new'\n");
+  restore_settings(file, "theirs = 'old'\nours = 'old'\n", {"ours", "added"});
+  EXPECT_EQ(read_file(file), "theirs = 'new'\nours = 'old'\n");
 }
 
 }  // namespace

@@ -14,7 +14,6 @@ namespace varve {
 namespace {
 
 constexpr size_t kMaxNameLength = 63;
-constexpr const char* kSystemHome = "/var/lib/varve";
 
 bool is_alphanumeric(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
@@ -32,6 +31,13 @@ fs::path home_directory() {
     user_home = user->pw_dir;
   }
   return fs::path(user_home) / ".local/share/varve";
+}
+
+void require_own_home() {
+  if (home_directory() != kSystemHome || ::access(kSystemHome, W_OK) == 0 || errno != EACCES)
+    return;
+  throw Error(Code::kDenied, "\"{}\" belongs to the system's sidecar", kSystemHome)
+      .with_hint("Run \"sudo -u postgres varve ...\", or set VARVE_DIR for a sidecar of your own.");
 }
 
 fs::path socket_path(std::string_view address) {

@@ -8,11 +8,15 @@
 
 namespace varve {
 
+inline constexpr const char* kSystemHome = "/var/lib/varve";
 inline constexpr std::string_view kSocketName = "varve.sock";
 inline constexpr std::string_view kMainBranch = "main";
 
 // VARVE_DIR, else the system service's directory if there is one, else ~/.local/share/varve.
 std::filesystem::path home_directory();
+
+// Throws if that is the system service's, and the caller may not use it.
+void require_own_home();
 
 // The socket that an address names. It may be "PATH" or "unix:PATH"; empty is the home's socket.
 std::filesystem::path socket_path(std::string_view address);

@@ -81,6 +81,16 @@ uint64_t PlainFile::size() const {
   return status.st_size;
 }
 
+ScratchDirectory::ScratchDirectory(const fs::path& parent)
+    : path_(parent / fmt::format("varve-{:.16}.tmp", random_id())) {
+  make_private_directories(path_);
+}
+
+ScratchDirectory::~ScratchDirectory() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
 std::optional<std::string> read_file(const fs::path& path) {
   const auto file = PlainFile::open_if_exists(path, O_RDONLY);
   if (!file) return std::nullopt;

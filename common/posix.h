@@ -55,6 +55,20 @@ class PlainFile {
   UniqueFd fd_;
 };
 
+// A new, private directory, which is removed with all that is in it.
+class ScratchDirectory {
+ public:
+  explicit ScratchDirectory(const fs::path& parent = fs::temp_directory_path());
+  ScratchDirectory(const ScratchDirectory&) = delete;
+  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
+  ~ScratchDirectory();
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
 std::optional<std::string> read_file(const fs::path& path);
 void write_file(const fs::path& path, std::string_view contents);
 // After a crash the file is whole: either the old one or the new.

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <sstream>
 
+#include <functional>
 #include "common/posix.h"
 
 namespace varve {
@@ -62,6 +63,16 @@ constexpr auto kPortableNames = std::to_array<std::string_view>({"DateStyle",
                                                                  "wal_log_hints",
                                                                  "work_mem"});
 
+std::string lines_where(const std::string& text,
+                        const std::function<bool(const std::string&)>& is_wanted) {
+  std::string wanted;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    if (is_wanted(setting_name(line))) wanted += line + '\n';
+  }
+  return wanted;
+}
+
 }  // namespace
 
 bool is_portable_setting(std::string_view name) {
@@ -89,15 +100,20 @@ std::string setting_name(std::string_view line) {
 
 void change_settings(const fs::path& file, const SettingChanges& changes) {
   const std::string before = read_file(file).value_or("");
-  std::string after;
-  std::istringstream lines(before);
-  for (std::string line; std::getline(lines, line);) {
-    if (!changes.contains(setting_name(line))) after += line + '\n';
-  }
+  std::string after =
+      lines_where(before, [&](const auto& name) { return !changes.contains(name); });
   for (const auto& [name, value] : changes) {
     if (value) after += setting_line(name, *value);
   }
   if (after != before) replace_file_durably(file, after);
+}
+
+void restore_settings(const fs::path& file, const std::string& earlier,
+                      const std::set<std::string>& names) {
+  replace_file_durably(
+      file, lines_where(read_file(file).value_or(""), [&](const auto& name) {
+              return !names.contains(name);
+            }) + lines_where(earlier, [&](const auto& name) { return names.contains(name); }));
 }
 
 }  // namespace varve

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -27,5 +28,9 @@ inline constexpr const char* kAutoSettingsFile = "postgresql.auto.conf";
 // Durably sets these in a configuration file, or removes those with no value.
 using SettingChanges = std::map<std::string, std::optional<std::string>>;
 void change_settings(const std::filesystem::path& file, const SettingChanges& changes);
+
+// Durably gives these the lines that they had in `earlier`, and leaves the rest as they are.
+void restore_settings(const std::filesystem::path& file, const std::string& earlier,
+                      const std::set<std::string>& names);
 
 }  // namespace varve

@@ -14,20 +14,7 @@ inline auto FailsWith(const std::string& text) {
   return testing::ThrowsMessage<Error>(testing::HasSubstr(text));
 }
 
-class ScratchDirectory {
- public:
-  ScratchDirectory() { make_private_directories(path_); }
-  ScratchDirectory(const ScratchDirectory&) = delete;
-  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
-  ~ScratchDirectory() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_ = fs::temp_directory_path() / random_id();
-};
+// A test that tries every case tries one in this many. SWEEP_STRIDE is for slow builds.
+inline int sweep_stride() { return std::max(std::atoi(environment("SWEEP_STRIDE").c_str()), 1); }
 
 }  // namespace varve

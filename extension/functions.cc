@@ -8,6 +8,7 @@
 #include "extension/pg/guard.h"
 #include "extension/smgr/counters.h"
 #include "extension/wal/hook.h"
+#include "extension/workers.h"
 
 extern "C" {
 #include <access/htup_details.h>
@@ -17,7 +18,6 @@ extern "C" {
 #include <utils/builtins.h>
 #include <utils/pg_lsn.h>
 #include <utils/rel.h>
-#include "extension/workers.h"
 }
 
 namespace varve {

@@ -12,6 +12,20 @@ postgres = declare_dependency(compile_args: [
   '-fno-strict-aliasing', '-fwrapv',
 ])
 
+# Earlier minors truncate relations in another way.
+oldest_minors = import('fs').read('oldest-minors').split()
+version = run_command(pg_config, '--version', check: true).stdout().split()[1]
+is_supported = false
+foreach oldest : oldest_minors
+  if version.split('.')[0] == oldest.split('.')[0]
+    is_supported = version.version_compare('>=' + oldest)
+  endif
+endforeach
+if not is_supported
+  error('This is PostgreSQL @0@. varve needs one of @1@, or a later minor of it.'
+        .format(version, ', '.join(oldest_minors)))
+endif
+
 subdir('client')
 
 hooks = static_library('hooks', 'pg/guard.cc', 'pg/patch.cc', 'pg/storage_manager.cc',
@@ -25,7 +39,7 @@ module = {
 }
 
 shared_module('varve',
-  'commands.cc', 'functions.cc', 'module.cc', 'workers.cc',
+  'commands.cc', 'functions.cc', 'idleness.cc', 'module.cc', 'workers.cc',
   'cache/hold.cc', 'cache/page_cache.cc', 'cache/page_state.cc', 'cache/slot_table.cc',
   'client/attachment.cc', 'client/session.cc',
   'moving/attach.cc', 'moving/detach.cc', 'moving/drainer.cc', 'moving/move.cc',

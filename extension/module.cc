@@ -6,6 +6,7 @@
 #include "extension/client/connection.h"
 #include "extension/client/session.h"
 #include "extension/commands.h"
+#include "extension/idleness.h"
 #include "extension/moving/move.h"
 #include "extension/pg/guard.h"
 #include "extension/smgr/databases.h"
@@ -80,6 +81,9 @@ void define_settings() {
                           "It bounds the time that a new branch takes to start. 0 means no limit.",
                           &start::checkpoint_distance_mb, start::checkpoint_distance_mb, 0, INT_MAX,
                           PGC_SIGHUP, GUC_UNIT_MB, nullptr, nullptr, nullptr);
+  DefineCustomIntVariable("varve.idle_timeout", "Stops the server after this long with no client.",
+                          "0 means never.", &idle_timeout_s, 0, 0, INT_MAX, PGC_SIGHUP, GUC_UNIT_S,
+                          nullptr, nullptr, nullptr);
   MarkGUCPrefixReserved("varve");
 }
 
@@ -94,6 +98,7 @@ void register_library_guard() {
 void on_shmem_startup() {
   if (next_shmem_startup != nullptr) next_shmem_startup();
   pg::guard([] {
+    reset_clients();
     moving::reset_moves();
     start::begin();
   });
@@ -117,6 +122,7 @@ void install_hooks() {
   wal::install_retention();
   smgr::watch_database_directories();
   restrict_commands();
+  watch_clients();
   register_workers();
   if (!is_plain) require_workers();
   register_library_guard();

@@ -2,6 +2,7 @@
 
 #include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
+#include "extension/idleness.h"
 #include "extension/moving/drainer.h"
 #include "extension/moving/move.h"
 #include "extension/pg/guard.h"
@@ -130,7 +131,10 @@ void repeat(const char* job, std::chrono::milliseconds interval,
 
 void run_releaser() {
   Releaser releaser;
-  repeat("release held pages", kReleaseInterval, [&](bool) { releaser.step(); });
+  repeat("release held pages", kReleaseInterval, [&](bool) {
+    stop_if_idle();
+    releaser.step();
+  });
 }
 
 void run_uploader() {

@@ -46,11 +46,13 @@ engine = declare_dependency(dependencies: engine_deps, link_with: static_library
   'wal/record.cc',
   dependencies: engine_deps))
 
-executable('varve',
-  'cli/branch.cc', 'cli/client.cc', 'cli/compute_directory.cc', 'cli/compute_settings.cc',
-  'cli/connection.cc', 'cli/daemon.cc', 'cli/export.cc', 'cli/follow.cc', 'cli/history_commands.cc',
-  'cli/import.cc', 'cli/inheritance.cc', 'cli/init.cc', 'cli/installation.cc', 'cli/launch.cc',
-  'cli/layers.cc', 'cli/log.cc', 'cli/main.cc', 'cli/maintenance.cc', 'cli/masking.cc',
+command = executable('varve',
+  'cli/branch.cc', 'cli/checkup_host.cc', 'cli/checkup_postgres.cc', 'cli/client.cc',
+  'cli/completion.cc', 'cli/compute_directory.cc', 'cli/compute_settings.cc', 'cli/connection.cc',
+  'cli/daemon.cc', 'cli/distrust.cc', 'cli/doctor.cc', 'cli/examples.cc', 'cli/export.cc',
+  'cli/follow.cc', 'cli/grammar.cc', 'cli/history_grammar.cc', 'cli/import.cc',
+  'cli/inheritance.cc', 'cli/init.cc', 'cli/installation.cc', 'cli/launch.cc', 'cli/layers.cc',
+  'cli/log.cc', 'cli/main.cc', 'cli/maintenance.cc', 'cli/manual.cc', 'cli/masking.cc',
   'cli/past_server.cc', 'cli/provision.cc', 'cli/psql.cc', 'cli/recovery.cc',
   'cli/source_settings.cc', 'cli/start.cc', 'cli/status.cc', 'cli/tcp_access.cc',
   'cli/temporary_branch.cc', 'cli/tenant.cc', 'cli/terminal.cc', 'cli/tokens.cc', 'cli/top.cc',
@@ -58,13 +60,24 @@ executable('varve',
   'service/branch_calls.cc', 'service/call.cc', 'service/caller.cc', 'service/channel.cc',
   'service/channel_calls.cc', 'service/doors.cc', 'service/history_calls.cc',
   'service/import_calls.cc', 'service/loops.cc', 'service/metrics.cc', 'service/page_calls.cc',
-  'service/server.cc', 'service/skeleton_calls.cc', 'service/status_calls.cc',
-  'service/store_calls.cc', 'service/tenant_calls.cc', 'service/token_calls.cc',
-  'service/tokens.cc', 'service/wal_calls.cc', 'service/wal_channel.cc', 'service/writer_calls.cc',
+  'service/reloading.cc', 'service/server.cc', 'service/skeleton_calls.cc',
+  'service/status_calls.cc', 'service/store_calls.cc', 'service/supervision.cc',
+  'service/tenant_calls.cc', 'service/token_calls.cc', 'service/tokens.cc', 'service/wal_calls.cc',
+  'service/wal_channel.cc', 'service/writer_calls.cc',
   dependencies: [engine, rpc, cpp.find_library('grpc++_reflection'), dependency('CLI11'),
-                 dependency('libssl'), dependency('prometheus-cpp-core'),
+                 dependency('libssl'), dependency('libsystemd'),
+                 dependency('prometheus-cpp-core'),
                  dependency('prometheus-cpp-pull')],
   install: true)
+
+custom_target(output: 'varve.1', command: [command, '--manual'], capture: true,
+              install: true, install_dir: get_option('mandir') / 'man1')
+data = get_option('datadir')
+install_data('cli/completions/varve.bash', rename: 'varve',
+             install_dir: data / 'bash-completion/completions')
+install_data('cli/completions/varve.fish', install_dir: data / 'fish/vendor_completions.d')
+install_data('cli/completions/_varve', install_dir: data / 'zsh/site-functions')
+subdir('systemd')
 
 alias_target('unit_tests', executable('sidecar_tests',
   '../common/common_test.cc', '../common/point_test.cc', 'fuzz/targets.cc', 'fuzz/targets_test.cc',

@@ -51,7 +51,11 @@ void forget_young_files() {
 }
 
 Lsn flush_wal() {
-  const XLogRecPtr end = GetXLogInsertEndRecPtr();
+  // This is where the next record will begin, which may be past a page's header.
+  XLogRecPtr end = GetXLogInsertRecPtr();
+  if (XLogSegmentOffset(end, wal_segment_size) == SizeOfXLogLongPHD ||
+      end % XLOG_BLCKSZ == SizeOfXLogShortPHD)
+    end -= end % XLOG_BLCKSZ;
   pg::call([&] { XLogFlush(end); });
   return {end};
 }

@@ -29,7 +29,8 @@ const T* special_space(const char* page) {
 }  // namespace
 
 bool is_sequence_page(const char* page) {
-  const auto* magic = special_space<uint32_t>(page);
+  // With its padding: the first half of a GIN page's is a block number.
+  const auto* magic = special_space<uint64_t>(page);
   return magic != nullptr && *magic == kSequenceMagic;
 }
 

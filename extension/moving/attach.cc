@@ -7,6 +7,7 @@
 #include "common/posix.h"
 #include "extension/cache/hold.h"
 #include "extension/cache/page_cache.h"
+#include "extension/client/import.h"
 #include "extension/client/session.h"
 #include "extension/moving/move.h"
 #include "extension/pg/guard.h"
@@ -20,7 +21,6 @@
 
 extern "C" {
 #include <storage/checksum.h>
-#include "extension/client/import.h"
 }
 
 namespace varve::moving {

@@ -149,7 +149,10 @@ void let_go(client::Patience& patience) {
   if (const auto before = read_file(kSettingsBefore);
       before && mark == std::string_view(kAttachingFile)) {
     const pg::LockGuard lock(AutoFileLock, LW_EXCLUSIVE);
-    replace_file_durably(kAutoSettingsFile, *before);
+    restore_settings(
+        kAutoSettingsFile, *before,
+        {"varve.branch", "varve.sidecar", "full_page_writes", "wal_consistency_checking"});
+    ::chmod(kAutoSettingsFile, pg_file_create_mode);
   }
   fs::remove(kSettingsBefore);
   const SettingChanges untie{{"varve.branch", std::nullopt},

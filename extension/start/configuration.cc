@@ -4,12 +4,12 @@
 #include "common/data_directory.h"
 #include "common/posix.h"
 #include "extension/pg/guard.h"
+#include "extension/pg/settings.h"
 
 extern "C" {
 #include <access/twophase.h>
 #include <replication/walsender.h>
 #include <storage/lock.h>
-#include "extension/pg/settings.h"
 }
 
 namespace varve::start {

@@ -10,6 +10,7 @@
 #include "extension/cache/page_cache.h"
 #include "extension/pg/buffers.h"
 #include "extension/pg/guard.h"
+#include "extension/pg/settings.h"
 #include "extension/pg/standby.h"
 #include "extension/smgr/remote_storage.h"
 #include "extension/smgr/stubs.h"
@@ -24,7 +25,6 @@
 extern "C" {
 #include <access/xlogrecovery.h>
 #include <common/file_perm.h>
-#include "extension/pg/settings.h"
 }
 
 namespace varve::start {

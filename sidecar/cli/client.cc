@@ -78,8 +78,12 @@ void Client::check(const grpc::Status& status) const {
       throw Error(Code::kUnavailable, "no sidecar answers at {}: {}", address_, error.what())
           .with_hint("Check VARVE_ADDRESS, and that VARVE_CA vouches for that name.");
     }
+    const bool is_the_systems = fs::path(address_).parent_path() == kSystemHome;
+    if (is_the_systems) require_own_home();
     throw Error(Code::kUnavailable, "no sidecar answers at \"{}\"", address_)
-        .with_hint("Start one with \"varve up\", or check VARVE_DIR.");
+        .with_hint(is_the_systems
+                       ? "Start it with \"sudo systemctl start varve\", or with \"varve up\"."
+                       : "Start one with \"varve up\", or check VARVE_DIR.");
   }
   throw std::move(error);
 }

@@ -19,7 +19,11 @@ struct Moment {
 // daemon.cc
 void serve(const std::vector<std::string>& overrides);
 void up(const std::vector<std::string>& overrides);
+void reload();
 void down();
+
+// doctor.cc. Says whether nothing failed.
+bool doctor(const std::vector<std::string>& overrides, bool json);
 
 // init.cc
 struct InitOptions {
@@ -79,6 +83,7 @@ void restore_branch(const BranchRef& ref, const Point& point, bool confirmed);
 
 // tenant.cc
 void list_tenants(bool json);
+std::vector<std::string> tenant_setting_names();
 void set_tenant(const std::string& tenant, const std::vector<std::string>& settings);
 void delete_tenant(const std::string& tenant, bool force, bool confirmed);
 void unload_tenant(const std::string& tenant);

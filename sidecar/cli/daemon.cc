@@ -34,6 +34,8 @@ bool listens(pid_t pid, const fs::path& socket) {
 }  // namespace
 
 void serve(const std::vector<std::string>& overrides) {
+  service::refuse_root();
+  require_own_home();
   const fs::path home = home_directory();
   // The commands that it runs are to call this sidecar.
   for (const char* name : {"VARVE_ADDRESS", "VARVE_TOKEN", "VARVE_CA"}) ::unsetenv(name);
@@ -41,12 +43,12 @@ void serve(const std::vector<std::string>& overrides) {
     remove_computes(ref);
     if (!ComputeDirectory::managed(ref).has_left(ref)) fs::remove_all(branch_folder(ref));
   };
-  service::serve(home, service::Config::load(home, overrides),
-                 {remove, recover_in_another_process});
+  service::serve(home, overrides, {remove, recover_in_another_process});
 }
 
 void up(const std::vector<std::string>& overrides) {
   service::refuse_root();
+  require_own_home();
   const fs::path home = home_directory();
   const fs::path socket = socket_path((home / kSocketName).native());
   service::Config::load(home, overrides);
@@ -66,7 +68,18 @@ void up(const std::vector<std::string>& overrides) {
   fmt::print(stderr, "The sidecar is up in {}.\n", home.native());
 }
 
+void reload() {
+  require_own_home();
+  const fs::path home = home_directory();
+  service::Config::read(home, {});
+  const auto pid = service::running_sidecar(home);
+  if (!pid || *pid <= 0)
+    throw Error(Code::kUnavailable, "no sidecar is running in \"{}\"", home.native());
+  if (::kill(*pid, SIGHUP) != 0) throw Error::system("could not signal the sidecar");
+}
+
 void down() {
+  require_own_home();
   const fs::path home = home_directory();
   const auto pid = service::running_sidecar(home);
   if (!pid || *pid <= 0) {

@@ -1,4 +1,3 @@
-#include <absl/cleanup/cleanup.h>
 
 #include <cstdio>
 
@@ -36,22 +35,19 @@ void init(const InitOptions& options) {
   if (!options.from.empty() && !options.initdb_arguments.empty()) {
     throw Error(Code::kInvalid, "--from runs no initdb, so it takes no arguments for one");
   }
-  const Installation postgres = find_installation(options.pg_config);
+  const Installation postgres =
+      options.pg_config.empty() ? find_installation() : find_installation(options.pg_config);
   const Client client;
   require_free(client, options.tenant);
 
   if (options.from.empty()) {
-    const fs::path scratch = fs::temp_directory_path() / ("varve-init-" + random_id());
-    const absl::Cleanup remove_scratch = [&] {
-      std::error_code ignored;
-      fs::remove_all(scratch, ignored);
-    };
+    const ScratchDirectory scratch;
     std::vector<std::string> words{postgres.bindir / "initdb", "--no-sync", "--auth-local=peer",
                                    "--auth-host=scram-sha-256", "--username=" + user_name()};
     words.insert(words.end(), options.initdb_arguments.begin(), options.initdb_arguments.end());
-    words.insert(words.end(), {"--pgdata", scratch});
+    words.insert(words.end(), {"--pgdata", scratch.path()});
     io::run_checked(words);
-    import_cluster(client, options.tenant, postgres, scratch, false);
+    import_cluster(client, options.tenant, postgres, scratch.path(), false);
   } else {
     import_cluster(client, options.tenant, postgres, options.from, true);
   }

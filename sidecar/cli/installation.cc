@@ -27,9 +27,37 @@ Installation find_installation(const std::string& pg_config) {
   const fs::path libraries = io::run_checked({pg_config, "--pkglibdir"});
   if (!fs::exists(libraries / "varve.so") || !fs::exists(libraries / "varve_redo.so")) {
     throw Error(Code::kRefused, "varve's extension is not installed in \"{}\"", libraries.native())
-        .with_hint(fmt::format("Run \"make install PG_CONFIG={}\".", pg_config));
+        .with_hint(fmt::format(
+            "Install the package postgresql-{}-varve, or run \"make install PG_CONFIG={}\".",
+            postgres.major, pg_config));
   }
   return postgres;
+}
+
+std::vector<std::string> likely_pg_configs() {
+  std::vector<std::string> all{"pg_config"};
+  if (const std::string given = environment("PG_CONFIG"); !given.empty())
+    all.insert(all.begin(), given);
+  for (uint32_t major = wal::kNewestMajor; major >= wal::kOldestMajor; --major) {
+    all.push_back(fmt::format("/usr/lib/postgresql/{}/bin/pg_config", major));
+    all.push_back(fmt::format("/usr/pgsql-{}/bin/pg_config", major));
+  }
+  return all;
+}
+
+Installation find_installation() {
+  std::exception_ptr first_failure;
+  for (const std::string& pg_config : likely_pg_configs()) {
+    try {
+      return find_installation(pg_config);
+    } catch (const Error& error) {
+      if (!first_failure && error.code() == Code::kRefused)
+        first_failure = std::current_exception();
+    }
+  }
+  if (first_failure) std::rethrow_exception(first_failure);
+  throw Error(Code::kNotFound, "there is no PostgreSQL on this host")
+      .with_hint("Install one, or name its pg_config with --pg-config.");
 }
 
 Installation find_installation(uint32_t major) {
@@ -41,16 +69,11 @@ Installation find_installation(uint32_t major) {
       return false;
     }
   };
-  const char* given = std::getenv("PG_CONFIG");
-  for (const std::string& pg_config :
-       {std::string(given != nullptr ? given : "pg_config"), std::string("pg_config"),
-        fmt::format("/usr/lib/postgresql/{}/bin/pg_config", major),
-        fmt::format("/usr/pgsql-{}/bin/pg_config", major)}) {
+  for (const std::string& pg_config : likely_pg_configs()) {
     if (is_that_major(pg_config)) return find_installation(pg_config);
   }
-  throw Error(Code::kNotFound, "there is no PostgreSQL {} on this host, and its redo is needed",
-              major)
-      .with_hint("Install it with varve's extension, and name it with --pg-config.");
+  throw Error(Code::kNotFound, "there is no PostgreSQL {} on this host", major)
+      .with_hint("Install it with varve's extension, and set PG_CONFIG to its pg_config.");
 }
 
 }  // namespace varve::cli

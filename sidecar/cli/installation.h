@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace varve::cli {
 
@@ -13,7 +14,11 @@ struct Installation {
 };
 
 Installation find_installation(const std::string& pg_config);
-// Looks at PG_CONFIG, at PATH, and where packages put that version.
+// PG_CONFIG, the one on PATH, and then those of packages, newest first. Some may not exist.
+std::vector<std::string> likely_pg_configs();
+// The first of those that has the extension.
+Installation find_installation();
+// The first of those of that version.
 Installation find_installation(uint32_t major);
 
 }  // namespace varve::cli

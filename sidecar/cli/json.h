@@ -12,7 +12,7 @@ using Json = nlohmann::ordered_json;
 inline std::string lsn_text(uint64_t lsn) { return fmt::format("{}", Lsn{lsn}); }
 inline Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-Json limit_json(uint64_t limit) { return limit == 0 ? Json() : Json(limit); }
+inline Json limit_json(uint64_t limit) { return limit == 0 ? Json() : Json(limit); }
 
 // RFC 3339, or null for 0.
 inline Json time_json(int64_t us) {

@@ -1,166 +1,13 @@
-
 #include <algorithm>
 
-#include "sidecar/cli/arguments.h"
-#include "sidecar/cli/recovery.h"
+#include "sidecar/cli/grammar.h"
+#include "sidecar/cli/help.h"
 
 namespace varve::cli {
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongCall = 2;
-
-void add_sidecar_commands(CLI::App& app, Arguments& arguments) {
-  CLI::App* foreground = app.add_subcommand("serve", "Run the sidecar in the foreground");
-  foreground->callback([&] { serve(arguments.overrides); });
-  CLI::App* background = app.add_subcommand("up", "Start the sidecar in the background");
-  background->callback([&] { up(arguments.overrides); });
-  for (CLI::App* command : {foreground, background}) {
-    add_pairs(command, "-o,--option", arguments.overrides, "Override a key of varve.toml");
-  }
-  app.add_subcommand("down", "Stop the sidecar")->callback(down);
-
-  CLI::App* command = app.add_subcommand("status", "Show the sidecar's health and its branches");
-  add_ref(command, arguments);
-  command->add_flag("--json", arguments.json, "Print JSON");
-  command->callback([&] {
-    status(arguments.ref.empty() ? std::nullopt : std::optional(arguments.branch()),
-           arguments.json);
-  });
-}
-
-void add_top(CLI::App& app, Arguments& arguments) {
-  CLI::App* command = app.add_subcommand("top", "Show what each tenant is doing, live");
-  command->add_option("--interval", arguments.duration, "By default 1s")
-      ->check(checked_by([](const std::string& text) { parse_duration(text); }));
-  command->add_option("-n,--count", arguments.count,
-                      "Stop after this many; by default one, unless on a terminal");
-  command->add_flag("--json", arguments.json, "Print JSON");
-  command->callback([&] {
-    top(parse_duration(arguments.duration.empty() ? "1s" : arguments.duration), arguments.count,
-        arguments.json);
-  });
-}
-
-void add_token_commands(CLI::App& app, Arguments& arguments) {
-  CLI::App& token = *app.add_subcommand("token", "Manage the tokens of other users and hosts")
-                         ->require_subcommand(1);
-  CLI::App* command = token.add_subcommand("create", "Make a token, and print it");
-  CLI::App* scope = command->add_option_group("Scope")->require_option(1);
-  scope
-      ->add_option("SCOPE", arguments.ref,
-                   "TENANT, or TENANT/BRANCH for a branch and its descendants")
-      ->check(checked_by([](const std::string& text) { BranchRef::parse(text); }));
-  scope->add_flag("--admin", arguments.force, "For everything, as the sidecar's own user");
-  command->add_option("--note", arguments.note, "What it is for");
-  command->callback([&] { create_token(arguments.ref, arguments.note); });
-
-  command = token.add_subcommand("list", "Show the tokens");
-  command->add_flag("--json", arguments.json, "Print JSON");
-  command->callback([&] { list_tokens(arguments.json); });
-
-  command = token.add_subcommand("revoke", "End a token, and the calls that use it");
-  command->add_option("ID", arguments.note, "Its id, or the token itself")->required();
-  command->callback([&] { revoke_token(arguments.note); });
-}
-
-void add_init(CLI::App& app, Arguments& arguments) {
-  CLI::App* command = app.add_subcommand("init", "Make a tenant: a new, empty cluster");
-  command->footer("Arguments after -- go to initdb.");
-  InitOptions& options = arguments.init;
-  add_tenant(command, arguments)->required();
-  options.pg_config = "pg_config";
-  command->add_option("--pg-config", options.pg_config, "The pg_config of the Postgres to use")
-      ->envname("PG_CONFIG");
-  command->add_option("--from", options.from, "Copy this stopped cluster rather than run initdb")
-      ->type_name("DIR");
-  command->callback([&] {
-    options.tenant = arguments.tenant;
-    options.initdb_arguments = arguments.passed_on;
-    init(options);
-  });
-}
-
-void add_moving_commands(CLI::App& app, Arguments& arguments) {
-  CLI::App* command = app.add_subcommand(
-      "follow", "Keep the history of a running server that has no extension installed");
-  command->footer(
-      "For a tenant that follows that cluster already, this changes its address or password.");
-  add_tenant(command, arguments)->required();
-  command
-      ->add_option("CONNINFO", arguments.conninfo,
-                   "A connection string or URL, for a role with REPLICATION")
-      ->required();
-  command->add_option("--pg-config", arguments.file,
-                      "Of this host's Postgres of the same major; by default it is looked for");
-  command->callback([&] { follow(arguments.tenant, arguments.conninfo, arguments.file); });
-
-  command = app.add_subcommand("export", "Write a plain data directory that needs no varve");
-  command->add_option("REF", arguments.moment, "REF, or REF@POINT")->required();
-  command->add_option("DIR", arguments.file, "Missing or empty")->required();
-  command
-      ->add_option("--tablespaces", arguments.tablespaces,
-                   "Put them in this missing or empty directory, as pg_upgrade needs")
-      ->type_name("DIR");
-  command->callback([&] {
-    export_cluster(read_moment(arguments.moment), arguments.file, arguments.tablespaces);
-  });
-
-  // Unlisted: the sidecar runs it.
-  command = app.add_subcommand("recover")->group("");
-  add_ref(command, arguments)->required();
-  command->callback([&] { recover(arguments.branch()); });
-}
-
-void add_start(CLI::App& app, Arguments& arguments) {
-  CLI::App* command = app.add_subcommand("start", "Start a server on a branch, and print its URL");
-  StartOptions& options = arguments.start;
-  add_ref(command, arguments)->required();
-  command->add_option("--pgdata", options.pgdata, "Its directory, which may be missing or empty")
-      ->type_name("DIR");
-  command->add_option("--port", options.port, "Its port; by default a free one")
-      ->check(CLI::Range(1, 65535));
-  add_pairs(command, "-c", options.settings, "A Postgres setting");
-  CLI::Option* take_over = command->add_flag(
-      "--take-over", options.take_over,
-      "Supersede the branch's running primary, or its attached or followed server");
-  CLI::Option* listen =
-      command->add_option("--listen", options.listen, "Accept TCP connections on this address");
-  CLI::Option* role = command->add_option(
-      "--role", options.role, "The one role that may log in over TCP; it gets a fresh password");
-  command->add_flag("--replica", options.replica, "A read-only server that follows the branch")
-      ->excludes(take_over)
-      ->excludes(listen);
-  listen->needs(role);
-  role->needs(listen);
-  command->callback([&] { fmt::print("{}\n", start(arguments.branch(), options)); });
-}
-
-void add_compute_commands(CLI::App& app, Arguments& arguments) {
-  CLI::App* command = app.add_subcommand("stop", "Stop a branch's server");
-  add_ref(command, arguments)->required();
-  command->add_option("--pgdata", arguments.start.pgdata, "Its directory")->type_name("DIR");
-  command->add_flag("--immediate", arguments.immediate, "Stop as a crash would");
-  command->add_flag("--replica", arguments.start.replica, "Its replica");
-  command->callback([&] {
-    stop(arguments.branch(), arguments.start.pgdata, arguments.start.replica, arguments.immediate);
-  });
-
-  command = app.add_subcommand("url", "Print the URL of a branch's running server");
-  add_ref(command, arguments)->required();
-  command->add_flag("--replica", arguments.start.replica, "Of its replica");
-  command->callback([&] {
-    fmt::print("{}\n", require_server(arguments.branch(), arguments.start.replica).url());
-  });
-
-  command = app.add_subcommand("psql", "Connect to a branch, starting a server if need be");
-  command->footer(
-      "With a point, the server is read-only and goes away afterwards. Arguments after -- go to "
-      "psql.");
-  command->add_option("REF", arguments.moment, "REF, or REF@POINT")->required();
-  command->callback(
-      [&] { arguments.exit_status = psql(read_moment(arguments.moment), arguments.passed_on); });
-}
 
 int run(std::vector<std::string> words) {
   Arguments arguments;
@@ -171,22 +18,25 @@ int run(std::vector<std::string> words) {
     words.erase(dashes, words.end());
   }
 
-  CLI::App app("Storage with a history for unmodified PostgreSQL.", "varve");
-  app.footer("VARVE_DIR names the store; by default it is ~/.local/share/varve.");
-  app.set_version_flag("--version", "varve " VARVE_VERSION);
-  app.require_subcommand(0, 1);
-  add_sidecar_commands(app, arguments);
-  add_init(app, arguments);
-  add_moving_commands(app, arguments);
-  add_start(app, arguments);
-  add_compute_commands(app, arguments);
-  add_history_commands(app, arguments);
-  add_top(app, arguments);
-  add_token_commands(app, arguments);
+  CLI::App app;
+  define_commands(app, arguments);
+  // For the build and for shells, and so unlisted.
+  if (words == std::vector<std::string>{"--manual"}) {
+    print_manual(app);
+    return 0;
+  }
+  if (words.size() > 1 && words[0] == "--complete") {
+    print_completions(app, {words.begin() + 1, words.end()});
+    return 0;
+  }
+
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongCall;
+    const std::string hint = error.get_exit_code() == 0 ? "" : misspelt_command(app, words);
+    if (hint.empty()) return app.exit(error) == 0 ? 0 : kWrongCall;
+    fmt::print(stderr, "{}\n", hint);
+    return kWrongCall;
   }
   if (!app.get_subcommands().empty()) return arguments.exit_status;
   fmt::print(stderr, "{}", app.help());

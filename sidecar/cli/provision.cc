@@ -1,43 +1,18 @@
 #include "sidecar/cli/provision.h"
 
-#include <absl/strings/str_split.h>
 #include <fcntl.h>
 
 #include "common/claim_file.h"
 #include "common/settings.h"
 #include "proto/convert.h"
 #include "sidecar/cli/compute_settings.h"
+#include "sidecar/cli/distrust.h"
 #include "sidecar/cli/inheritance.h"
 #include "sidecar/cli/source_settings.h"
 #include "sidecar/tenant/skeletons.h"
 
 namespace varve::cli {
 namespace {
-
-constexpr std::string_view kDefaultAccess =
-    "local all all peer\n"
-    "local replication all peer\n"
-    "host all all 127.0.0.1/32 scram-sha-256\n"
-    "host all all ::1/128 scram-sha-256\n";
-
-// A compute's socket is not where the cluster's was, so those whom it trusted may be others now.
-void remove_trust(const fs::path& directory) {
-  const fs::path path = directory / "pg_hba.conf";
-  std::string rules;
-  const std::string original = read_file(path).value_or(std::string(kDefaultAccess));
-  for (const auto text : absl::StrSplit(original, '\n')) {
-    std::string line(text);
-    const std::string rule = line.substr(0, line.find('#'));
-    const std::vector<std::string> words =
-        absl::StrSplit(rule, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
-    if (words.size() >= 4 && words.back() == "trust") {
-      line.replace(rule.rfind("trust"), 5, words[0] == "local" ? "peer" : "scram-sha-256");
-    }
-    rules += line + '\n';
-  }
-  rules.pop_back();
-  write_file(path, rules);
-}
 
 // Returns a message without its pieces.
 v1::SkeletonPieces write_pieces(const Client& client, const BranchRef& ref,

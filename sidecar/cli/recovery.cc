@@ -47,6 +47,7 @@ void replay_wal(const Client& client, const BranchRef& ref, const ComputeDirecto
 }
 
 void recover(const BranchRef& ref) {
+  ::unsetenv("NOTIFY_SOCKET");  // It is the sidecar's, and Postgres would use it.
   const Client client;
   const ComputeDirectory directory = ComputeDirectory::managed(ref);
   if (!directory.is_blank()) throw Error(Code::kRefused, "{} has a directory already", ref.text());

@@ -33,6 +33,9 @@ Choice choose_directory(const BranchRef& ref, const StartOptions& options) {
   const ComputeDirectory fallback = reuse ? *last_used : ComputeDirectory::managed(ref);
   const ComputeDirectory directory =
       options.pgdata.empty() ? fallback : ComputeDirectory(options.pgdata);
+  // There is no other place for the new one.
+  if (options.take_over && options.pgdata.empty() && !directory.has_left(ref))
+    stop_server(directory, true);
   if (const auto server = directory.server()) {
     throw Error(Code::kRefused, "a primary is already running in \"{}\"", directory.path().native())
         .with_hint(fmt::format("Connect to {}, or stop it first.", server->url()));

@@ -4,6 +4,7 @@
 #include <absl/strings/str_join.h>
 
 #include "common/error.h"
+#include "common/spelling.h"
 #include "sidecar/cli/client.h"
 #include "sidecar/cli/commands.h"
 #include "sidecar/cli/installation.h"
@@ -31,7 +32,7 @@ void add_setting(v1::SetTenantRequest& request, const std::string& name, const s
         size(value.substr(0, value.ends_with("/s") ? value.size() - 2 : value.size())));
   if (name == "quota") return request.set_quota_bytes(size(value));
   throw Error(Code::kInvalid, "a tenant has no setting \"{}\"", name)
-      .with_hint("Its settings are retention, weight, max_iops, max_bandwidth and quota.");
+      .with_hint(spelling_hint(name, tenant_setting_names()));
 }
 
 std::string limits_text(const v1::TenantInfo& tenant) {
@@ -68,6 +69,10 @@ void list_tenants(bool json) {
   }
   if (json) return fmt::print("{}\n", dump(list));
   print_table(rows);
+}
+
+std::vector<std::string> tenant_setting_names() {
+  return {"retention", "weight", "max_iops", "max_bandwidth", "quota"};
 }
 
 void set_tenant(const std::string& tenant, const std::vector<std::string>& settings) {

@@ -4,20 +4,24 @@
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include <array>
-#include <atomic>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 namespace varve::log {
 
 namespace {
 
-std::atomic<bool> is_json = false;
+constexpr const char* kTextPattern = "%Y-%m-%d %T.%e%z %l: %v";
+constexpr const char* kJsonPattern = R"({"time":"%Y-%m-%dT%T.%e%z","level":"%l",%v})";
+
+std::mutex format_mutex;
+bool is_json = false;
 
 // Never destroyed, since threads may log during exit.
 spdlog::logger& logger() {
   static spdlog::logger* const made = [] {
     auto* logger = new spdlog::logger("varve", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    logger->set_pattern("%Y-%m-%d %T.%e%z %l: %v");
+    logger->set_pattern(kTextPattern);
     return logger;
   }();
   return *made;
@@ -41,13 +45,15 @@ std::string plain_line(std::string_view message, Fields fields) {
 
 }  // namespace
 
-void use_json() {
-  logger().set_pattern(R"({"time":"%Y-%m-%dT%T.%e%z","level":"%l",%v})");
-  is_json = true;
+void use_json(bool is_wanted) {
+  const std::lock_guard lock(format_mutex);
+  logger().set_pattern(is_wanted ? kJsonPattern : kTextPattern);
+  is_json = is_wanted;
 }
 
 void write(Level level, std::string_view message, Fields fields) {
   constexpr std::array kLevels{spdlog::level::info, spdlog::level::warn, spdlog::level::err};
+  const std::lock_guard lock(format_mutex);
   logger().log(kLevels.at(static_cast<size_t>(level)),
                is_json ? json_members(message, fields) : plain_line(message, fields));
 }

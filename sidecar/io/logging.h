@@ -15,8 +15,8 @@ enum class Level { kInfo, kWarning, kError };
 using Fields = std::initializer_list<std::pair<const char*, std::variant<uint64_t, std::string>>>;
 
 void write(Level level, std::string_view message, Fields fields = {});
-// From now on, each line is a JSON object.
-void use_json();
+// Whether each line is a JSON object, from now on.
+void use_json(bool is_wanted);
 
 template <typename... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {

@@ -17,9 +17,7 @@ constexpr size_t kMaxInFlight = 32;
 // Of finished reads in one turn, so that the device and the clients get new work while we are busy
 // with the rest.
 constexpr size_t kResumeBytes = 64 << 10;
-// The arena counts against locked memory, whose usual limit is 8 MB.
-constexpr size_t kUnitBytes = 16 << 10;
-constexpr size_t kUnits = 64;
+constexpr size_t kUnitBytes = LoopReads::kArenaBytes / 64;  // A bit for each.
 constexpr size_t kMaxRegisteredFiles = 4096;
 constexpr std::chrono::seconds kSweepInterval{1};
 
@@ -71,7 +69,7 @@ void Reading::Part::complete(int result) {
 }
 
 LoopReads::LoopReads(Loop& loop, io_uring& ring)
-    : loop_(loop), ring_(ring), arena_(kUnits * kUnitBytes, kUnitBytes) {
+    : loop_(loop), ring_(ring), arena_(kArenaBytes, kUnitBytes) {
   const iovec whole{arena_.data(), arena_.size()};
   if (io_uring_register_buffers(&ring_, &whole, 1) == 0) free_units_ = UINT64_MAX;
   if (io_uring_register_files_sparse(&ring_, kMaxRegisteredFiles) == 0) {

@@ -58,6 +58,9 @@ class Reading {
 // Registering is only ever a saving: whatever cannot be registered is read all the same.
 class LoopReads {
  public:
+  // It counts against locked memory, whose usual limit is 8 MB.
+  static constexpr size_t kArenaBytes = 1 << 20;
+
   LoopReads(Loop& loop, io_uring& ring);
 
   // Puts waiting reads on the ring, as far as its depth allows.

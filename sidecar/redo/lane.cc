@@ -20,6 +20,7 @@ io::Task Lane::work() {
     gather();
     // Starting a worker would block. The caller's second try starts one, which is then idle.
     if (!worker_) worker_ = pool_.lend();
+    if (worker_ && pool_.is_outdated(*worker_)) worker_.reset();
     bool is_well = worker_ != nullptr;
 
     for (std::string_view rest = request_.bytes(); is_well && !rest.empty();) {

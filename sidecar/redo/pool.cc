@@ -38,6 +38,15 @@ void Pool::park(std::unique_ptr<Worker> worker) {
   parked_.push_back(std::move(worker));
 }
 
+void Pool::notice_upgrade() {
+  std::array<std::vector<std::unique_ptr<Worker>>, 2> stopped;  // After the lock has gone.
+  const uint64_t program = program_id(recipe_);
+  const std::lock_guard lock(mutex_);
+  if (program == 0 || program_.exchange(program) == program) return;
+  stopped[0].swap(idle_);
+  stopped[1].swap(parked_);
+}
+
 void Pool::stop_if_idle(std::chrono::steady_clock::duration time) {
   std::array<std::vector<std::unique_ptr<Worker>>, 2> stopped;  // After the lock has gone.
   const std::lock_guard lock(mutex_);
@@ -67,7 +76,10 @@ void Pool::run_request(const Request& request) {
 
   for (int attempt = 1;; ++attempt) {
     try {
-      if (!worker) worker = std::make_unique<Worker>(recipe_);
+      if (!worker || is_outdated(*worker)) {
+        notice_upgrade();
+        worker = std::make_unique<Worker>(recipe_);
+      }
       worker->run(request);
       return;
     } catch (const Error& error) {

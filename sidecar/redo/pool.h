@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include <atomic>
 #include "sidecar/redo/worker.h"
 
 namespace varve::redo {
@@ -22,6 +23,10 @@ class Pool {
   std::unique_ptr<Worker> lend();
   void park(std::unique_ptr<Worker> worker);
 
+  // WAL can change in a minor release. So once `postgres` has been replaced, its workers are.
+  void notice_upgrade();
+  bool is_outdated(const Worker& worker) const { return worker.program() != program_; }
+
   // Stops the workers if none has been used for this long.
   void stop_if_idle(std::chrono::steady_clock::duration time);
 
@@ -29,6 +34,7 @@ class Pool {
   void run_request(const Request& request);
 
   WorkerRecipe recipe_;
+  std::atomic<uint64_t> program_ = 0;
   std::mutex mutex_;
   std::condition_variable place_freed_;
   size_t free_places_;

@@ -1,6 +1,5 @@
 #include "sidecar/redo/worker.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -8,6 +7,7 @@
 #include <array>
 #include <csignal>
 
+#include <sys/stat.h>
 #include "common/bytes.h"
 #include "common/data_directory.h"
 #include "common/redo_protocol.h"
@@ -50,14 +50,19 @@ Error gone(std::string_view how) { return {Code::kUnavailable, "a redo worker {}
 
 }  // namespace
 
-Worker::Worker(const WorkerRecipe& recipe) {
+// A running program's inode is not used again.
+uint64_t program_id(const WorkerRecipe& recipe) {
+  struct stat status {};
+  return ::stat((recipe.pg_bindir / "postgres").c_str(), &status) == 0
+             ? status.st_ino ^ status.st_dev << 40
+             : 0;
+}
+
+Worker::Worker(const WorkerRecipe& recipe) : program_(program_id(recipe)) {
   const io::Reserve room;
   // Postgres needs a data directory only until the library takes over.
-  const fs::path directory = recipe.scratch_directory / random_id();
-  const absl::Cleanup remove_directory = [&] {
-    std::error_code ignored;
-    fs::remove_all(directory, ignored);
-  };
+  const ScratchDirectory scratch(recipe.scratch_directory);
+  const fs::path& directory = scratch.path();
   for (const char* folder : {"global", "pg_notify", "pg_dynshmem"}) {
     make_private_directories(directory / folder);
   }

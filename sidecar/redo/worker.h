@@ -19,6 +19,10 @@ struct WorkerRecipe {
   std::string control_file;
 };
 
+// Tells the `postgres` that is in place now from one that an upgrade has replaced. 0 if it is
+// missing.
+uint64_t program_id(const WorkerRecipe& recipe);
+
 // A stock postgres process that extension/redo has taken over and sandboxed.
 class Worker {
  public:
@@ -34,6 +38,7 @@ class Worker {
   void run(const Request& request);
   // For a caller that speaks the protocol itself.
   int socket() const { return socket_.get(); }
+  uint64_t program() const { return program_; }
 
  private:
   void spawn(const WorkerRecipe& recipe, const fs::path& directory);
@@ -42,6 +47,7 @@ class Worker {
   void receive(std::span<char> into);
   void receive_reply();
 
+  uint64_t program_;
   pid_t pid_ = 0;
   UniqueFd socket_;
 };

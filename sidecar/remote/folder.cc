@@ -198,6 +198,10 @@ std::vector<std::string> Folder::list(const io::Path& directory) {
     const std::string name = io::Path(*folder) / entry;
     if (files_.contains(name) || directories_.contains(name)) names.insert(entry);
   }
+  // So that whoever needs one that is missing finds out.
+  for (const auto& [name, file] : kept_) {
+    if (io::Path(name).parent_path() == *folder) names.insert(io::Path(name).filename());
+  }
   return {names.begin(), names.end()};
 }
 

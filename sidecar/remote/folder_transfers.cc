@@ -32,6 +32,10 @@ void Folder::upload(const OpenFile& file, uint64_t size) {
   const std::shared_lock uploading(uploading_);
   std::unique_lock lock(mutex_);
   const std::string name = file.stored().name;
+  // So that a published log file can be missing only if it has been lost.
+  if (const StoredFile& stored = file.stored();
+      stored.role == Role::kLog && !stored.is_removed && !stored.copy.load())
+    local_.sync_directory((directory_ / name).parent_path());
   lock.unlock();
   remote::upload(tier_, *objects_, file, size, name);
 }

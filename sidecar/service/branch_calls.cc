@@ -96,7 +96,12 @@ grpc::Status Service::ListBranches(Context* context, const v1::ListBranchesReque
   return answer(context, [&](const Caller& caller) {
     for (const std::string& name :
          request->tenant().empty() ? caller.tenant_names() : std::vector{request->tenant()}) {
-      const tenant::Catalog catalog = caller.tenant(name)->catalog();
+      tenant::Catalog catalog({});
+      try {
+        catalog = caller.tenant(name)->catalog();
+      } catch (const Error&) {
+        if (!request->tenant().empty()) throw;  // Otherwise GetStatus tells of it.
+      }
       for (const auto& branch : catalog.record().branches()) {
         if (!is_listed(branch) || !caller.may_use(catalog, branch.name())) continue;
         send(writer, describe(caller, name, catalog, branch.id()));

@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_join.h>
 #include <toml++/toml.h>
 
 #include <charconv>
@@ -14,6 +13,7 @@
 #include "common/home.h"
 #include "common/point.h"
 #include "common/posix.h"
+#include "common/spelling.h"
 
 namespace varve::service {
 namespace {
@@ -24,7 +24,8 @@ bool parse_switch(const std::string& text) {
   const std::string word = absl::AsciiStrToLower(text);
   bool value = word == "on";
   if (word == "on" || word == "off" || absl::SimpleAtob(word, &value)) return value;
-  throw Error(Code::kInvalid, "\"{}\" is neither true nor false", text);
+  throw Error(Code::kInvalid, "\"{}\" is neither true nor false", text)
+      .with_hint(spelling_hint(text, {"true", "false"}));
 }
 
 uint64_t parse_count(const std::string& text, uint64_t most) {
@@ -65,7 +66,8 @@ std::string parse_listen(const std::string& text) {
 
 bool parse_log_format(const std::string& text) {
   if (text == "json" || text == "text") return text == "json";
-  throw Error(Code::kInvalid, "\"{}\" is neither text nor json", text);
+  throw Error(Code::kInvalid, "\"{}\" is neither text nor json", text)
+      .with_hint(spelling_hint(text, {"text", "json"}));
 }
 
 io::Codec parse_codec(const std::string& text) {
@@ -73,7 +75,8 @@ io::Codec parse_codec(const std::string& text) {
   if (word == "lz4") return io::Codec::kLz4;
   if (word == "zstd") return io::Codec::kZstd;
   if (word == "none") return io::Codec::kNone;
-  throw Error(Code::kInvalid, "\"{}\" is not lz4, zstd or none", text);
+  throw Error(Code::kInvalid, "\"{}\" is not lz4, zstd or none", text)
+      .with_hint(spelling_hint(text, {"lz4", "zstd", "none"}));
 }
 
 const std::map<std::string, Setter>& setters() {
@@ -121,12 +124,12 @@ const std::map<std::string, Setter>& setters() {
 void set(Config& config, const std::string& key, const std::string& value, std::string_view where) {
   const auto setter = setters().find(key);
   if (setter == setters().end()) {
-    const auto add_key = [](std::string* out, const auto& each) { out->append(each.first); };
     throw Error(Code::kInvalid, "{}: there is no setting \"{}\"", where, key)
-        .with_hint(fmt::format("The settings are {}.", absl::StrJoin(setters(), ", ", add_key)));
+        .with_hint(spelling_hint(key, Config::keys()));
   }
   try {
     setter->second(config, value);
+    config.given[key] = value;
   } catch (const Error& error) {
     throw Error(Code::kInvalid, "{}: {}: {}", where, key, error.what()).with_hint(error.hint());
   }
@@ -140,10 +143,22 @@ void set_from_table(Config& config, const toml::table& table, const std::string&
       set_from_table(config, *inner, key + '.', file);
       continue;
     }
+    const std::string where = fmt::format("{}:{}", file.native(), node.source().begin.line);
+    if (node.is_array())
+      throw Error(Code::kInvalid, "{}: {} takes one value, not a list", where, key);
     std::ostringstream text;
     text << toml::node_view(node);
-    set(config, key, node.is_string() ? node.as_string()->get() : text.str(),
-        fmt::format("{}:{}", file.native(), node.source().begin.line));
+    set(config, key, node.is_string() ? node.as_string()->get() : text.str(), where);
+  }
+}
+
+void set_from_file(Config& config, const fs::path& file) {
+  try {
+    set_from_table(config, toml::parse(read_file(file).value_or("")), "", file);
+  } catch (const toml::parse_error& error) {
+    throw Error(Code::kInvalid, "{}:{}: {}", file.native(), error.source().begin.line,
+                error.description())
+        .with_hint(R"(Sizes, durations and words go in quotes, as in memory_limit = "10GB".)");
   }
 }
 
@@ -167,22 +182,33 @@ uint64_t parse_size(std::string_view text) {
       .with_hint("Write a size as 512kB, 64MB or 1.5 GiB.");
 }
 
-Config Config::load(const fs::path& home, const std::vector<std::string>& overrides) {
+std::vector<std::string> Config::keys() {
+  std::vector<std::string> all;
+  all.reserve(setters().size());
+  for (const auto& [key, setter] : setters()) all.push_back(key);
+  return all;
+}
+
+std::vector<fs::path> Config::files(const fs::path& home) {
+  std::error_code missing;
+  if (fs::equivalent(home, kSystemHome, missing) || home == kSystemHome)
+    return {"/etc/varve/varve.toml", home / "varve.toml"};
+  return {home / "varve.toml"};
+}
+
+Config Config::read(const fs::path& home, const std::vector<std::string>& overrides) {
   Config config;
-  const fs::path file = home / "varve.toml";
-  if (const auto text = read_file(file)) {
-    try {
-      set_from_table(config, toml::parse(*text), "", file);
-    } catch (const toml::parse_error& error) {
-      throw Error(Code::kInvalid, "{}:{}: {}", file.native(), error.source().begin.line,
-                  error.description());
-    }
-  }
+  for (const fs::path& file : files(home)) set_from_file(config, file);
   for (const std::string& option : overrides) {
     const size_t equals = option.find('=');
     if (equals == std::string::npos) throw Error(Code::kInvalid, "-o {}: give key=value", option);
     set(config, option.substr(0, equals), option.substr(equals + 1), "-o");
   }
+  return config;
+}
+
+Config Config::load(const fs::path& home, const std::vector<std::string>& overrides) {
+  Config config = read(home, overrides);
   if (config.disk_limit_bytes != 0 && config.bucket.url.empty()) {
     throw Error(Code::kInvalid, "disk_limit needs a bucket to evict files to")
         .with_hint("Set remote.url.");

@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include <map>
 #include "sidecar/io/compression.h"
 #include "sidecar/remote/bucket.h"
 
@@ -39,6 +40,15 @@ struct Config {
   std::filesystem::path tls_certificate;
   std::filesystem::path tls_key;
 
+  // Each key that was set, with its text.
+  std::map<std::string, std::string> given;
+
+  static std::vector<std::string> keys();
+  // In the order in which they are read. They need not exist.
+  static std::vector<std::filesystem::path> files(const std::filesystem::path& home);
+  // Checks each setting by itself.
+  static Config read(const std::filesystem::path& home, const std::vector<std::string>& overrides);
+  // Checks that they go together, too.
   static Config load(const std::filesystem::path& home, const std::vector<std::string>& overrides);
 };
 

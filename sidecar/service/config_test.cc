@@ -1,5 +1,6 @@
 #include "sidecar/service/config.h"
 
+#include "common/home.h"
 #include "common/testing.h"
 
 namespace varve::service {
@@ -38,6 +39,38 @@ TEST(Config, ADiskLimitNeedsABucketAndSomeRoom) {
   EXPECT_THAT([] { load("disk_limit = '1GB'\n"); }, FailsWith("needs a bucket"));
   EXPECT_THAT([&] { load(bucket, {"disk_limit=1MB"}); }, FailsWith("less than 16MB"));
   EXPECT_THAT([&] { load(bucket, {"remote.lag=0"}); }, FailsWith("not between"));
+}
+
+std::string hint_for(const std::string& file) {
+  try {
+    load(file);
+  } catch (const Error& error) {
+    return error.hint();
+  }
+  return "";
+}
+
+TEST(Config, MistakesGetTheNearestRightName) {
+  for (const auto& [file, meant] :
+       std::map<std::string, std::string>{{"[io]\nurnig = true", "io.uring"},
+                                          {"uring = true", "io.uring"},
+                                          {"io_uring = true", "io.uring"},
+                                          {"Memory-Limit = '1GB'", "memory_limit"},
+                                          {"[remote]\ndisk_limit = '1GB'", "disk_limit"},
+                                          {"[remtoe]\nurl = 's3://b'", "remote.url"},
+                                          {"[metrics]\nlisen = 'h:1'", "metrics.listen"},
+                                          {"store.compression = 'zstf'", "zstd"},
+                                          {"io.direct = 'flase'", "false"}}) {
+    EXPECT_THAT(hint_for(file), "Did you mean \"" + meant + "\"?") << file;
+  }
+
+  EXPECT_THAT(hint_for("frobnication = 1"), testing::StartsWith("The choices are"));
+  EXPECT_THAT(hint_for("memory_limit = 10GB"), testing::HasSubstr("in quotes"));
+}
+
+TEST(Config, TheSystemsStoreIsSetUpInEtc) {
+  EXPECT_EQ(Config::files(kSystemHome).front(), "/etc/varve/varve.toml");
+  EXPECT_THAT(Config::files("/srv/store"), testing::ElementsAre("/srv/store/varve.toml"));
 }
 
 TEST(Config, MistakesNameTheirLine) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <future>
 #include "common/error.h"
 #include "sidecar/io/logging.h"
 
@@ -13,6 +14,15 @@ Loops::Loops(size_t count, bool poll) {
   } catch (const Error& error) {
     log::warn("running {} of {} event loops: {}", loops_.size(), count, error.what());
   }
+}
+
+bool Loops::are_responsive() const {
+  return std::ranges::all_of(loops_, [](const auto& loop) {
+    const auto turn = std::make_shared<std::promise<void>>();
+    const auto taken = turn->get_future();
+    loop->post([turn] { turn->set_value(); });
+    return taken.wait_for(std::chrono::seconds(5)) == std::future_status::ready;
+  });
 }
 
 Loops::Place Loops::take_place(redo::Pool& pool) {

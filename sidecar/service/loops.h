@@ -18,6 +18,8 @@ class Loops {
   Loops(size_t count, bool poll);
 
   size_t size() const { return loops_.size(); }
+  // Whether each of them takes a turn soon.
+  bool are_responsive() const;
   // On the loop that has the fewest. The place must not outlive the tenant's pool.
   Place take_place(redo::Pool& pool);
 

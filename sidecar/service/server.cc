@@ -15,6 +15,8 @@
 #include "sidecar/io/reserve.h"
 #include "sidecar/service/doors.h"
 #include "sidecar/service/metrics.h"
+#include "sidecar/service/reloading.h"
+#include "sidecar/service/supervision.h"
 #include "sidecar/tenant/janitor.h"
 #include "sidecar/tenant/publisher.h"
 
@@ -51,7 +53,7 @@ PlainFile lock_directory(const fs::path& home) {
 void prepare_process() {
   ::umask(0077);
   std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGHUP, SIG_IGN);
+
   // By default each busy thread gets an arena, and each arena keeps what it once needed.
   ::mallopt(M_ARENA_MAX, 2);
   // Buffers for I/O come and go all the time, and fresh memory costs more than copying into it.
@@ -81,7 +83,8 @@ remote::TierOptions tier_options(const fs::path& home, const Config& config) {
           config.disk_limit_bytes, config.bucket.timeout};
 }
 
-tenant::Options tenant_options(const Config& config, const Computes& computes, Tokens& tokens) {
+tenant::Options tenant_options(const Config& config, std::shared_ptr<const tenant::Tuning> tuning,
+                               const Computes& computes, Tokens& tokens) {
   const auto on_deleted = [&](const BranchRef& ref) {
     // Or they would be good for the next branch of that name.
     tokens.revoke_if([&](const auto& token) {
@@ -89,16 +92,8 @@ tenant::Options tenant_options(const Config& config, const Computes& computes, T
     });
     computes.remove(ref);
   };
-  return {config.open_layer_bytes, config.redo_workers, config.codec,    config.idle_after,
-          config.slow_read,        on_deleted,          computes.recover};
-}
-
-// Half of the descriptors are left for connections.
-store::IndexBudget::Amount budget_of(const Config& config) {
-  rlimit files{RLIM_INFINITY};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  return {config.memory_limit_bytes,
-          std::min<uint64_t>(config.max_open_layers, files.rlim_cur / 2)};
+  return {config.open_layer_bytes, config.redo_workers, config.codec,
+          std::move(tuning),       on_deleted,          computes.recover};
 }
 
 }  // namespace
@@ -118,18 +113,14 @@ std::optional<pid_t> running_sidecar(const fs::path& home) {
   return lock.l_pid;
 }
 
-void serve(const fs::path& home, const Config& config, const Computes& computes) {
-  refuse_root();
+void serve(const fs::path& home, const std::vector<std::string>& overrides,
+           const Computes& computes) {
+  const Config config = Config::load(home, overrides);
   const fs::path socket = socket_path((home / kSocketName).native());
   prepare_process();
-  if (config.logs_json) log::use_json();
-
-  // Blocked before any thread starts, so that only sigwait() sees them.
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  sigaddset(&stop_signals, SIGINT);
-  sigaddset(&stop_signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  const Supervision supervision;
+  const auto tuning = std::make_shared<tenant::Tuning>();
+  tune(config, *tuning);
 
   make_private_directories(home);
   const PlainFile lock = lock_directory(home);
@@ -144,9 +135,10 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
   const auto bucket = config.bucket.url.empty() ? nullptr : remote::open_bucket(config.bucket);
   const std::unique_ptr<remote::Tier> tier(
       bucket ? new remote::Tier{disk, *bucket, tier_options(home, config)} : nullptr);
-  store::IndexBudget::of_the_process().set_limit(budget_of(config));
+
   Tokens tokens(disk, home);
-  tenant::Registry registry(disk, tier.get(), home, tenant_options(config, computes, tokens));
+  tenant::Registry registry(disk, tier.get(), home,
+                            tenant_options(config, tuning, computes, tokens));
   if (bucket) check_bucket(*bucket, !registry.names().empty());
   tenant::Followers followers(registry);
   tenant::Custody custody(registry, followers, home / "rescue");
@@ -156,15 +148,17 @@ void serve(const fs::path& home, const Config& config, const Computes& computes)
   std::optional<Doors> doors(
       std::in_place, Service::Parts{registry, followers, custody, tokens, disk, loops, home},
       config);
-  tenant::Janitor janitor(registry,
-                          {config.gc_interval, config.skeleton_distance_bytes, budget_of(config)});
+  tenant::Janitor janitor(registry, *tuning);
   std::optional<tenant::Publisher> publisher;
   if (bucket) publisher.emplace(registry, custody);
   log::info("varve {} is ready on {}", VARVE_VERSION, socket.native());
   room.reset();
 
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
+  supervision.run([&] { reload(home, overrides, config, *tuning); },
+                  [&] {
+                    registry.names();  // Every call needs its lock.
+                    return loops.are_responsive();
+                  });
   log::info("stopping");
   disk.scheduler().turn_off();
   doors->stop();

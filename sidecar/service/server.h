@@ -18,7 +18,8 @@ struct Computes {
 };
 
 // Runs the sidecar until SIGINT or SIGTERM.
-void serve(const std::filesystem::path& home, const Config& config, const Computes& computes);
+void serve(const std::filesystem::path& home, const std::vector<std::string>& overrides,
+           const Computes& computes);
 
 // The sidecar that has this directory locked, if any.
 std::optional<pid_t> running_sidecar(const std::filesystem::path& home);

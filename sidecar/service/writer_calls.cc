@@ -31,6 +31,7 @@ grpc::Status Service::BeginEpoch(Context* context, const v1::BeginEpochRequest* 
   return answer(context, [&](const Caller& caller) {
     caller.tenant_of(request->branch(), !request->last_branch_id().empty());
     const Target branch(caller, request->branch());
+    branch.tenant().redo().notice_upgrade();
     if (request->last_branch_id() == branch->id())
       branch->primary().resume(Epoch{request->last_epoch()}, request->token());
     if (branch->awaits_first_upload()) await_upload(branch);

@@ -13,17 +13,17 @@ using namespace std::chrono_literals;
 constexpr auto kCompactionInterval = 200ms;
 constexpr auto kTidyInterval = 1s;
 
-void keep_rewriting(const std::stop_token& stop, Registry& registry,
-                    std::chrono::microseconds gc_interval) {
+void keep_rewriting(const std::stop_token& stop, Registry& registry, const Tuning& tuning) {
   io::name_thread("varve compact");
-  std::map<std::string, Patrol::Clock::time_point> collected_at;
+  std::map<std::string, std::pair<Patrol::Clock::time_point, bool>> collected_at;
   Patrol(registry, [&](Tenant& tenant) -> Patrol::Step {
     const auto time = Patrol::Clock::now();
+    const auto gc_interval = tuning.gc_interval.load();
     // Spread out, so that tenants that were opened together are not all collected together.
     const auto stagger = gc_interval * (std::hash<std::string>()(tenant.name()) % 64) / 128;
-    auto& last = collected_at.try_emplace(tenant.name(), time + stagger).first->second;
-    const bool collects = time >= last + gc_interval;
-    if (collects) last = time;
+    const auto [last, is_first] = collected_at.try_emplace(tenant.name(), time, true).first->second;
+    const bool collects = time >= last + gc_interval + (is_first ? stagger : stagger.zero());
+    if (collects) collected_at[tenant.name()] = {time, false};
     if (!collects && tenant.open_branches().empty()) return {};
     return [&tenant, &stop, collects] {
       if (collects) tenant.visit([&] { collect_garbage(tenant, false, stop); });
@@ -45,12 +45,12 @@ void keep_tidying(const std::stop_token& stop, Registry& registry) {
   }).run(stop, kTidyInterval);
 }
 
-void keep_rolling(const std::stop_token& stop, Registry& registry, uint64_t distance_bytes) {
+void keep_rolling(const std::stop_token& stop, Registry& registry, const Tuning& tuning) {
   io::name_thread("varve roll");
   Patrol(registry, [&](Tenant& tenant) -> Patrol::Step {
     if (tenant.open_branches().empty()) return {};
-    return [&tenant, &stop, distance_bytes] {
-      roll_skeleton(tenant, distance_bytes, stop);
+    return [&tenant, &stop, &tuning] {
+      roll_skeleton(tenant, tuning.skeleton_distance_bytes, stop);
       return false;
     };
   }).run(stop, kTidyInterval);
@@ -74,22 +74,21 @@ void share_out_memory(const Registry& registry, store::IndexBudget::Amount budge
       {budget.bytes - std::min(used, budget.bytes / 2), budget.files});
 }
 
-void keep_governing(const std::stop_token& stop, const Registry& registry,
-                    store::IndexBudget::Amount budget) {
+void keep_governing(const std::stop_token& stop, const Registry& registry, const Tuning& tuning) {
   io::name_thread("varve memory");
   std::mutex mutex;
   std::condition_variable_any never;
   for (std::unique_lock lock(mutex); !stop.stop_requested();
        never.wait_for(lock, stop, kTidyInterval, [] { return false; }))
-    share_out_memory(registry, budget);
+    share_out_memory(registry, {tuning.memory_bytes, tuning.open_layer_files});
 }
 
 }  // namespace
 
-Janitor::Janitor(Registry& registry, const Options& options)
-    : rewriter_(keep_rewriting, std::ref(registry), options.gc_interval),
+Janitor::Janitor(Registry& registry, const Tuning& tuning)
+    : rewriter_(keep_rewriting, std::ref(registry), std::cref(tuning)),
       tidier_(keep_tidying, std::ref(registry)),
-      roller_(keep_rolling, std::ref(registry), options.skeleton_distance_bytes),
-      governor_(keep_governing, std::ref(registry), options.budget) {}
+      roller_(keep_rolling, std::ref(registry), std::cref(tuning)),
+      governor_(keep_governing, std::ref(registry), std::cref(tuning)) {}
 
 }  // namespace varve::tenant

@@ -12,13 +12,7 @@ namespace varve::tenant {
 // skeletons, and a thread keeps memory within its budget.
 class Janitor {
  public:
-  struct Options {
-    std::chrono::microseconds gc_interval;
-    uint64_t skeleton_distance_bytes;
-    store::IndexBudget::Amount budget;  // Its bytes are for open layers too.
-  };
-
-  Janitor(Registry& registry, const Options& options);
+  Janitor(Registry& registry, const Tuning& tuning);
 
   // Does not wait.
   void stop() {

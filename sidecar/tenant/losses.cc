@@ -58,8 +58,15 @@ class Audit {
     return Lsn::max();
   }
 
-  Lsn uploaded_for(const io::Path& name) const {
-    const auto found = root_.uploaded_lsns().find(branch_path(branch_id_in(name)));
+  // How far the bucket's copy of a log file goes, at least. Only sealing alters a finished one, and
+  // no gap follows a file that is yet to be sealed.
+  Lsn uploaded_end_of(int index) const {
+    if (is_final(index)) {
+      const io::Path next = root_.files(index + 1).path();
+      return wal::Log::first_lsn_in(next.filename().native()).value_or(Lsn{});
+    }
+    const auto found =
+        root_.uploaded_lsns().find(branch_path(branch_id_in(root_.files(index).path())));
     return found == root_.uploaded_lsns().end() ? Lsn{} : Lsn{found->second};
   }
 
@@ -67,11 +74,12 @@ class Audit {
   void see_to_gone(int index) {
     const remote::FileRecord& file = root_.files(index);
     const io::Path name = file.path();
-    const auto first = wal::Log::first_lsn_in(name.filename().native());
-    if (is_final(index) || (first && next_log_after(name) != Lsn::max())) {
+
+    if (is_final(index) ||
+        (role_of(name) == remote::Role::kLog && next_log_after(name) != Lsn::max())) {
       const io::Reserve room;
       folder_.fall_back_on(file);
-    } else if (first ? *first < uploaded_for(name) : name != kSourceFile.name) {
+    } else if (name != kSourceFile.name) {
       log::error("\"{}\" is missing; the bucket keeps its copy", (directory_ / name).native());
       folder_.keep_published(file);
     }
@@ -80,7 +88,7 @@ class Audit {
   void see_to_altered(int index) {
     const remote::FileRecord& file = root_.files(index);
     try {
-      return check(file.path());
+      return check(index);
     } catch (const Error& error) {
       if (error.code() == Code::kRefused) return;  // A later format.
       if (error.code() != Code::kDamaged) throw;
@@ -90,12 +98,12 @@ class Audit {
     folder_.keep_published(file);
   }
 
-  void check(const io::Path& name) const {
+  void check(int index) const {
+    const io::Path name = root_.files(index).path();
     const io::Path path = directory_ / name;
     switch (role_of(name)) {
       case remote::Role::kLog:
-        if (const Lsn next = next_log_after(name);
-            wal::check_log_file(folder_, path, next) < uploaded_for(name) && next == Lsn::max())
+        if (wal::check_log_file(folder_, path, next_log_after(name)) < uploaded_end_of(index))
           io::throw_damaged(path.native(), "it has been cut short");
         break;
       case remote::Role::kIndexed:

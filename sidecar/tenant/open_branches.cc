@@ -115,7 +115,7 @@ std::vector<std::shared_ptr<Branch>> OpenBranches::all() const {
 std::vector<std::shared_ptr<Branch>> OpenBranches::idle() const {
   std::vector<std::shared_ptr<Branch>> branches;
   for (const auto& [id, entry] : entries_) {
-    if (!entry.is_held() && Clock::now() > entry.used_at + idle_after_)
+    if (!entry.is_held() && Clock::now() > entry.used_at + idle_after_.load())
       branches.push_back(entry.branch);
   }
   return branches;
@@ -130,7 +130,7 @@ void OpenBranches::sweep(const Catalog& catalog) {
   const auto can_close = [&](const auto& each) {
     const auto& [id, entry] = each;
     return !entry.is_held() &&
-           (Clock::now() > entry.used_at + idle_after_ || catalog.with_id(id) == nullptr);
+           (Clock::now() > entry.used_at + idle_after_.load() || catalog.with_id(id) == nullptr);
   };
   close_if(can_close);
   if (!may_have_strays_) return;

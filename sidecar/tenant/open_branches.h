@@ -4,6 +4,7 @@
 #include <set>
 #include "sidecar/tenant/branch.h"
 #include "sidecar/tenant/catalog.h"
+#include "sidecar/tenant/tuning.h"
 
 namespace varve::tenant {
 
@@ -11,8 +12,7 @@ namespace varve::tenant {
 // costs only its line in the catalog. The tenant's lock guards this.
 class OpenBranches {
  public:
-  OpenBranches(const BranchContext& context, io::Path directory,
-               std::chrono::microseconds idle_after)
+  OpenBranches(const BranchContext& context, io::Path directory, const Tuning::Duration& idle_after)
       : context_(context), directory_(std::move(directory)), idle_after_(idle_after) {}
 
   // That may take calls to the bucket, so it lets go of `lock` meanwhile, and `catalog` may change.
@@ -65,7 +65,7 @@ class OpenBranches {
 
   const BranchContext& context_;
   io::Path directory_;
-  std::chrono::microseconds idle_after_;
+  const Tuning::Duration& idle_after_;
   Entries entries_;
   std::map<std::string, Closed> closed_;
   bool may_have_strays_ = true;

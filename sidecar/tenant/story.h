@@ -51,13 +51,14 @@ class Story {
   std::string difference();
 
   // Steps.
+  void change_pages(const std::string& name);
   void write(const std::string& name);
   void flush(const std::string& name);
   void sync();
 
  private:
   void import();
-  void change_pages(const std::string& name);
+
   void put_skeleton();
   void fork(const std::string& name);
   void remove(const std::string& name);

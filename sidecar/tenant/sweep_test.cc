@@ -52,10 +52,8 @@ struct Stage {
 
 // Calls `run` with 0, 1, 2..., until it says that nothing failed. N is the seed too.
 void sweep(bool has_bucket, const std::function<bool(Stage&, int)>& run) {
-  // SWEEP_STRIDE is for slow builds.
-  const int stride = std::max(std::atoi(environment("SWEEP_STRIDE").c_str()), 1);
   int seed = 0;
-  for (bool has_failed = true; has_failed && !testing::Test::HasFailure(); seed += stride) {
+  for (bool has_failed = true; has_failed && !testing::Test::HasFailure(); seed += sweep_stride()) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     Stage stage(has_bucket);
     EXPECT_NO_THROW(has_failed = run(stage, seed));

@@ -28,7 +28,7 @@ Tenant::Tenant(io::Disk& disk, std::shared_ptr<remote::Mirror> mirror, io::Path 
                quota_,
                mirror_.get()},
       catalog_(kCatalogFile.read(disk, directory_)),
-      open_(context_, directory_ / kBranchesFolder, options.idle_after) {
+      open_(context_, directory_ / kBranchesFolder, options_.tuning->idle_after) {
   // A sync that makes its name durable may have failed, or never been reached.
   disk.sync_directory(directory_.parent_path());
   disk.sync_directory(directory_);
@@ -124,7 +124,7 @@ void Tenant::count_quota() {
 void Tenant::note_read(const Branch& branch, const ReadTimer& timer, const PageBatch& batch,
                        std::span<const redo::Job> jobs) {
   meter_.add(timer, batch, jobs);
-  if (std::chrono::microseconds(timer.total_us()) < options_.slow_read) return;
+  if (std::chrono::microseconds(timer.total_us()) < options_.tuning->slow_read.load()) return;
   log::write(log::Level::kWarning, "slow read",
              {{"branch", branch.name()},
               {"pages", batch.size()},
@@ -212,7 +212,8 @@ void Tenant::tidy() {
   lock.lock();
   if (!is_shut_down_ && !catalog_in_doubt_) open_.sweep(catalog_);
   lock.unlock();
-  redo_.stop_if_idle(options_.idle_after);
+  if (!open_branches().empty()) redo_.notice_upgrade();
+  redo_.stop_if_idle(options_.tuning->idle_after.load());
   count_quota();
 }
 

@@ -12,8 +12,7 @@ struct Options {
   uint64_t open_layer_bytes = 32 << 20;
   size_t redo_workers = 2;
   io::Codec codec = io::Codec::kLz4;
-  std::chrono::microseconds idle_after = std::chrono::minutes(1);
-  std::chrono::microseconds slow_read = std::chrono::seconds(1);
+  std::shared_ptr<const Tuning> tuning = std::make_shared<Tuning>();
   // Called when a branch's name is gone, to stop its servers and remove their directories.
   std::function<void(const BranchRef&)> on_deleted;
   // Has another process replay the branch's WAL into a directory, and returns that.

@@ -51,7 +51,7 @@ TEST_F(Damage, AnyFlippedBitGivesTheRightAnswerOrNamesItsFile) {
   story->stop();
   const std::vector<io::Path> files = files_in("/");
   int noticed = 0;
-  for (uint32_t seed = 0; seed < 1000 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < 1000 && !HasFailure(); seed += sweep_stride()) {
     std::mt19937 random(seed);
     const io::Path& path = files[random() % files.size()];
     const size_t bit = random() % (8 * disk.contents(path).size());
@@ -74,7 +74,7 @@ TEST_F(Damage, AnyFlippedBitGivesTheRightAnswerOrNamesItsFile) {
     story->stop();
     flip();
   }
-  EXPECT_GT(noticed, 500);
+  EXPECT_GT(noticed, 500 / sweep_stride());
   EXPECT_TRUE(findings().empty());
 }
 
@@ -185,7 +185,7 @@ class Loss : public Damage, public testing::WithParamInterface<std::string> {
 };
 
 TEST_P(Loss, NeverReachesTheBucket) {
-  for (size_t n = 0, files = 1; n < files && !HasFailure(); ++n) {
+  for (size_t n = 0, files = 1; n < files && !HasFailure(); n += sweep_stride()) {
     story.reset();
     for (io::FakeDisk* each : {&disk, &other_disk}) each->remove("/tenants");
     remote::FakeBucket its_bucket;
@@ -218,16 +218,28 @@ TEST_F(Damage, ALostLayerOrSkeletonIsReadFromTheBucket) {
   EXPECT_TRUE(findings().empty());
 }
 
-TEST_F(Damage, ALogThatHasLostItsEndIsNotTakenForWhole) {
+TEST_F(Damage, ALogThatIsCutShortIsNotTakenForWhole) {
   tell(&bucket);
+  story->change_pages("main");
   story->write("main");
   story->tenant().mirror()->sync([&] { return story->tenant().heads(); }, false);
   story->stop();
-  disk.remove(files_in(main, ".wal").back());
+  disk.contents(files_in(main, ".wal").back()).resize(io::FakeDisk::kSectorBytes);
   EXPECT_THAT([&] { story->difference(); }, FailsWith("has lost WAL"));
   story->tenant().mirror()->sync([] { return remote::Mirror::Heads(); }, true);
+  const Lsn acknowledged = story->lines().at("main").acknowledged;
   story->move_to(other_disk);
-  EXPECT_EQ(story->tenant().branch("main")->head(), story->lines().at("main").acknowledged);
+  EXPECT_EQ(story->tenant().branch("main")->head(), acknowledged);
+}
+
+TEST_F(Damage, TheNewestLogFileIsMissedEvenIfItWasUploadedEmpty) {
+  tell(&bucket);
+  story->change_pages("main");
+  story->write("main");
+  story->stop();
+  const io::Path log = files_in(main, ".wal").back();
+  disk.remove(log);
+  EXPECT_THAT([&] { story->difference(); }, FailsWith(log));
 }
 
 TEST_F(Damage, TheDiskAndTheBucketMendEachOther) {

@@ -74,6 +74,9 @@ WalFormat wal_format(uint32_t pg_major, uint64_t segment_size);
 // Where recovery from a control file's checkpoint begins.
 Lsn redo_position(std::string_view control_file);
 
+inline constexpr uint32_t kOldestMajor = 15;
+inline constexpr uint32_t kNewestMajor = 18;
+
 // Throws unless varve supports this version of Postgres.
 void check_major(uint32_t pg_major);
 

@@ -76,8 +76,9 @@ TEST(Log, SpanWhoseSyncFailedNeverReturnsAfterAFence) {
 TEST(Log, SpanWhoseSyncFailedIsMadeDurableIfARestartFindsIt) {
   io::FakeDisk disk;
   Log log = fresh_log(disk);
+  append(log, 100);
   disk.fail_after(1, 1);
-  EXPECT_THROW(append(log, 2000), Error);
+  EXPECT_THROW(append(log, 1900), Error);
   EXPECT_EQ(Log(disk, "/wal").head().end, kStart + 2000);
 
   disk.lose_power(0);

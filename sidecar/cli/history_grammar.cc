@@ -1,5 +1,5 @@
 // The arguments of the commands for branches, tenants and history.
-#include "sidecar/cli/arguments.h"
+#include "sidecar/cli/grammar.h"
 
 namespace varve::cli {
 namespace {
@@ -27,18 +27,17 @@ void add_branch_commands(CLI::App& app, Arguments& arguments) {
   CLI::App* command =
       branch.add_subcommand("create", "Make a writable copy of a branch, as of any moment");
   add_ref(command, arguments)->required();
-  command
-      ->add_option("--from", arguments.moment,
-                   "REF or REF@POINT; by default the tenant's main branch")
-      ->type_name("REF[@POINT]");
+  add_moment(command, "--from", arguments, "By default the tenant's main branch, as it is now");
   const CLI::Option* expires =
-      command->add_option("--expires", arguments.duration, "Delete it after this long, such as 2h")
-          ->check(checked_by([](const std::string& text) { parse_duration(text); }));
+      add_duration(command, "--expires", arguments, "Delete it after this long, such as 2h");
   CLI::Option* run =
       command
           ->add_option("--run", arguments.masking.file,
                        "A masking script for psql. The branch's history begins after it")
-          ->type_name("FILE");
+          ->type_name("FILE")
+          ->check(checked_by([](const std::string& text) {
+            if (text.empty()) throw Error(Code::kInvalid, "it is empty, and so would mask nothing");
+          }));
   command
       ->add_option("--database", arguments.masking.database, "Where it runs; by default postgres")
       ->needs(run);
@@ -95,8 +94,10 @@ void add_tenant_commands(CLI::App& app, Arguments& arguments) {
   command = tenant.add_subcommand("load", "Take a tenant from the bucket, and serve it");
   add_tenant(command, arguments)->required();
   command->add_flag("--take-over", arguments.force, "Even though its sidecar has not unloaded it");
-  command->add_option("--pg-config", arguments.file,
-                      "Of this host's Postgres, if it lies elsewhere than the last host's");
+  command
+      ->add_option("--pg-config", arguments.file,
+                   "Of this host's Postgres, if it lies elsewhere than the last host's")
+      ->type_name("FILE");
   command->callback([&] { load_tenant(arguments.tenant, arguments.force, arguments.file); });
 }
 

@@ -1,4 +1,4 @@
-// What the definitions of all commands share.
+// The commands and their arguments.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -57,6 +57,21 @@ inline CLI::Option* add_ref(CLI::App* command, Arguments& arguments) {
       ->check(checked_by([](const std::string& text) { BranchRef::parse(text); }));
 }
 
+inline CLI::Option* add_moment(CLI::App* command, const char* name, Arguments& arguments,
+                               const char* help) {
+  return command->add_option(name, arguments.moment, help)
+      ->type_name("REF[@POINT]")
+      ->check(checked_by(
+          [](const std::string& text) { BranchRef::parse(text.substr(0, text.find('@'))); }));
+}
+
+inline CLI::Option* add_duration(CLI::App* command, const char* name, Arguments& arguments,
+                                 const char* help) {
+  return command->add_option(name, arguments.duration, help)
+      ->type_name("DURATION")
+      ->check(checked_by([](const std::string& text) { parse_duration(text); }));
+}
+
 inline CLI::Option* add_pairs(CLI::App* command, const char* name, std::vector<std::string>& pairs,
                               const char* help) {
   const auto check = [](const std::string& text) {
@@ -88,6 +103,8 @@ inline Moment read_moment(std::string_view text) {
   return moment;
 }
 
+// In history_grammar.cc.
 void add_history_commands(CLI::App& app, Arguments& arguments);
+void define_commands(CLI::App& app, Arguments& arguments);
 
 }  // namespace varve::cli

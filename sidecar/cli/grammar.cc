@@ -1,0 +1,201 @@
+#include "sidecar/cli/grammar.h"
+#include "sidecar/cli/help.h"
+#include "sidecar/cli/recovery.h"
+
+namespace varve::cli {
+namespace {
+
+void add_sidecar_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App* foreground = app.add_subcommand("serve", "Run the sidecar in the foreground");
+  foreground->callback([&] { serve(arguments.overrides); });
+  CLI::App* background = app.add_subcommand("up", "Start the sidecar in the background");
+  background->callback([&] { up(arguments.overrides); });
+  app.add_subcommand("down", "Stop the sidecar")->callback(down);
+  app.add_subcommand("reload", "Check varve.toml, and have the sidecar read it again")
+      ->callback(reload);
+  CLI::App* check =
+      app.add_subcommand("doctor", "Check this host, and say how to mend what is wrong");
+  check->add_flag("--json", arguments.json, "Print JSON");
+  check->callback(
+      [&] { arguments.exit_status = doctor(arguments.overrides, arguments.json) ? 0 : 1; });
+  for (CLI::App* command : {foreground, background, check}) {
+    add_pairs(command, "-o,--option", arguments.overrides, "Override a key of varve.toml");
+  }
+
+  CLI::App* command = app.add_subcommand("status", "Show the sidecar's health and its branches");
+  add_ref(command, arguments);
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] {
+    status(arguments.ref.empty() ? std::nullopt : std::optional(arguments.branch()),
+           arguments.json);
+  });
+}
+
+void add_top(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("top", "Show what each tenant is doing, live");
+  add_duration(command, "--interval", arguments, "By default 1s");
+  command->add_option("-n,--count", arguments.count,
+                      "Stop after this many; by default one, unless on a terminal");
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] {
+    top(parse_duration(arguments.duration.empty() ? "1s" : arguments.duration), arguments.count,
+        arguments.json);
+  });
+}
+
+void add_token_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App& token = *app.add_subcommand("token", "Manage the tokens of other users and hosts")
+                         ->require_subcommand(1);
+  CLI::App* command = token.add_subcommand("create", "Make a token, and print it");
+  CLI::App* scope = command->add_option_group("Scope")->require_option(1);
+  scope
+      ->add_option("SCOPE", arguments.ref,
+                   "TENANT, or TENANT/BRANCH for a branch and its descendants")
+      ->check(checked_by([](const std::string& text) { BranchRef::parse(text); }));
+  scope->add_flag("--admin", arguments.force, "For everything, as the sidecar's own user");
+  command->add_option("--note", arguments.note, "What it is for");
+  command->callback([&] { create_token(arguments.ref, arguments.note); });
+
+  command = token.add_subcommand("list", "Show the tokens");
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->callback([&] { list_tokens(arguments.json); });
+
+  command = token.add_subcommand("revoke", "End a token, and the calls that use it");
+  command->add_option("ID", arguments.note, "Its id, or the token itself")->required();
+  command->callback([&] { revoke_token(arguments.note); });
+}
+
+void add_init(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("init", "Make a tenant: a new, empty cluster");
+  command->footer("Arguments after -- go to initdb.");
+  InitOptions& options = arguments.init;
+  add_tenant(command, arguments)->required();
+
+  command
+      ->add_option("--pg-config", options.pg_config,
+                   "Of the Postgres to use; by default one that has the extension")
+      ->type_name("FILE")
+      ->envname("PG_CONFIG");
+  command->add_option("--from", options.from, "Copy this stopped cluster rather than run initdb")
+      ->type_name("DIR");
+  command->callback([&] {
+    options.tenant = arguments.tenant;
+    options.initdb_arguments = arguments.passed_on;
+    init(options);
+  });
+}
+
+void add_moving_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand(
+      "follow", "Keep the history of a running server that has no extension installed");
+  command->footer(
+      "For a tenant that follows that cluster already, this changes its address or password.");
+  add_tenant(command, arguments)->required();
+  command
+      ->add_option("CONNINFO", arguments.conninfo,
+                   "A connection string or URL, for a role with REPLICATION")
+      ->required();
+  command
+      ->add_option("--pg-config", arguments.file,
+                   "Of this host's Postgres of the same major; by default it is looked for")
+      ->type_name("FILE");
+  command->callback([&] { follow(arguments.tenant, arguments.conninfo, arguments.file); });
+
+  command = app.add_subcommand("export", "Write a plain data directory that needs no varve");
+  add_moment(command, "REF", arguments, "A branch, now or at a point")->required();
+  command->add_option("DIR", arguments.file, "Missing or empty")->required();
+  command
+      ->add_option("--tablespaces", arguments.tablespaces,
+                   "Put them in this missing or empty directory, as pg_upgrade needs")
+      ->type_name("DIR");
+  command->callback([&] {
+    export_cluster(read_moment(arguments.moment), arguments.file, arguments.tablespaces);
+  });
+
+  // Unlisted: the sidecar runs it.
+  command = app.add_subcommand("recover")->group("");
+  add_ref(command, arguments)->required();
+  command->callback([&] { recover(arguments.branch()); });
+}
+
+void add_start(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("start", "Start a server on a branch, and print its URL");
+  StartOptions& options = arguments.start;
+  add_ref(command, arguments)->required();
+  command->add_option("--pgdata", options.pgdata, "Its directory, which may be missing or empty")
+      ->type_name("DIR");
+  command->add_option("--port", options.port, "Its port; by default a free one")
+      ->check(CLI::Range(1, 65535));
+  add_pairs(command, "-c", options.settings, "A Postgres setting");
+  CLI::Option* take_over = command->add_flag(
+      "--take-over", options.take_over,
+      "Supersede the branch's running primary, or its attached or followed server");
+  CLI::Option* listen =
+      command->add_option("--listen", options.listen, "Accept TCP connections on this address");
+  CLI::Option* role = command->add_option(
+      "--role", options.role, "The one role that may log in over TCP; it gets a fresh password");
+  command->add_flag("--replica", options.replica, "A read-only server that follows the branch")
+      ->excludes(take_over)
+      ->excludes(listen);
+  listen->needs(role);
+  role->needs(listen);
+  const CLI::Option* idle =
+      add_duration(command, "--idle-timeout", arguments, "Stop it after this long with no client");
+  command->callback([&, idle] {
+    if (*idle) {
+      const auto timeout =
+          std::chrono::ceil<std::chrono::seconds>(parse_duration(arguments.duration));
+      options.settings.push_back(fmt::format("varve.idle_timeout={}s", timeout.count()));
+    }
+    fmt::print("{}\n", start(arguments.branch(), options));
+  });
+}
+
+void add_compute_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("stop", "Stop a branch's server");
+  add_ref(command, arguments)->required();
+  command->add_option("--pgdata", arguments.start.pgdata, "Its directory")->type_name("DIR");
+  command->add_flag("--immediate", arguments.immediate, "Stop as a crash would");
+  command->add_flag("--replica", arguments.start.replica, "Its replica");
+  command->callback([&] {
+    stop(arguments.branch(), arguments.start.pgdata, arguments.start.replica, arguments.immediate);
+  });
+
+  command = app.add_subcommand("url", "Print the URL of a branch's running server");
+  add_ref(command, arguments)->required();
+  command->add_flag("--replica", arguments.start.replica, "Of its replica");
+  command->callback([&] {
+    fmt::print("{}\n", require_server(arguments.branch(), arguments.start.replica).url());
+  });
+
+  command = app.add_subcommand("psql", "Connect to a branch, starting a server if need be");
+  command->footer(
+      "With a point, the server is read-only and goes away afterwards. Arguments after -- go to "
+      "psql.");
+  add_moment(command, "REF", arguments, "A branch, now or at a point")->required();
+  command->callback(
+      [&] { arguments.exit_status = psql(read_moment(arguments.moment), arguments.passed_on); });
+}
+
+}  // namespace
+
+void define_commands(CLI::App& app, Arguments& arguments) {
+  app.name("varve");
+  app.description("Storage with a history for unmodified PostgreSQL.");
+  app.set_version_flag("--version", "varve " VARVE_VERSION);
+  app.require_subcommand(0, 1);
+  add_sidecar_commands(app, arguments);
+  add_init(app, arguments);
+  add_moving_commands(app, arguments);
+  add_start(app, arguments);
+  add_compute_commands(app, arguments);
+  add_history_commands(app, arguments);
+  add_top(app, arguments);
+  add_token_commands(app, arguments);
+  app.footer(
+      "A REF is TENANT/BRANCH, or TENANT for its main branch. REF@POINT is a moment in it.\n"
+      "\"varve COMMAND --help\" says more about each command.");
+  add_examples(app);
+}
+
+}  // namespace varve::cli

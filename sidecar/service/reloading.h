@@ -1,0 +1,16 @@
+#pragma once
+
+#include "sidecar/service/config.h"
+#include "sidecar/tenant/tuning.h"
+
+namespace varve::service {
+
+// Puts into effect the settings that need no restart.
+void tune(const Config& config, tenant::Tuning& tuning);
+
+// Does that with what the files say now, and logs what else has changed since `started_with`. A
+// mistake in them is logged, and changes nothing.
+void reload(const std::filesystem::path& home, const std::vector<std::string>& overrides,
+            const Config& started_with, tenant::Tuning& tuning);
+
+}  // namespace varve::service
