@@ -4,12 +4,13 @@ PG_CONFIG ?= /usr/lib/postgresql/15/bin/pg_config
 PREFIX ?= /usr/local
 
 pg_config := $(abspath $(or $(shell command -v $(PG_CONFIG)),$(PG_CONFIG)))
+prefix := $(abspath $(PREFIX))
 sidecar := build/sidecar
 extension := build/extension$(subst /,-,$(pg_config))
 other_extension := build/extension$(subst /,-,$(OTHER_PG_CONFIG))
 staged := OTHER_EXTENSION_BUILD=$(other_extension) tools/run-staged $(sidecar) $(extension) $(pg_config)
 
-.PHONY: all configure install demo check quick-check soak sanitize fuzz bench lint format clean
+.PHONY: all configure install deb demo check quick-check soak sanitize fuzz bench lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -18,18 +19,26 @@ all: configure
 
 configure:
 	@tools/install-packages build
-	@test -f $(sidecar)/build.ninja || meson setup $(sidecar) -Dpg_config=
+	@test -f $(sidecar)/build.ninja || meson setup $(sidecar) -Dpg_config= -Dunity=on
 	@test -f $(extension)/build.ninja || meson setup $(extension) -Dsidecar=false -Dpg_config=$(pg_config)
 
 install: all
-	install -D $(sidecar)/sidecar/varve '$(DESTDIR)$(PREFIX)/bin/varve'
+	@grep -qF '"name": "prefix", "value": "$(prefix)"' $(sidecar)/meson-info/intro-buildoptions.json || \
+	  meson configure $(sidecar) --prefix='$(prefix)'
+	DESTDIR='$(DESTDIR)' meson install -C $(sidecar)
 	DESTDIR='$(DESTDIR)' meson install -C $(extension) --no-rebuild
+
+deb:
+	@tools/install-packages build
+	@tools/install-packages deb
+	tools/make-deb
 
 demo: all
 	@$(staged) regress/demo
 
 # ONLY picks tests by name: make check ONLY=oracle
-# OTHER_PG_CONFIG is the absolute path of an older major's, for the tests that need two.
+# OTHER_PG_CONFIG is the absolute path of an older major's, and EARLIER_PG_CONFIG that of an earlier
+# minor's, for the tests that need two.
 check: all
 	$(if $(OTHER_PG_CONFIG),$(MAKE) all PG_CONFIG=$(OTHER_PG_CONFIG))
 	@tools/install-packages test
@@ -49,7 +58,7 @@ soak: all
 	  /usr/bin/python3 -m pytest regress/test_soak.py -rP
 
 sanitize: configure
-	tools/sanitize
+	tools/sanitize $(pg_config)
 
 fuzz: configure
 	@tools/install-packages fuzz
