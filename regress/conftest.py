@@ -16,10 +16,15 @@ def sidecar():
 @pytest.fixture
 def compute(sidecar):
     """A server on tenant "t" whose buffers and cache are far smaller than its data will be."""
-    sidecar.init("t")
-    started = sidecar.compute("t").start()
-    started.sql("CREATE EXTENSION varve")
-    return started
+    return sidecar.new_compute()
+
+
+@pytest.fixture(scope="module")
+def idle():
+    """A sidecar with tenant "t" and no server, for tests that change nothing."""
+    with Sidecar() as running:
+        running.init("t")
+        yield running
 
 
 @pytest.fixture(scope="session")

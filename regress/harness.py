@@ -17,6 +17,7 @@ import psycopg2
 import varve_pb2 as pb
 
 HERE = Path(__file__).parent
+PREFIX = Path(shutil.which("varve")).parents[1]  # Of the installation under test.
 PAGE_SIZE = 8192
 SMALL = {"shared_buffers": "2MB", "varve.cache_size": "8MB"}
 # A server's log also has its clients' errors, so only these count there.
@@ -39,11 +40,16 @@ def pg_config(option):
 PG_MAJOR = int(pg_config("--version").split()[1].split(".")[0])
 
 
-def wait_until(condition, what, timeout=60):
+def checksum_flags(checksums):
+    """For initdb, whose default changed in 18."""
+    return ["--data-checksums"] if checksums else ["--no-data-checksums"][: PG_MAJOR >= 18]
+
+
+def wait_until(condition, what, timeout=60, pause=0.02):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -67,11 +73,24 @@ def children(pid):
     return [child for child in found if is_alive(child)]
 
 
+def dynamic_segments(pid):
+    with contextlib.suppress(OSError):
+        return re.findall(r"(?m)/dev/shm/PostgreSQL\.\d+$", Path(f"/proc/{pid}/maps").read_text())
+    return []
+
+
 def kill(*pids):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, pids)), "the killed processes are gone")
+
+
+def flip_bits(path, *offsets):
+    contents = bytearray(path.read_bytes())
+    for offset in offsets:
+        contents[offset] ^= 1
+    path.write_bytes(contents)
 
 
 def disk_usage(path):
@@ -165,6 +184,13 @@ class Sidecar:
         self.computes.append(Compute(self, ref, self.root / f"pgdata{len(self.computes)}"))
         return self.computes[-1]
 
+    def new_compute(self, tenant="t", **settings):
+        """Makes a tenant, and starts a server that has the extension."""
+        self.init(tenant)
+        compute = self.compute(tenant).start(**settings)
+        compute.sql("CREATE EXTENSION varve")
+        return compute
+
     def rpc(self, method, requests, response_type):
         """Makes one gRPC call of any shape, and returns all its responses."""
         with grpc.insecure_channel(f"unix:{self.socket}") as channel:
@@ -236,9 +262,13 @@ class Compute:
         if pid := self.pid():
             segment = (self.pgdata / "postmaster.pid").read_text().splitlines()[6:7]
             os.kill(pid, signal.SIGSTOP)  # So that it forks no more.
-            kill(*children(pid), pid)
+            pids = *children(pid), pid
+            shared = {path for each in pids for path in dynamic_segments(each)}
+            kill(*pids)
             for line in filter(None, segment):
                 run("ipcrm", "-m", line.split()[1], check=False)
+            for path in shared:
+                Path(path).unlink(missing_ok=True)
 
     def log(self):
         path = self.pgdata / "postgres.log"

@@ -5,7 +5,7 @@ import re
 import shutil
 
 import varve_pb2 as pb
-from harness import PAGE_SIZE, PG_MAJOR, run
+from harness import PAGE_SIZE, checksum_flags, run
 
 SEGMENT_SIZE = 16 << 20
 
@@ -77,8 +77,7 @@ def compare(sidecar, branch, lsn, expected):
 
 
 def make_base(directory, checksums, settings):
-    off = ["--no-data-checksums"] if PG_MAJOR >= 18 else []
-    run("initdb", "-N", "-A", "peer", "--locale=C", *(["-k"] if checksums else off), directory)
+    run("initdb", "-N", "-A", "peer", "--locale=C", *checksum_flags(checksums), directory)
     with open(directory / "postgresql.conf", "a") as file:
         file.writelines(f"{name} = {value}\n" for name, value in settings.items())
 

@@ -5,7 +5,7 @@ import re
 import socket
 import subprocess
 
-from harness import PG_MAJOR, Compute, parse_lsn, run, wait_until
+from harness import Compute, checksum_flags, parse_lsn, run, wait_until
 
 BALANCES = """
 SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),
@@ -30,8 +30,16 @@ class Plain(Compute):
         self.settings = {"listen_addresses": "", "unix_socket_directories": sidecar.root}
 
     def initdb(self, *words, checksums=True):
-        flags = ["--data-checksums"] if checksums else ["--no-data-checksums"][: PG_MAJOR >= 18]
-        run("initdb", "-N", "-E", "UTF8", "--locale=C", *flags, *words, self.pgdata)
+        run(
+            "initdb",
+            "-N",
+            "-E",
+            "UTF8",
+            "--locale=C",
+            *checksum_flags(checksums),
+            *words,
+            self.pgdata,
+        )
         return self
 
     def control(self, *words, **options):

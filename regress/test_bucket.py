@@ -22,9 +22,7 @@ DIGEST = "SELECT md5(string_agg(md5(noise), '' ORDER BY id)) FROM {}"
 
 
 def started(sidecar):
-    sidecar.init("t")
-    compute = sidecar.compute("t").start()
-    compute.sql("CREATE EXTENSION varve")
+    compute = sidecar.new_compute("t")
     return compute
 
 
@@ -114,9 +112,7 @@ def test_while_the_bucket_is_away_only_evicted_reads_fail(s3, cold, fault):
     proxy, through_proxy = s3.proxy()
     sidecar = s3.sidecar(through_proxy, "remote.timeout=1s", "store.open_layer_size=1MB")
     sidecar.varve("tenant", "load", "t")
-    sidecar.init("local")
-    local = sidecar.compute("local").start()
-    local.sql("CREATE EXTENSION varve")
+    local = sidecar.new_compute("local")
     wait_for_upload(local)
 
     proxy.fault = fault

@@ -16,13 +16,6 @@ from harness import PAGE_SIZE, Sidecar, parse_lsn
 BRANCH = pb.Branch(tenant="t")
 
 
-@pytest.fixture(scope="module")
-def idle():
-    with Sidecar() as sidecar:
-        sidecar.init("t")
-        yield sidecar
-
-
 @contextlib.contextmanager
 def open_channel(sidecar, secret=None):
     """Gives the socket and the frames, which are None if the sidecar turned us away."""

@@ -8,7 +8,7 @@ import shutil
 import psycopg2
 import pytest
 
-from harness import Sidecar, run
+from harness import PG_MAJOR, Sidecar, flip_bits, run, wait_until
 
 
 def test_from_nothing_to_a_query(sidecar):
@@ -52,6 +52,9 @@ def test_default_directory_is_rebuilt_after_the_branch_ran_elsewhere(sidecar):
         ["start", "t", "-c", "no_value"],
         ["start", "t", "--port", "0"],
         ["up", "-o", "no_value"],
+        ["psql", "a/b/c@now"],
+        ["branch", "create", "t/ci", "--run", ""],
+        ["start", "t", "--idle-timeout", "soon"],
         ["start", "t", "--listen", "127.0.0.1"],
     ],
     ids=" ".join,
@@ -99,6 +102,61 @@ def test_import_copies_a_stopped_cluster_and_trusts_nobody(sidecar):
         ("peer",),
         ("scram-sha-256",),
     }
+
+
+def test_no_way_of_writing_trust_survives(sidecar):
+    plain = sidecar.root / "plain"
+    run("initdb", "-N", plain)
+    rules = [
+        'local all all "trust"  # trust',
+        "host trust trust 10.0.0.0 255.0.0.0 trust",
+        "hostssl all all all trust clientcert=verify-ca",
+        "host all all ::1/128 \\\n  trust",
+        *["include more.conf"][: PG_MAJOR >= 16],
+    ]
+    (plain / "pg_hba.conf").write_text("\n".join(rules))
+    (plain / "more.conf").write_text("host all all 127.0.0.1/32 trust\n")
+    sidecar.varve("init", "t", "--from", plain)
+    compute = sidecar.compute("t").start()
+    found = compute.sql("SELECT auth_method, user_name[1] FROM pg_hba_file_rules")
+    assert found[:2] == [("peer", "all"), ("scram-sha-256", "trust")]
+    assert [method for method, _ in found[1:]] == ["scram-sha-256"] * (len(rules) - 1)
+
+
+def test_take_over_replaces_the_server_in_the_default_directory(sidecar):
+    sidecar.init("t")
+    sidecar.psql("t", "CREATE TABLE t AS SELECT 7")
+    epoch = sidecar.status("t")["epoch"]
+    sidecar.varve("start", "t", "--take-over")
+    assert sidecar.status("t")["epoch"] > epoch
+    assert sidecar.psql("t", "TABLE t") == "7"
+
+
+def test_a_damaged_tenant_does_not_hide_the_branches_of_the_rest(sidecar):
+    sidecar.expect("is damaged")
+    sidecar.init("a")
+    sidecar.init("b")
+    sidecar.varve("down")
+    flip_bits(sidecar.home / "tenants/a/catalog", 20)
+    sidecar.up()
+    assert [each["tenant"] for each in sidecar.json("branch", "list")] == ["b"]
+    assert "is damaged" in sidecar.refused("branch", "list", "a")
+
+
+def test_an_idle_server_stops_by_itself_and_one_with_a_client_does_not(compute):
+    sidecar = compute.sidecar
+    compute.stop()
+
+    compute.start("--idle-timeout", "3s")
+    with compute.session() as session:
+        # It starts later and waits as long, so by its end the first would have stopped.
+        replica = sidecar.compute("t").start("--replica", "--idle-timeout", "3s")
+        wait_until(lambda: not replica.pid(), "the replica has stopped")
+        assert compute.accepts_connections()
+        session.sql("CREATE TABLE t AS SELECT 7")
+    wait_until(lambda: not compute.pid(), "the primary has stopped")
+    assert "stopping, after 3 s with no client" in compute.log()
+    assert sidecar.psql("t", "TABLE t") == "7"
 
 
 def test_import_refuses_a_damaged_page(sidecar):

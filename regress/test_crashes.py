@@ -9,6 +9,7 @@ import pytest
 
 from crashes import kill_everything, kill_postmaster, kill_sidecar
 from harness import Sidecar, children, kill, run, wait_until
+from plain import assert_balanced, wait_for_more
 
 ROUNDS = 3
 
@@ -57,11 +58,7 @@ class Load:
     def wait_for_progress(self):
         commits = len(self.acknowledged) + 150
         wait_until(lambda: len(self.acknowledged) >= commits, "commits go on")
-        transfers = self.compute.value("SELECT count(*) + 50 FROM pgbench_history")
-        wait_until(
-            lambda: self.compute.value("SELECT count(*) FROM pgbench_history") >= transfers,
-            "pgbench goes on",
-        )
+        wait_for_more(self.compute, 50)
 
 
 def kill_redo_workers(compute):
@@ -85,12 +82,7 @@ def kill_backend(compute):
 
 def check_bank(compute, acknowledged):
     assert set(acknowledged) <= {row[0] for row in compute.sql("SELECT id FROM ledger")}
-    (sums,) = compute.sql(
-        """SELECT (SELECT sum(abalance) FROM pgbench_accounts),
-        (SELECT sum(tbalance) FROM pgbench_tellers), (SELECT sum(bbalance) FROM pgbench_branches),
-        (SELECT sum(delta) FROM pgbench_history)"""
-    )
-    assert len(set(sums)) == 1
+    assert_balanced(compute)
     run("pg_amcheck", "--install-missing", "--heapallindexed", "-s", "public", compute.url)
 
 

@@ -9,18 +9,11 @@ import pytest
 from grpc import StatusCode
 
 import varve_pb2 as pb
-from harness import Sidecar, parse_lsn, run
+from harness import flip_bits, parse_lsn, run
 
 MAIN = pb.Branch(tenant="t")
 PG_DATABASE = pb.RelationFork(tablespace=1664, relation=1262)
 FIRST_PAGE = [pb.PageId(file=PG_DATABASE)]
-
-
-@pytest.fixture(scope="module")
-def idle():
-    with Sidecar() as sidecar:
-        sidecar.init("t")
-        yield sidecar
 
 
 def failure(sidecar, method, *requests):
@@ -123,20 +116,13 @@ def test_grpcurl_finds_the_service_and_its_health(idle):
     assert len(grpcurl("varve.v1.Sidecar/GetPage", json.dumps(request))["pages"]) == 1
 
 
-def flip_bits(path, offsets):
-    contents = bytearray(path.read_bytes())
-    for offset in offsets:
-        contents[offset] ^= 1
-    path.write_bytes(contents)
-
-
 def test_damaged_layer_is_an_error_that_names_it(compute):
     compute.sidecar.expect("is damaged")
     compute.sql("CREATE TABLE t AS SELECT g, repeat('x', 999) FROM generate_series(1, 9000) g")
     compute.sidecar.flush("t")
     compute.sql("SELECT varve.evict()")
     (layer,) = compute.sidecar.files("layers/*.delta")
-    flip_bits(layer, [layer.stat().st_size // 2])
+    flip_bits(layer, layer.stat().st_size // 2)
     with pytest.raises(psycopg2.errors.DataCorrupted, match=layer.name):
         compute.sql("SELECT count(*) FROM t")
 
@@ -145,7 +131,7 @@ def test_damaged_skeleton_is_mended_by_the_next_server(compute):
     compute.sidecar.expect("is damaged")
     compute.stop()
     first = compute.sidecar.files("skeletons/*")[0]
-    flip_bits(first, range(10000, 30000, 100))
+    flip_bits(first, *range(10000, 30000, 100))
     compute.start().stop()
     compute.rebuild()
     assert compute.value("SELECT 1") == 1
@@ -157,7 +143,7 @@ def test_damaged_branch_is_reported_and_stops_no_other(sidecar):
     (manifest,) = sidecar.files("manifest")
     sidecar.init("u")
     sidecar.varve("down")
-    flip_bits(manifest, [20])
+    flip_bits(manifest, 20)
     sidecar.up()
     assert f'"{manifest}" is damaged' in sidecar.varve("status").stdout
     assert f'"{manifest}" is damaged' in sidecar.refused("start", "t")

@@ -17,9 +17,7 @@ NOISE = "INSERT INTO noise SELECT sha512(int8send(g)) FROM generate_series(1::in
 
 
 def loaded(sidecar, tenant="t"):
-    sidecar.init(tenant)
-    compute = sidecar.compute(tenant).start()
-    compute.sql("CREATE EXTENSION varve")
+    compute = sidecar.new_compute(tenant)
     load_pgbench(compute)
     sidecar.flush(tenant)
     compute.sql("SELECT varve.evict()")

@@ -2,15 +2,8 @@
 
 import json
 
+from harness import flip_bits
 from plain import assert_balanced, load_pgbench, under_pgbench
-
-
-def flip(path, offset):
-    with open(path, "r+b") as file:
-        file.seek(offset, 0 if offset >= 0 else 2)
-        byte = file.read(1)[0]
-        file.seek(-1, 1)
-        file.write(bytes([byte ^ 1]))
 
 
 def findings(sidecar, *words, status):
@@ -42,7 +35,7 @@ def test_a_layer_that_stops_its_branch_from_opening_is_rebuilt(compute):
     sidecar.branch("t/late", "t")
     sidecar.varve("down")
     layer = sidecar.files("layers/*.delta")[-1]
-    flip(layer, -20)
+    flip_bits(layer, -20)
     sidecar.up()
     assert layer.name in sidecar.refused("start", "t")
 
@@ -60,7 +53,7 @@ def test_the_last_commit_before_a_stop_cannot_vanish_unnoticed(compute):
     compute.kill()
     sidecar.varve("down")
     log = [each for each in sidecar.files("wal/*.wal") if each.stat().st_size > 4096][-1]
-    flip(log, len(log.read_bytes().rstrip(b"\0")) - 1)
+    flip_bits(log, len(log.read_bytes().rstrip(b"\0")) - 1)
     sidecar.up()
     assert any(log.name in each["problem"] for each in findings(sidecar, status=1))
 
@@ -70,7 +63,7 @@ def test_a_tenant_that_cannot_be_opened_does_not_hide_the_rest(sidecar):
     sidecar.init("a")
     sidecar.init("b")
     sidecar.varve("down")
-    flip(sidecar.home / "tenants/a/catalog", 20)
+    flip_bits(sidecar.home / "tenants/a/catalog", 20)
     sidecar.up()
     result = sidecar.varve("verify", check=False)
     assert result.returncode == 1 and "a/catalog" in result.stdout and "all sound" in result.stdout
