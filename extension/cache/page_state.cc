@@ -29,9 +29,10 @@ const T* special_space(const char* page) {
 }  // namespace
 
 bool is_sequence_page(const char* page) {
-  // With its padding: the first half of a GIN page's is a block number.
+  // With its padding, and its one row: a GIN page has a block number in the same place.
   const auto* magic = special_space<uint64_t>(page);
-  return magic != nullptr && *magic == kSequenceMagic;
+  return magic != nullptr && *magic == kSequenceMagic &&
+         header_of(page).pd_lower <= SizeOfPageHeaderData + sizeof(ItemIdData);
 }
 
 // Pages that this will judge were written earlier, so they hold no xid from `next_` on.

@@ -40,13 +40,19 @@ void Bucket::set_problem(std::string problem) {
   problem_ = std::move(problem);
 }
 
+void check_bucket_url(const std::string& url) {
+  const std::string trimmed = url.substr(0, url.find_last_not_of('/') + 1);
+  if (trimmed.starts_with("s3://") || trimmed.starts_with("file:///")) return;
+  throw Error(Code::kInvalid, "\"{}\" is not the URL of a bucket", url)
+      .with_hint("remote.url is s3://BUCKET/PREFIX or file:///PATH.");
+}
+
 std::unique_ptr<Bucket> open_bucket(const BucketOptions& options) {
+  check_bucket_url(options.url);
   BucketOptions tidied = options;
   while (tidied.url.ends_with('/')) tidied.url.pop_back();
-  if (tidied.url.starts_with("s3://")) return std::make_unique<S3Bucket>(tidied);
-  if (tidied.url.starts_with("file:///")) return std::make_unique<DirectoryBucket>(tidied.url);
-  throw Error(Code::kInvalid, "\"{}\" is not the URL of a bucket", options.url)
-      .with_hint("remote.url is s3://BUCKET/PREFIX or file:///PATH.");
+  if (options.url.starts_with("s3://")) return std::make_unique<S3Bucket>(tidied);
+  return std::make_unique<DirectoryBucket>(tidied.url);
 }
 
 }  // namespace varve::remote

@@ -82,6 +82,7 @@ struct BucketOptions {
   std::chrono::milliseconds timeout = std::chrono::seconds(10);
 };
 
+void check_bucket_url(const std::string& url);
 // Does not call it yet.
 std::unique_ptr<Bucket> open_bucket(const BucketOptions& options);
 

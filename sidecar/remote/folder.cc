@@ -118,7 +118,7 @@ std::shared_ptr<OpenFile> Folder::open_stored(const std::shared_ptr<StoredFile>&
 }
 
 void Folder::forget(const std::string& name) {
-  kept_.erase(name);
+  frozen_.erase(name);
   const auto taken = files_.extract(name);
   if (!taken) return;
   taken.mapped()->is_removed = true;
@@ -191,17 +191,18 @@ void Folder::read(std::span<io::Read> reads) {
 std::vector<std::string> Folder::list(const io::Path& directory) {
   const std::lock_guard lock(mutex_);
   const auto folder = name_of(directory);
-  if (!folder) return local_.list(directory);
+  if (!folder || (!folder->empty() && !directories_.contains(*folder)))
+    return local_.list(directory);
+  const std::string prefix = folder->empty() ? "" : *folder + '/';
   std::set<std::string> names;
-  for (std::string& entry : local_.list(directory)) {
-    if (entry.ends_with(kStubSuffix)) entry.resize(entry.size() - kStubSuffix.size());
-    const std::string name = io::Path(*folder) / entry;
-    if (files_.contains(name) || directories_.contains(name)) names.insert(entry);
-  }
-  // So that whoever needs one that is missing finds out.
-  for (const auto& [name, file] : kept_) {
-    if (io::Path(name).parent_path() == *folder) names.insert(io::Path(name).filename());
-  }
+  const auto add = [&](const std::string& name) {
+    if (name.starts_with(prefix) && name.find('/', prefix.size()) == std::string::npos)
+      names.insert(name.substr(prefix.size()));
+    return name.starts_with(prefix);
+  };
+  for (auto each = files_.lower_bound(prefix); each != files_.end() && add(each->first);) ++each;
+  for (auto each = directories_.lower_bound(prefix); each != directories_.end() && add(*each);)
+    ++each;
   return {names.begin(), names.end()};
 }
 
@@ -240,7 +241,7 @@ void Folder::remove(const io::Path& path) {
   } else if (name && (name->empty() || directories_.erase(*name) > 0)) {
     const std::string prefix = name->empty() ? "" : *name + '/';
     std::erase_if(directories_, [&](const std::string& each) { return each.starts_with(prefix); });
-    std::erase_if(kept_, [&](const auto& each) { return each.first.starts_with(prefix); });
+    frozen_.erase(*name);
     for (auto each = files_.lower_bound(prefix);
          each != files_.end() && each->first.starts_with(prefix);) {
       forget(std::string((each++)->first));
@@ -261,7 +262,11 @@ Snapshot Folder::snapshot() {
     if (!file.note_upload()) file.open = open_stored(stored);
     snapshot.files.emplace_hint(snapshot.files.end(), name, std::move(file));
   }
-  for (const auto& [name, file] : kept_) snapshot.files[name] = file;
+  for (const auto& frozen : frozen_) {
+    std::erase_if(snapshot.files,
+                  [&](const auto& each) { return is_within(each.first, frozen.first); });
+    snapshot.files.insert(frozen.second.begin(), frozen.second.end());
+  }
   return snapshot;
 }
 

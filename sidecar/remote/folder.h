@@ -45,13 +45,15 @@ class Folder final : public io::Disk,
   bool fetch_again(const io::Path& path);
   // Forgets the bucket's copy, so that another is made. Returns false if there is no local one.
   bool upload_again(const std::shared_ptr<StoredFile>& file);
-  // These are for before the folder is used, and take a file of the last root.
+  // These two take a file of the last root, which nobody may be using.
   enum class Change { kNone, kGone, kAltered };
   Change change_since(const FileRecord& published);
   // That copy is the file's. One that is gone counts as evicted.
   void fall_back_on(const FileRecord& published);
-  // That copy is older, but roots go on naming it until the file is replaced or removed.
-  void keep_published(const FileRecord& published);
+  // Snapshots have that file or folder as `root` has it, until it is thawed, replaced or removed.
+  void freeze(const std::string& name, const Root& root);
+  void thaw(const std::string& name);
+  bool is_frozen(const std::string& name) const;
 
   // Renames the whole folder.
   void move_to(const io::Path& directory);
@@ -86,7 +88,6 @@ class Folder final : public io::Disk,
   void add_found(const std::string& name, const FileRecord* published);
   void add_evicted(const std::string& name, const FileRecord* published);
   std::shared_ptr<const Copy> hold(const FileRecord& record) const;
-  Snapshot::File file_of(const FileRecord& record) const;
 
   // These need the lock.
   void require_open_locked() const;
@@ -118,11 +119,16 @@ class Folder final : public io::Disk,
   mutable std::mutex mutex_;
   io::Path directory_;
   std::map<std::string, std::shared_ptr<StoredFile>> files_;
-  std::map<std::string, Snapshot::File> kept_;
+  std::map<std::string, std::map<std::string, Snapshot::File>> frozen_;
   std::set<std::string> directories_;
 
   bool is_closed_ = false;
 };
+
+// Whether it is that file, or lies in that folder.
+inline bool is_within(std::string_view name, std::string_view place) {
+  return name.starts_with(place) && (name.size() == place.size() || name[place.size()] == '/');
+}
 
 inline bool is_draft(std::string_view name) { return name.ends_with(".tmp"); }
 

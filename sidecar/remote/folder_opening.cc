@@ -90,19 +90,29 @@ void Folder::fall_back_on(const FileRecord& published) {
     found->second->published_size = found->second->size = published.size();
     return;
   }
-  write_stub(local_, stub_path(published.path()), published, "");
-  add_evicted(published.path(), &published);
+  // It gets no stub: the next opening will find it in the root again.
+  const auto file = std::make_shared<StoredFile>(role_of_(published.path()));
+  file->is_resident = false;
+  file->copy = hold(published);
+  file->published_size = file->size = published.size();
+  link(published.path(), file);
 }
 
-void Folder::keep_published(const FileRecord& published) {
+void Folder::freeze(const std::string& name, const Root& root) {
+  auto files = snapshot_of(root).files;
+  std::erase_if(files, [&](const auto& each) { return !is_within(each.first, name); });
   const std::lock_guard lock(mutex_);
-  kept_[published.path()] = file_of(published);
+  frozen_.try_emplace(name, std::move(files));
 }
 
-Snapshot::File Folder::file_of(const FileRecord& record) const {
-  const auto stored = std::make_shared<StoredFile>(role_of_(record.path()));
-  stored->is_resident = false;
-  return {stored, record.size(), nullptr, hold(record)};
+void Folder::thaw(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  changes_ += frozen_.erase(name);
+}
+
+bool Folder::is_frozen(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  return frozen_.contains(name);
 }
 
 std::shared_ptr<const Copy> Folder::hold(const FileRecord& record) const {
@@ -114,7 +124,11 @@ std::shared_ptr<const Copy> Folder::hold(const FileRecord& record) const {
 
 Snapshot Folder::snapshot_of(const Root& root) const {
   Snapshot snapshot{.directories = {root.directories().begin(), root.directories().end()}};
-  for (const FileRecord& record : root.files()) snapshot.files[record.path()] = file_of(record);
+  for (const FileRecord& record : root.files()) {
+    const auto stored = std::make_shared<StoredFile>(role_of_(record.path()));
+    stored->is_resident = false;
+    snapshot.files[record.path()] = {stored, record.size(), nullptr, hold(record)};
+  }
   for (const auto& [branch, lsn] : root.uploaded_lsns()) snapshot.branches.insert(branch);
   return snapshot;
 }

@@ -23,9 +23,15 @@ void Snapshot::extend(const Snapshot& later) {
   const auto knows_folder_of = [&](const std::string& name) {
     return directories.contains(io::Path(name).parent_path());
   };
-  const auto lags = [&](const std::string& name, const File& file) {
+  // Only a manifest that we have can lag, and with it the files in the folders beside it.
+  std::set<io::Path> with_manifests;
+  for (const auto& [name, file] : files) {
+    if (file.stored->role == Role::kManifest) with_manifests.insert(io::Path(name).parent_path());
+  }
+  const auto lags = [&](const io::Path& name, const File& file) {
     return (file.stored->role == Role::kIndexed || file.stored->role == Role::kManifest) &&
-           knows_folder_of(name);
+           (with_manifests.contains(name.parent_path()) ||
+            with_manifests.contains(name.parent_path().parent_path()));
   };
   const bool takes_all = std::ranges::all_of(later.files, [&](const auto& each) {
     return each.second.copy || lags(each.first, each.second);

@@ -46,11 +46,11 @@ Branch::Branch(const BranchContext& context, const io::Path& directory, const Br
                 context.take_overs()}),
       skeletons_(context.disk, directory / kSkeletonsFolder) {}
 
-// A log that has lost its end looks sound.
+// Damage to a log's last frame looks like a torn write, unless the bucket has that frame.
 Lsn Branch::checked_head(const io::Path& directory) const {
   const auto uploaded = mirror_ != nullptr ? mirror_->uploaded(branch_path(id_)) : std::nullopt;
   if (!uploaded || head() >= *uploaded) return head();
-  throw Error(Code::kDamaged, "\"{}\" ends at {}, and has lost WAL: the bucket's goes on to {}",
+  throw Error(Code::kDamaged, "\"{}\" has lost WAL: it ends at {}, and the bucket's at {}",
               (directory / kWalFolder).native(), head(), *uploaded)
       .with_hint("\"varve tenant load --take-over\" on a new sidecar has what was uploaded.");
 }

@@ -19,7 +19,7 @@ struct BranchContext {
   io::Codec codec;
   const Gate& gate;
   Quota& quota;
-  const remote::Mirror* mirror;  // Null without a bucket.
+  remote::Mirror* mirror;  // Null without a bucket.
 
   uint64_t take_overs() const { return mirror != nullptr ? mirror->take_overs() : 0; }
 };

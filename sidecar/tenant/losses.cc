@@ -1,9 +1,8 @@
 #include "sidecar/tenant/losses.h"
 #include "sidecar/io/logging.h"
-#include "sidecar/io/reserve.h"
-#include "sidecar/tenant/catalog.h"
 #include "sidecar/tenant/metadata.h"
 #include "sidecar/tenant/skeletons.h"
+#include "sidecar/tenant/trouble.h"
 #include "sidecar/wal/log.h"
 
 namespace varve::tenant {
@@ -11,129 +10,168 @@ namespace {
 
 using Change = remote::Folder::Change;
 
+// After a long outage of the bucket, the rest would hold up the tenant's opening.
+constexpr int kMostFlushedLogsRead = 32;
+
+std::optional<Lsn> first_lsn_of(const io::Path& name) {
+  return wal::Log::first_lsn_in(name.filename().native());
+}
+
+// Compares one branch's folder with the last root. Most differences are work that was done since.
 class Audit {
  public:
-  Audit(remote::Folder& folder, io::Path directory, remote::Root root)
-      : folder_(folder),
-        directory_(std::move(directory)),
-        root_(std::move(root)),
-        catalog_(kCatalogFile.read(folder_, directory_)) {}
+  Audit(remote::Folder& folder, const io::Path& directory, const remote::Root& root,
+        const std::string& id)
+      : folder_(folder), directory_(directory), root_(root), branch_(branch_path(id)) {
+    // A root's files are sorted.
+    const auto& files = root.files();
+    auto file = std::partition_point(files.begin(), files.end(), [&](const auto& each) {
+      return each.path() < (branch_ / "").native();
+    });
+    for (; file != files.end() && remote::is_within(file->path(), branch_.native()); ++file) {
+      published_[file->path()] = &*file;
+      last_published_log_ =
+          std::max(last_published_log_, first_lsn_of(file->path()).value_or(Lsn{}));
+    }
+  }
 
+  // Throws unless the branch, with what the bucket can make good, is at least what the bucket has.
   void run() {
-    for (const std::string& name : root_.directories()) {
-      if (is_wanted(name) && !folder_.is_directory(directory_ / name))
-        folder_.make_directory(directory_ / name);
+    if (published_.empty()) return;
+    for (const char* name : {kWalFolder, kSkeletonsFolder, store::kLayerFolder}) {
+      if (!folder_.is_directory(directory_ / branch_ / name))
+        folder_.make_directory(directory_ / branch_ / name);
     }
-    // Backwards, so that a log file's successors are back before it is judged.
-    for (int index = root_.files_size() - 1; index >= 0; --index) {
-      const remote::FileRecord& file = root_.files(index);
-      const Change change = is_wanted(file.path()) ? folder_.change_since(file) : Change::kNone;
-      if (change == Change::kGone) see_to_gone(index);
-      if (change == Change::kAltered) see_to_altered(index);
+    bool has_changed = false;
+    for (const auto& [name, file] : published_) {
+      Change change = Change::kAltered;
+      trouble_with([&, record = file] { change = folder_.change_since(*record); });
+      has_changed |= change != Change::kNone;
+      if (change != Change::kNone && is_final(name)) make_good(*file, change);
     }
+    const auto logs = list_logs();
+    if (has_changed || logs.upper_bound(last_published_log_) != logs.end())
+      check_that_it_opens(logs);
   }
 
  private:
-  bool is_wanted(const io::Path& name) const {
-    const std::string id = branch_id_in(name);
-    return id.empty() || catalog_.with_id(id) != nullptr;
-  }
-
   // Whether the bucket's copy is all that the file can ever have been.
-  bool is_final(int index) const {
-    const io::Path name = root_.files(index).path();
+  bool is_final(const io::Path& name) const {
     const remote::Role role = role_of(name);
-    if (role != remote::Role::kLog)
-      return role == remote::Role::kIndexed || role == remote::Role::kBulk;
-    return index + 1 < root_.files_size() &&
-           io::Path(root_.files(index + 1).path()).parent_path() == name.parent_path();
+    return role == remote::Role::kIndexed || role == remote::Role::kBulk ||
+           (role == remote::Role::kLog && first_lsn_of(name) < last_published_log_);
   }
 
-  // Where the next log file on the disk begins; Lsn::max() if there is none.
-  Lsn next_log_after(const io::Path& name) const {
-    for (const std::string& each : folder_.list(directory_ / name.parent_path())) {
-      if (const auto first = wal::Log::first_lsn_in(each); first && each > name.filename().native())
-        return *first;
+  // One that is gone was most likely deleted on purpose, and then it will be again.
+  void make_good(const remote::FileRecord& file, Change change) {
+    if (change == Change::kAltered) {
+      const std::string problem = trouble_with([&] { check_altered(file.path()); });
+      if (problem.empty()) return;
+      log::error("{}; the bucket keeps its copy", problem);
     }
-    return Lsn::max();
+    folder_.fall_back_on(file);
   }
 
-  // How far the bucket's copy of a log file goes, at least. Only sealing alters a finished one, and
-  // no gap follows a file that is yet to be sealed.
-  Lsn uploaded_end_of(int index) const {
-    if (is_final(index)) {
-      const io::Path next = root_.files(index + 1).path();
-      return wal::Log::first_lsn_in(next.filename().native()).value_or(Lsn{});
-    }
-    const auto found =
-        root_.uploaded_lsns().find(branch_path(branch_id_in(root_.files(index).path())));
-    return found == root_.uploaded_lsns().end() ? Lsn{} : Lsn{found->second};
-  }
-
-  // Most likely it was deleted on purpose, and then it will be again.
-  void see_to_gone(int index) {
-    const remote::FileRecord& file = root_.files(index);
-    const io::Path name = file.path();
-
-    if (is_final(index) ||
-        (role_of(name) == remote::Role::kLog && next_log_after(name) != Lsn::max())) {
-      const io::Reserve room;
-      folder_.fall_back_on(file);
-    } else if (name != kSourceFile.name) {
-      log::error("\"{}\" is missing; the bucket keeps its copy", (directory_ / name).native());
-      folder_.keep_published(file);
-    }
-  }
-
-  void see_to_altered(int index) {
-    const remote::FileRecord& file = root_.files(index);
-    try {
-      return check(index);
-    } catch (const Error& error) {
-      if (error.code() == Code::kRefused) return;  // A later format.
-      if (error.code() != Code::kDamaged) throw;
-      log::error("{}; the bucket keeps its copy", error.what());
-    }
-    if (is_final(index)) return folder_.fall_back_on(file);
-    folder_.keep_published(file);
-  }
-
-  void check(int index) const {
-    const io::Path name = root_.files(index).path();
+  void check_altered(const io::Path& name) const {
     const io::Path path = directory_ / name;
-    switch (role_of(name)) {
-      case remote::Role::kLog:
-        if (wal::check_log_file(folder_, path, next_log_after(name)) < uploaded_end_of(index))
-          io::throw_damaged(path.native(), "it has been cut short");
-        break;
-      case remote::Role::kIndexed:
-        io::throw_damaged(path.native(), "it is not as it was uploaded");
-      case remote::Role::kBulk:
-        Skeletons::check(folder_, path);
-        break;
-      case remote::Role::kManifest:
-        store::read_manifest(folder_, path.parent_path());
-        break;
-      case remote::Role::kClaim:
-        kPrimaryFile.read(folder_, path.parent_path());
-        break;
-      case remote::Role::kDocument:
-        // Without the others, the tenant does not open.
-        if (name == kSourceFile.name) kSourceFile.read(folder_, directory_);
+    if (role_of(name) == remote::Role::kBulk) return Skeletons::check(folder_, path);
+    if (role_of(name) != remote::Role::kLog)
+      io::throw_damaged(path.native(), "it is not as it was uploaded");
+    // Only sealing alters a finished one, and no gap follows a file that is yet to be sealed.
+    check_log_reaches(path, first_lsn_of(published_.upper_bound(name)->first).value_or(Lsn{}));
+  }
+
+  void check_log_reaches(const io::Path& path, Lsn next) const {
+    if (const Lsn end = wal::check_log_file(folder_, path, next); end < next)
+      io::throw_damaged(path.native(), fmt::format("the WAL after it, at {}, is missing", end));
+  }
+
+  std::map<Lsn, io::Path> list_logs() const {
+    std::map<Lsn, io::Path> found;
+    for (const std::string& name : folder_.list(directory_ / branch_ / kWalFolder)) {
+      if (const auto first = first_lsn_of(name))
+        found[*first] = directory_ / branch_ / kWalFolder / name;
     }
+    return found;
+  }
+
+  void check_that_it_opens(const std::map<Lsn, io::Path>& logs) const {
+    const io::Path folder = directory_ / branch_;
+    kPrimaryFile.read(folder_, folder);
+    const store::Manifest manifest = store::read_manifest(folder_, folder);
+    for (const std::string& layer : manifest.layers())
+      folder_.open(folder / store::kLayerFolder / layer);
+
+    // GC spares the WAL that the bucket lacks, so that has no gap.
+    const auto found = root_.uploaded_lsns().find(branch_);
+    const Lsn uploaded = std::max(last_published_log_,
+                                  Lsn{found == root_.uploaded_lsns().end() ? 0 : found->second});
+    auto each = logs.lower_bound(last_published_log_);
+    if (each == logs.end() || each->first > uploaded) lacks_wal();
+    const Lsn flushed{manifest.flushed_lsn()};
+    for (int count = 0; std::next(each) != logs.end(); ++each, ++count) {
+      const Lsn next = std::next(each)->first;
+      if (next > uploaded && (count < kMostFlushedLogsRead || next > flushed))
+        check_log_reaches(each->second, next);
+    }
+    if (wal::check_log_file(folder_, each->second, Lsn::max()) < std::max(flushed, uploaded))
+      lacks_wal();
+  }
+
+  [[noreturn]] void lacks_wal() const {
+    throw Error(Code::kDamaged, "\"{}\" has lost WAL",
+                (directory_ / branch_ / kWalFolder).native());
   }
 
   remote::Folder& folder_;
-  io::Path directory_;
-  remote::Root root_;
-  Catalog catalog_;
+  const io::Path& directory_;
+  const remote::Root& root_;
+  io::Path branch_;
+  std::map<std::string, const remote::FileRecord*> published_;
+  Lsn last_published_log_;
 };
+
+// A later format is no loss: it is refused when it is opened.
+std::string loss_in(const std::function<void()>& check) {
+  try {
+    return trouble_with(check);
+  } catch (const Error& error) {
+    if (error.code() != Code::kRefused) throw;
+    return "";
+  }
+}
 
 }  // namespace
 
 void contain_losses(remote::Mirror& mirror, const io::Path& directory) {
-  kTenantFile.read(mirror.disk(), directory);
-  Audit(mirror.folder(), directory, mirror.last_root()).run();
+  remote::Folder& folder = mirror.folder();
+  // Without these two, the tenant does not open, and so uploads nothing.
+  kTenantFile.read(folder, directory);
+  const CatalogRecord catalog = kCatalogFile.read(folder, directory);
+
+  const remote::Root root = mirror.last_root();
+  const auto guard = [&](const std::string& name, const std::function<void()>& check) {
+    const std::string problem = loss_in(check);
+    if (problem.empty()) return;
+    log::error("{}; the bucket keeps what it has of \"{}\"", problem, (directory / name).native());
+    folder.freeze(name, root);
+  };
+  if (folder.has(directory / kSourceFile.name))
+    guard(kSourceFile.name, [&] { kSourceFile.read(folder, directory); });
+  for (const BranchRecord& each : catalog.branches())
+    guard(branch_path(each.id()), [&] { Audit(folder, directory, root, each.id()).run(); });
+}
+
+void require_no_loss(remote::Mirror& mirror, const io::Path& directory,
+                     const std::string& branch_id) {
+  if (!mirror.folder().is_frozen(branch_path(branch_id))) return;
+  const std::string problem =
+      loss_in([&] { Audit(mirror.folder(), directory, mirror.last_root(), branch_id).run(); });
+  if (problem.empty()) return mirror.folder().thaw(branch_path(branch_id));
+  throw Error(Code::kDamaged, "{}", problem)
+      .with_hint(
+          "Try \"varve verify\". \"varve tenant load --take-over\" on a new sidecar has what was "
+          "uploaded.");
 }
 
 }  // namespace varve::tenant

@@ -8,4 +8,8 @@ namespace varve::tenant {
 // its next upload from passing that on to the bucket. See docs/durability.md.
 void contain_losses(remote::Mirror& mirror, const io::Path& directory);
 
+// Throws if that froze the branch's files in the bucket, unless they have been mended since.
+void require_no_loss(remote::Mirror& mirror, const io::Path& directory,
+                     const std::string& branch_id);
+
 }  // namespace varve::tenant

@@ -1,4 +1,5 @@
 #include "sidecar/tenant/open_branches.h"
+#include "sidecar/tenant/losses.h"
 
 namespace varve::tenant {
 namespace {
@@ -52,6 +53,7 @@ std::shared_ptr<Branch> OpenBranches::open(std::unique_lock<std::mutex>& lock,
     base->ingester().wait_for(Lsn{record.start_lsn()},
                               [&] { return base->ingester().is_stalled(); });
   }
+  if (context_.mirror != nullptr) require_no_loss(*context_.mirror, directory_.parent_path(), id);
   auto branch = std::make_shared<Branch>(context_, directory_ / id, record, base);
   lock.lock();
   branch->update(record_in(catalog, id));

@@ -6,25 +6,13 @@
 #include "sidecar/io/background.h"
 #include "sidecar/io/reserve.h"
 #include "sidecar/remote/transfers.h"
+#include "sidecar/tenant/trouble.h"
 #include "sidecar/wal/log_file.h"
 
 namespace varve::tenant {
 namespace {
 
 constexpr size_t kSampledPages = 256;
-
-// Empty if all is well. Only damage is the store's fault.
-std::string trouble_with(const std::function<void()>& check) {
-  try {
-    check();
-    return "";
-  } catch (const Error& error) {
-    const bool is_unreadable =
-        std::string_view(error.what()).ends_with(std::generic_category().message(EIO));
-    if (error.code() != Code::kDamaged && !is_unreadable) throw;
-    return error.what();
-  }
-}
 
 // Where the first gap in (from, to] begins, if there is one. `have` holds both its ends.
 std::optional<Lsn> first_gap(std::vector<store::LsnRange> have, Lsn from, Lsn to) {
@@ -43,7 +31,13 @@ class Verifier {
   Verdict run() {
     check_document("", kTenantFile);
     check_document("", kCatalogFile);
-    if (disk_.has(tenant_.directory() / kSourceFile.name)) check_document("", kSourceFile);
+    check_file("", Lsn{}, tenant_.directory() / kSourceFile.name, [&] {
+      const std::string problem =
+          trouble_with([&] { kSourceFile.read(disk_, tenant_.directory()); });
+      // Only a tenant that follows a server has one.
+      if (!problem.empty() && disk_.has(tenant_.directory() / kSourceFile.name))
+        throw Error(Code::kDamaged, "{}", problem);
+    });
     const Catalog catalog = tenant_.catalog();
     for (const BranchRecord& each : catalog.record().branches()) check_branch(each.id());
     if (tenant_.mirror() != nullptr) {
@@ -76,6 +70,7 @@ class Verifier {
   void check_layers(const std::string& id);
   void check_skeletons(const std::string& id);
   void check_coverage(const std::string& id, const std::vector<store::LsnRange>& logged);
+  Lsn recovery_start(const std::string& id, Lsn lsn);
   // Says whether it could, and why.
   std::pair<bool, std::string> rebuild(const std::string& id, const std::string& layer);
   void check_bucket();
@@ -164,6 +159,15 @@ void Verifier::check_log(const std::string& id) {
   check_coverage(id, logged);
 }
 
+// Where a server that is to start at `lsn` begins to read WAL.
+Lsn Verifier::recovery_start(const std::string& id, Lsn lsn) {
+  trouble_with([&] {
+    if (const auto skeleton = tenant_.branch_with_id(id)->skeletons().find(lsn))
+      lsn = Lsn{skeleton->redo_lsn()};
+  });
+  return lsn;
+}
+
 void Verifier::check_coverage(const std::string& id, const std::vector<store::LsnRange>& logged) {
   store::Manifest manifest;
   if (!trouble_with([&] { manifest = store::read_manifest(disk_, folder_of(id)); }).empty()) return;
@@ -175,10 +179,12 @@ void Verifier::check_coverage(const std::string& id, const std::vector<store::Ls
   if (catalog.with_id(id) == nullptr) return;
   auto retained = catalog.retained()[id];
   const Lsn flushed{manifest.flushed_lsn()};
+  const Lsn start{catalog.with_id(id)->start_lsn()};
   retained.push_back({flushed, Lsn::max()});
-  for (auto [first, last] : retained) {
-    first = std::max(first, Lsn{catalog.with_id(id)->start_lsn()});
-    if (const auto gap = first_gap(logged, first, last)) {
+  for (const store::LsnRange& range : retained) {
+    const auto [first, last] = std::pair(std::max(range.first, start), range.last);
+    const Lsn wal_from = &range == &retained.back() ? first : recovery_start(id, first);
+    if (const auto gap = first_gap(logged, std::max(wal_from, start), last)) {
       report(
           id, *gap,
           fmt::format("\"{}\" lacks the WAL at {}", (folder_of(id) / kWalFolder).native(), *gap));
@@ -330,7 +336,8 @@ void Verifier::check_pages(const std::string& id) {
     if (!problem.empty() && std::ranges::none_of(verdict_.findings, is_known))
       report(id, Lsn{}, problem);
   } catch (const Error& error) {
-    if (error.code() != Code::kNotFound) throw;  // It has been deleted meanwhile.
+    // It has been deleted or masked meanwhile.
+    if (error.code() != Code::kNotFound && error.code() != Code::kOutOfRange) throw;
   }
 }
 

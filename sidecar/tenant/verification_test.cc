@@ -162,14 +162,24 @@ TEST_F(Damage, ALayerThatTheBucketLacksIsNamed) {
 }
 
 // The Nth file is lost, cut short or damaged while the sidecar is down, for every N.
-class Loss : public Damage, public testing::WithParamInterface<std::string> {
+class Loss : public Damage, public testing::WithParamInterface<std::tuple<std::string, bool>> {
  protected:
   void harm(const io::Path& path) {
     std::string& bytes = disk.contents(path);
-    if (GetParam() == "Removed") disk.remove(path);
-    if (GetParam() == "CutShort") bytes.resize(bytes.size() / 2 / 512 * 512);
-    if (GetParam() == "FlippedEarly") bytes[20] ^= 1;
-    if (GetParam() == "FlippedLate") bytes[bytes.find_last_not_of('\0')] ^= 1;
+    if (std::get<std::string>(GetParam()) == "Removed") disk.remove(path);
+    if (std::get<std::string>(GetParam()) == "CutShort") bytes.resize(bytes.size() / 2 / 512 * 512);
+    if (std::get<std::string>(GetParam()) == "FlippedEarly") bytes[20] ^= 1;
+    if (std::get<std::string>(GetParam()) == "FlippedLate")
+      bytes[bytes.find_last_not_of('\0')] ^= 1;
+  }
+
+  void get_ahead_of_the_bucket() {
+    for (int file = 0; file < 3; ++file) {
+      story->change_pages("main");
+      story->write("main");
+      if (file == 1) story->flush("main");
+      story->tenant().finish_logs();
+    }
   }
 
   // As a sidecar would that nobody is watching.
@@ -192,12 +202,17 @@ TEST_P(Loss, NeverReachesTheBucket) {
     story.emplace(disk, &its_bucket);
     story->tell();
     story->sync();
+    const std::vector<io::Path> uploaded = files_in("/tenants");
+    if (std::get<bool>(GetParam())) get_ahead_of_the_bucket();
     story->stop();
     std::vector<io::Path> all = files_in("/tenants");
     std::erase_if(all, [](const io::Path& path) { return path.stem() == "remote"; });
     files = all.size();
     SCOPED_TRACE(all.at(n));
-    harm(all[n]);
+    // Nothing can vouch for a file that was harmed before its first upload.
+    const bool is_unvouched =
+        std::ranges::count(uploaded, all[n]) == 0 && std::get<std::string>(GetParam()) != "Removed";
+    if (!is_unvouched) harm(all[n]);
     go_on();
     story->move_to(other_disk);
     EXPECT_NO_THROW(EXPECT_EQ(story->difference(), ""));
@@ -206,8 +221,27 @@ TEST_P(Loss, NeverReachesTheBucket) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Files, Loss,
-                         testing::Values("Removed", "CutShort", "FlippedEarly", "FlippedLate"),
-                         [](const auto& each) { return each.param; });
+                         testing::Combine(testing::Values("Removed", "CutShort", "FlippedEarly",
+                                                          "FlippedLate"),
+                                          testing::Bool()),
+                         [](const auto& each) {
+                           return std::get<0>(each.param) +
+                                  (std::get<1>(each.param) ? "AheadOfTheBucket" : "");
+                         });
+
+TEST_F(Damage, ABranchThatIsMendedIsUploadedAgain) {
+  tell(&bucket);
+  story->change_pages("main");
+  story->write("main");
+  story->flush("main");
+  story->stop();
+  disk.remove(files_in(main, ".delta").back());
+  EXPECT_THAT([&] { story->difference(); }, FailsWith("is missing"));
+  EXPECT_TRUE(findings().at(0).is_mended);
+  story->sync();
+  story->move_to(other_disk);
+  EXPECT_EQ(story->difference(), "");
+}
 
 TEST_F(Damage, ALostLayerOrSkeletonIsReadFromTheBucket) {
   tell(&bucket);
@@ -239,7 +273,7 @@ TEST_F(Damage, TheNewestLogFileIsMissedEvenIfItWasUploadedEmpty) {
   story->stop();
   const io::Path log = files_in(main, ".wal").back();
   disk.remove(log);
-  EXPECT_THAT([&] { story->difference(); }, FailsWith(log));
+  EXPECT_THAT([&] { story->difference(); }, FailsWith("has lost WAL"));
 }
 
 TEST_F(Damage, TheDiskAndTheBucketMendEachOther) {

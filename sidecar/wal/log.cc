@@ -165,10 +165,12 @@ bool Log::seal_one() {
   const Lsn first = file->first;
   // Whatever happens, this file is not tried again.
   sealed_to_ = std::next(file)->first;
+  unsealed_.insert(first);
   lock.unlock();
   const uint64_t size = seal_log_file(disk_, path_of(first), sealed_to_);
   lock.lock();
   file_sizes_[first] = size;
+  unsealed_.erase(first);
   return true;
 }
 
@@ -181,7 +183,9 @@ void Log::remove_unless(const std::function<bool(Lsn, Lsn)>& is_wanted) {
     const std::lock_guard lock(mutex_);
     for (auto file = file_sizes_.begin(); std::next(file) != file_sizes_.end();) {
       const auto next = std::next(file);
-      if (next->first <= sealed_to_ && !is_wanted(file->first, next->first)) {
+      const bool ends_another =
+          file != file_sizes_.begin() && unsealed_.contains(std::prev(file)->first);
+      if (next->first <= sealed_to_ && !ends_another && !is_wanted(file->first, next->first)) {
         removed.push_back(file->first);
         file_sizes_.erase(file);
       }

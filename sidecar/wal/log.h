@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include <set>
 #include "sidecar/wal/log_file.h"
 
 namespace varve::wal {
@@ -59,6 +60,7 @@ class Log {
 
   mutable std::mutex mutex_;
   std::map<Lsn, uint64_t> file_sizes_;  // By first LSN.
+  std::set<Lsn> unsealed_;              // Those that could not be sealed.
   Head head_;
   int tail_keepers_ = 0;
   std::deque<std::shared_ptr<const Span>> tail_;

@@ -104,6 +104,21 @@ TEST(Log, SealingShrinksFilesAndRemovalLeavesTheRestReadable) {
   EXPECT_THAT([&] { read_from(log, kStart); }, FailsWith("is missing"));
 }
 
+TEST(Log, NoGapFollowsAFileThatCouldNotBeSealed) {
+  io::FakeDisk disk;
+  Log log = fresh_log(disk);
+  for (int file = 0; file < 3; ++file) {
+    append(log, 100);
+    log.finish_file();
+  }
+  disk.fail_after(0, 1, ENOSPC);
+  EXPECT_THROW(log.seal_one(), Error);
+  log.remove_unless([](Lsn first, Lsn) { return first == kStart; });
+  EXPECT_THAT(
+      disk.list("/wal"),
+      testing::ElementsAre("00000000000003E8.wal", "000000000000044C.wal", "0000000000000514.wal"));
+}
+
 TEST(Log, DamageIsNotTakenForTheEnd) {
   io::FakeDisk disk;
   Log log = fresh_log(disk);
