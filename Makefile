@@ -25,8 +25,8 @@ configure:
 install: all
 	@grep -qF '"name": "prefix", "value": "$(prefix)"' $(sidecar)/meson-info/intro-buildoptions.json || \
 	  meson configure $(sidecar) --prefix='$(prefix)'
-	DESTDIR='$(DESTDIR)' meson install -C $(sidecar)
-	DESTDIR='$(DESTDIR)' meson install -C $(extension) --no-rebuild
+	DESTDIR='$(abspath $(DESTDIR))' meson install -C $(sidecar)
+	DESTDIR='$(abspath $(DESTDIR))' meson install -C $(extension) --no-rebuild
 
 deb:
 	@tools/install-packages build

@@ -69,15 +69,12 @@ def test_a_mistake_in_the_settings_stops_a_reload_and_not_the_sidecar(sidecar):
 
 def test_the_shipped_settings_are_all_there_is_and_can_be_turned_on():
     shipped = (PREFIX / "share/doc/varve/examples/varve.toml").read_text()
-    section, keys = "", set()
-    for heading, name in re.findall(r"(?m)^\[(\w+)\]|^#(\w+) = ", shipped):
-        section = f"{heading}." if heading else section
-        keys |= {f"{section}{name}="} if name else set()
+    keys = {f"{name}=" for name in re.findall(r"(?m)^#([\w.]+) = ", shipped)}
     assert keys == set(run("varve", "--complete", "up", "-o", "").stdout.split())
 
     sidecar = Sidecar()
     sidecar.home.mkdir()
-    (sidecar.home / "varve.toml").write_text(re.sub(r"(?m)^#(\w+ = )", r"\1", shipped))
+    (sidecar.home / "varve.toml").write_text(re.sub(r"(?m)^#([\w.]+ = )", r"\1", shipped))
     with sidecar:
         assert sidecar.json("status")["loops"] in (0, 4)
 

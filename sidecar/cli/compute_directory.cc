@@ -147,6 +147,7 @@ std::optional<RunningServer> ComputeDirectory::server() const {
   }
   server.ready =
       absl::SimpleAtoi(lines[kPortLine], &server.port) && lines[kStateLine].starts_with("ready");
+  server.is_stopping = lines[kStateLine].starts_with("stopping");
   server.host =
       lines[kSocketDirectoryLine].empty() ? lines[kAddressLine] : lines[kSocketDirectoryLine];
   if (server.host == "*") server.host = "localhost";

@@ -34,6 +34,7 @@ struct RunningServer {
   int port = 0;
   std::string host;  // Its socket's directory, or else an address.
   bool ready = false;
+  bool is_stopping = false;
 
   std::string url() const;
 };

@@ -71,7 +71,8 @@ void up(const std::vector<std::string>& overrides) {
 void reload() {
   require_own_home();
   const fs::path home = home_directory();
-  service::Config::read(home, {});
+  // Another sidecar's -o may complete what its file says.
+  (home == kSystemHome ? service::Config::load : service::Config::read)(home, {});
   const auto pid = service::running_sidecar(home);
   if (!pid || *pid <= 0)
     throw Error(Code::kUnavailable, "no sidecar is running in \"{}\"", home.native());

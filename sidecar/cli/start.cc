@@ -8,10 +8,13 @@
 #include "sidecar/cli/inheritance.h"
 #include "sidecar/cli/provision.h"
 #include "sidecar/cli/tcp_access.h"
+#include "sidecar/cli/waiting.h"
 #include "sidecar/service/server.h"
 
 namespace varve::cli {
 namespace {
+
+constexpr std::chrono::seconds kStoppingPatience{30};
 
 // Makes commands that start the same branch take turns.
 PlainFile lock_branch(const BranchRef& ref) {
@@ -123,9 +126,14 @@ std::string start_replica(const Client& client, const BranchRef& ref, const fs::
 
 std::string start(const BranchRef& ref, const StartOptions& options) {
   service::refuse_root();
+  require_own_home();
   const Client client;
   const fs::path bindir = client.bindir(ref);
   const PlainFile lock = lock_branch(ref);
+  // It may just have gone idle.
+  if (const auto server = find_server(ref);
+      server && server->is_stopping && !options.replica && !options.take_over)
+    signal_and_wait(server->pid, 0, kStoppingPatience);
   if (const auto server = options.only_if_stopped ? find_server(ref) : std::nullopt)
     return server->url();
   return (options.replica ? start_replica : start_primary)(client, ref, bindir, options);

@@ -64,6 +64,11 @@ std::string parse_listen(const std::string& text) {
       .with_hint("Write 127.0.0.1:7433, 0.0.0.0:7433 or [::]:7433.");
 }
 
+std::string parse_bucket_url(const std::string& text) {
+  if (!text.empty()) remote::check_bucket_url(text);
+  return text;
+}
+
 bool parse_log_format(const std::string& text) {
   if (text == "json" || text == "text") return text == "json";
   throw Error(Code::kInvalid, "\"{}\" is neither text nor json", text)
@@ -110,7 +115,7 @@ const std::map<std::string, Setter>& setters() {
       {"remote.region", [](auto& config, auto& text) { config.bucket.region = text; }},
       {"remote.timeout",
        [](auto& config, auto& text) { config.bucket.timeout = parse_wait(text); }},
-      {"remote.url", [](auto& config, auto& text) { config.bucket.url = text; }},
+      {"remote.url", [](auto& config, auto& text) { config.bucket.url = parse_bucket_url(text); }},
       {"store.compression", [](auto& config, auto& text) { config.codec = parse_codec(text); }},
       {"store.open_layer_size",
        [](auto& config, auto& text) { config.open_layer_bytes = parse_layer_size(text); }},
@@ -158,7 +163,10 @@ void set_from_file(Config& config, const fs::path& file) {
   } catch (const toml::parse_error& error) {
     throw Error(Code::kInvalid, "{}:{}: {}", file.native(), error.source().begin.line,
                 error.description())
-        .with_hint(R"(Sizes, durations and words go in quotes, as in memory_limit = "10GB".)");
+        .with_hint(
+            error.description().find("redefine") != std::string_view::npos
+                ? "Give each key, and each [section], only once."
+                : R"(Sizes, durations and words go in quotes, as in memory_limit = "10GB".)");
   }
 }
 

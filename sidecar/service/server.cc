@@ -155,10 +155,7 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides,
   room.reset();
 
   supervision.run([&] { reload(home, overrides, config, *tuning); },
-                  [&] {
-                    registry.names();  // Every call needs its lock.
-                    return loops.are_responsive();
-                  });
+                  [&] { return loops.are_responsive(); });
   log::info("stopping");
   disk.scheduler().turn_off();
   doors->stop();
