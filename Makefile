@@ -10,7 +10,7 @@ extension := build/extension$(subst /,-,$(pg_config))
 other_extension := build/extension$(subst /,-,$(OTHER_PG_CONFIG))
 staged := OTHER_EXTENSION_BUILD=$(other_extension) tools/run-staged $(sidecar) $(extension) $(pg_config)
 
-.PHONY: all configure install deb demo check quick-check soak sanitize fuzz bench lint format clean
+.PHONY: all configure install deb deb-check demo check quick-check soak sanitize fuzz bench lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -32,6 +32,10 @@ deb:
 	@tools/install-packages build
 	@tools/install-packages deb
 	tools/make-deb
+
+deb-check: deb
+	@tools/install-packages container
+	tools/try-packages
 
 demo: all
 	@$(staged) regress/demo

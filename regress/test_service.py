@@ -81,7 +81,7 @@ def test_the_shipped_settings_are_all_there_is_and_can_be_turned_on():
 
 def test_systemd_finds_no_fault_in_the_units(tmp_path):
     for unit in UNITS.glob("varve*.service"):
-        text = re.sub(r"=/\S+/varve ", f"={PREFIX}/bin/varve ", unit.read_text())
+        text = re.sub(r"/\S+/(bin|libexec)/varve", rf"{PREFIX}/\1/varve", unit.read_text())
         (tmp_path / unit.name).write_text(text)
     names = "varve.service", "varve-compute@app-test.service"
     variables = {"SYSTEMD_UNIT_PATH": f"{tmp_path}:", "MANPATH": f"{PREFIX}/share/man"}
