@@ -62,7 +62,7 @@ Names values_of(const CLI::App& command, const CLI::Option& option) {
   const Client client;
   Names names = client.tenants_meant_by("");
   if (!is_ref) return names;
-  if (name == "REF" && full_name(command) == "varve branch create") return ending_in(names, '/');
+  if (name == "REF" && command_path(command) == "varve branch create") return ending_in(names, '/');
   for (const auto& branch : client.branches(""))
     names.push_back(branch.tenant() + '/' + branch.name());
   return names;
@@ -96,7 +96,7 @@ std::string misspelt_command(const CLI::App& app, const Names& words) {
   auto word = words.begin();
   const CLI::App& command = descend(app, word, words.end());
   if (word == words.end() || word->starts_with('-') || listed_commands(command).empty()) return "";
-  return fmt::format("{} has no command \"{}\". {}", full_name(command), *word,
+  return fmt::format("{} has no command \"{}\". {}", command_path(command), *word,
                      spelling_hint(*word, command_names(command)));
 }
 

@@ -61,7 +61,7 @@ constexpr size_t kOpeningExamples = 4;
 }  // namespace
 
 void add_examples(CLI::App& command) {
-  const std::string name = full_name(command);
+  const std::string name = command_path(command);
   std::string footer = command.get_footer();
   footer += footer.empty() ? "Examples:" : "\n\nExamples:";
   for (size_t i = 0; i < (command.get_parent() == nullptr ? kOpeningExamples : kExamples.size());

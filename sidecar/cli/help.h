@@ -24,9 +24,9 @@ inline std::vector<const CLI::Option*> all_options(const CLI::App& command) {
 }
 
 // "varve branch create".
-inline std::string full_name(const CLI::App& command) {
+inline std::string command_path(const CLI::App& command) {
   const CLI::App* parent = command.get_parent();
-  return (parent != nullptr ? full_name(*parent) + ' ' : "") + command.get_name();
+  return (parent != nullptr ? command_path(*parent) + ' ' : "") + command.get_name();
 }
 
 // examples.cc. Adds them to the footer of the command, and of each below it.

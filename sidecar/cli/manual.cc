@@ -53,7 +53,7 @@ std::string roff(const std::string& text) {
 }
 
 void print_command(const CLI::App& command) {
-  std::string usage = full_name(command);
+  std::string usage = command_path(command);
   for (const CLI::Option* option : all_options(command)) {
     if (option->get_positional())
       usage += option->get_required() ? ' ' + option->get_name() : " [" + option->get_name() + ']';
