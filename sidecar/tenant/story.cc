@@ -185,7 +185,8 @@ void Story::collect() {
 
 void Story::sync() {
   if (bucket_ == nullptr) return;
-  tenant().mirror()->sync([this] { return tenant().heads(); }, true);
+  const Tenant& ours = tenant();
+  ours.mirror()->sync([&] { return ours.heads(); }, true);
   for (auto& [name, line] : lines_)
     line.uploaded = std::max(line.acknowledged, line.moments[0].lsn);
 }

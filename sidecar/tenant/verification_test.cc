@@ -256,7 +256,8 @@ TEST_F(Damage, ALogThatIsCutShortIsNotTakenForWhole) {
   tell(&bucket);
   story->change_pages("main");
   story->write("main");
-  story->tenant().mirror()->sync([&] { return story->tenant().heads(); }, false);
+  const Tenant& tenant = story->tenant();
+  tenant.mirror()->sync([&] { return tenant.heads(); }, false);
   story->stop();
   disk.contents(files_in(main, ".wal").back()).resize(io::FakeDisk::kSectorBytes);
   EXPECT_THAT([&] { story->difference(); }, FailsWith("has lost WAL"));
