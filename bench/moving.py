@@ -50,9 +50,7 @@ def replica() -> None:
                 writer.sql(after)
                 lsn = writer.value("SELECT pg_current_wal_flush_lsn()")
                 replayed = f"SELECT pg_last_wal_replay_lsn() >= '{lsn}'"
-                return 1000 * seconds(
-                    lambda: wait_until(lambda: reader.value(replayed), "replay", pause=0.0005)
-                )
+                return 1000 * seconds(lambda: wait_until(lambda: reader.value(replayed), "replay"))
 
             usual, vacuumed = [], []
             with subprocess.Popen(command, stdout=subprocess.DEVNULL) as load:

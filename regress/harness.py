@@ -45,11 +45,11 @@ def checksum_flags(checksums):
     return ["--data-checksums"] if checksums else ["--no-data-checksums"][: PG_MAJOR >= 18]
 
 
-def wait_until(condition, what, timeout=60, pause=0.02):
+def wait_until(condition, what, timeout=60):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
-        time.sleep(pause)
+        time.sleep(0.02)
     return result
 
 
