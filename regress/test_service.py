@@ -76,7 +76,8 @@ def test_the_shipped_settings_are_all_there_is_and_can_be_turned_on():
     sidecar.home.mkdir()
     (sidecar.home / "varve.toml").write_text(re.sub(r"(?m)^#([\w.]+ = )", r"\1", shipped))
     with sidecar:
-        assert sidecar.json("status")["loops"] in (0, 4)
+        sidecar.varve("reload")
+        wait_until(lambda: "reloaded the settings" in sidecar.log(), "it has read them again")
 
 
 def test_systemd_finds_no_fault_in_the_units(tmp_path):
