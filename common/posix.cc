@@ -1,13 +1,14 @@
 #include "common/posix.h"
 
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
 #include <array>
 
 #include "common/error.h"
@@ -135,6 +136,14 @@ std::string random_id() {
   std::array<uint64_t, 2> bits{};
   if (::getentropy(bits.data(), sizeof bits) != 0) throw Error::system("could not get random bits");
   return fmt::format("{:016x}{:016x}", bits[0], bits[1]);
+}
+
+bool wait_until_readable(int socket, std::optional<std::chrono::milliseconds> limit) {
+  pollfd watched{socket, POLLIN};
+  for (;;) {
+    const int ready = ::poll(&watched, 1, limit ? static_cast<int>(limit->count()) : -1);
+    if (ready >= 0 || errno != EINTR) return ready != 0;
+  }
 }
 
 void tune_tcp(int socket) {

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <sys/types.h>
-
 #include <sys/un.h>
+
+#include <chrono>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -75,6 +76,10 @@ void write_file(const fs::path& path, std::string_view contents);
 void replace_file_durably(const fs::path& path, std::string_view contents);
 // Like mkdir -p, for the owner alone.
 void make_private_directories(const fs::path& path);
+
+// False if the limit passed first. Call it before a read that would block on a Unix socket: such a
+// read is also woken, for nothing, when the peer takes what we last sent.
+bool wait_until_readable(int socket, std::optional<std::chrono::milliseconds> limit = {});
 
 // No delays, and a peer that has been silent for 10 s is given up for lost.
 void tune_tcp(int socket);

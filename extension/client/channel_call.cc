@@ -1,6 +1,5 @@
 #include "extension/client/channel_call.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -9,15 +8,6 @@
 #include "common/home.h"
 
 namespace varve::client {
-namespace {
-
-bool block_briefly(const UniqueFd& socket) {
-  const timeval limit{.tv_usec = std::chrono::microseconds(Patience::kInterval).count()};
-  return ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0 &&
-         ::fcntl(socket.get(), F_SETFL, 0) == 0;
-}
-
-}  // namespace
 
 Error channel_closed() { return {Code::kUnavailable, "the channel was closed"}; }
 
@@ -39,7 +29,6 @@ std::optional<ChannelCall> ChannelCall::open(const fs::path& sidecar,
   call->send(v1::OpenChannelRequest(), patience);
   while (patience.wait_for(socket.get(), POLLIN) == 0) {
   }
-  if (!block_briefly(socket)) return std::nullopt;
   return ChannelCall{std::move(call), std::move(socket)};
 }
 

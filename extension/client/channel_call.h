@@ -12,8 +12,7 @@ namespace varve::client {
 // The caller's end of OpenChannel. The channel lasts as long as the call.
 struct ChannelCall {
   std::unique_ptr<Stream> call;
-  // It blocks, but for no longer than Patience::kInterval.
-  UniqueFd socket;
+  UniqueFd socket;  // It does not block.
 
   // Returns when the sidecar's first byte can be read. Empty if it offers no channel, or this
   // process cannot reach it.

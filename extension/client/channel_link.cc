@@ -27,8 +27,7 @@ void ChannelLink::ask(std::span<const channel::Ask> asks, Patience&) {
 
 void ChannelLink::send_some() {
   if (unsent_.empty()) return;
-  const ssize_t sent =
-      ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  const ssize_t sent = ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
   if (would_wait(sent)) return;
   if (sent < 0) throw channel_closed();
   unsent_.erase(0, sent);
@@ -36,14 +35,10 @@ void ChannelLink::send_some() {
 
 void ChannelLink::collect(std::vector<channel::Answer>& answers, Patience& patience) {
   send_some();
+  patience.wait_for(socket_.get(), unsent_.empty() ? POLLIN : POLLIN | POLLOUT);
   std::array<char, channel::kFrames * sizeof(channel::Answer)> bytes;
-  // Nearly every answer comes within the socket's own time limit, which saves a poll.
-  const ssize_t got =
-      ::recv(socket_.get(), bytes.data(), bytes.size(), unsent_.empty() ? 0 : MSG_DONTWAIT);
-  if (would_wait(got)) {
-    patience.wait_for(socket_.get(), unsent_.empty() ? POLLIN : POLLIN | POLLOUT);
-    return;
-  }
+  const ssize_t got = ::recv(socket_.get(), bytes.data(), bytes.size(), 0);
+  if (would_wait(got)) return;
   if (got <= 0) throw channel_closed();
   received_.append(bytes.data(), got);
   ByteReader reader(received_, "an answer");

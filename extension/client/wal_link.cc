@@ -23,7 +23,7 @@ class WalChannel final : public WalLink {
     bytes_of(request).copy(message_.data(), sizeof request);
     for (std::string_view rest(message_.data(), sizeof request + request.size_bytes);
          !rest.empty();) {
-      const ssize_t sent = ::send(socket(), rest.data(), rest.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+      const ssize_t sent = ::send(socket(), rest.data(), rest.size(), MSG_NOSIGNAL);
       if (would_wait(sent)) {
         patience.wait_for(socket(), POLLOUT);
         continue;
@@ -41,11 +41,9 @@ class WalChannel final : public WalLink {
 
   void receive_exactly(std::span<char> into, Patience& patience) {
     while (!into.empty()) {
+      patience.wait_for(socket(), POLLIN);
       const ssize_t got = ::recv(socket(), into.data(), into.size(), 0);
-      if (would_wait(got)) {
-        patience.wait_for(socket(), POLLIN);
-        continue;
-      }
+      if (would_wait(got)) continue;
       if (got <= 0) throw channel_closed();
       into = into.subspan(got);
     }

@@ -4,6 +4,7 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
+#include "common/posix.h"
 #include "extension/pg/guard.h"
 #include "extension/redo/replayer.h"
 #include "extension/redo/sandbox.h"
@@ -22,13 +23,22 @@ namespace protocol = redo_protocol;
 Replayer replayer;
 
 // The sidecar has gone when either of these fails.
-void receive(std::span<char> into) {
-  while (!into.empty()) {
-    const ssize_t got = ::read(STDIN_FILENO, into.data(), into.size());
+
+// Returns its jobs. Nothing follows a request before its reply, so one read can take all of it.
+std::string_view receive_request(std::string& buffer) {
+  constexpr size_t kHeaderBytes = sizeof(protocol::Request);
+  size_t size = kHeaderBytes;
+  for (size_t received = 0; received < size;) {
+    if (buffer.size() < size) buffer.resize(size);
+    wait_until_readable(STDIN_FILENO);
+    const ssize_t got = ::read(STDIN_FILENO, &buffer[received], buffer.size() - received);
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) ::_exit(0);
-    into = into.subspan(got);
+    received += got;
+    if (received >= kHeaderBytes)
+      size = kHeaderBytes + read_at<protocol::Request>(buffer, 0, "a redo request").size_bytes;
   }
+  return std::string_view(buffer).substr(kHeaderBytes, size - kHeaderBytes);
 }
 
 void send(std::string_view bytes) {
@@ -66,16 +76,13 @@ void run_job(ByteReader& request, std::string& response) {
 
 [[noreturn]] void serve() {
   send(reply());
-  std::string jobs;
+  std::string buffer;
   std::string response;
   for (;;) {
-    protocol::Request header{};
-    receive({reinterpret_cast<char*>(&header), sizeof header});
-    jobs.resize(header.size_bytes);
-    receive(jobs);
+    ByteReader jobs(receive_request(buffer), "a redo request");
     response.clear();
     response += reply();
-    for (ByteReader request(jobs, "a redo request"); !request.done();) run_job(request, response);
+    while (!jobs.done()) run_job(jobs, response);
     send(response);
   }
 }

@@ -136,6 +136,7 @@ void Worker::receive_reply() {
 
 void Worker::run(const Request& request) {
   send(request.bytes());
+  if (!wait_until_readable(socket_.get(), kPatience)) throw gone("stopped answering");
   receive_reply();
   for (char* page : request.pages()) receive({page, kPageSize});
 }

@@ -24,6 +24,7 @@ class Inbox {
       buffer_.resize(std::max(buffer_.size(), size));
     }
     while (end_ - begin_ < size) {
+      wait_until_readable(socket_.get());
       const ssize_t got = ::recv(socket_.get(), &buffer_[end_], buffer_.size() - end_, 0);
       if (got == 0 || (got < 0 && errno != EINTR)) return std::nullopt;
       end_ += std::max<ssize_t>(got, 0);
