@@ -47,6 +47,21 @@ def test_pages_come_by_the_chosen_transport(loaded, session):
     assert ("varve channel" in maps) == (loaded.settings["varve.shared_memory"] == "on")
 
 
+def test_backend_is_woken_once_for_a_miss(session):
+    def sleeps():
+        status = Path(f"/proc/{session.connection.info.backend_pid}/status").read_text()
+        return int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
+
+    session.sql("SET varve.readahead = 0")
+    pages = f"(SELECT format('(%s,1)', g)::tid AS at FROM generate_series(0, {PAGES - 1}) g) p"
+    before = sleeps()
+    misses = growth(
+        session, "pages_fetched", f"SELECT (SELECT id FROM big WHERE ctid = at) FROM {pages}"
+    )
+    assert misses > 0.9 * PAGES
+    assert sleeps() - before < 1.2 * misses
+
+
 def test_scan_fetches_ahead_unless_that_is_off(session):
     assert growth(session, "readahead_used", SUM) > 0.95 * PAGES
     assert session.value(SUM) == TOTAL

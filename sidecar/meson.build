@@ -82,7 +82,7 @@ subdir('systemd')
 alias_target('unit_tests', executable('sidecar_tests',
   '../common/common_test.cc', '../common/point_test.cc', 'fuzz/targets.cc', 'fuzz/targets_test.cc',
   'ingest/page_import_test.cc', 'ingest/relations_test.cc', 'io/fake_disk.cc', 'io/io_test.cc',
-  'io/scheduler_test.cc', 'remote/mirror_test.cc', 'service/config_test.cc',
+  'io/scheduler_test.cc', 'redo/job_test.cc', 'remote/mirror_test.cc', 'service/config_test.cc',
   'store/layer_map_test.cc', 'store/store_test.cc', 'tenant/catalog_test.cc',
   'tenant/quota_test.cc', 'tenant/story.cc', 'tenant/sweep_test.cc', 'tenant/verification_test.cc',
   'wal/assembler_test.cc', 'wal/log_test.cc',

@@ -1,7 +1,9 @@
 #include "sidecar/io/background.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <thread>
 #include <utility>
 
 namespace varve::io {
@@ -10,6 +12,7 @@ namespace {
 using SteadyClock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kQuietAfter{20};
+constexpr std::chrono::microseconds kOfferInterval{40};
 
 thread_local Urgency thread_urgency = Urgency::kNow;
 
@@ -31,6 +34,17 @@ void Background::note_read() {
 bool Background::gives_way() {
   return thread_urgency == Urgency::kBackground &&
          SteadyClock::now() < last_foreground_read.load() + kQuietAfter;
+}
+
+void Background::offer_core() {
+  thread_local SteadyClock::time_point next_offer;
+  if (thread_urgency != Urgency::kBackground) return;
+  const auto offered = SteadyClock::now();
+  if (offered < next_offer || !gives_way()) return;
+  std::this_thread::yield();
+  // We go on for as long as we were away, so a busy host can at worst halve our share.
+  const auto back = SteadyClock::now();
+  next_offer = back + std::max<SteadyClock::duration>(back - offered, kOfferInterval);
 }
 
 }  // namespace varve::io

@@ -13,8 +13,8 @@ enum class Urgency : uint8_t {
 };
 inline constexpr size_t kUrgencies = 3;
 
-// While one lives, its thread's I/O gives way to that of other threads. A device may serve requests
-// in turn, so a read can be no quicker than the largest one ahead of it.
+// While one lives, its thread gives way to other threads' reads. A device may serve requests in
+// turn, so a read can be no quicker than the largest one ahead of it.
 class Background {
  public:
   static constexpr size_t kPieceBytes = 64 << 10;
@@ -30,6 +30,9 @@ class Background {
   static void note_read();
   // If so, this thread should move one small piece at a time.
   static bool gives_way();
+  // Called between small steps of computing. A loop that wakes on our core would otherwise wait for
+  // the end of our time slice.
+  static void offer_core();
 
  private:
   Urgency outer_;

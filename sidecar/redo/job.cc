@@ -2,12 +2,15 @@
 
 #include "common/bytes.h"
 #include "common/redo_protocol.h"
+#include "sidecar/io/background.h"
 
 namespace varve::redo {
 namespace {
 
 // Small enough to stay in the processor's cache through all its copies.
 constexpr size_t kRequestBytes = 256 << 10;
+// A worker keeps its core until it has answered.
+constexpr size_t kGivingWayBytes = 48 << 10;
 
 }  // namespace
 
@@ -34,7 +37,8 @@ void Request::clear() {
 }
 
 bool Request::is_full() const {
-  return std::max(bytes_.size(), pages_.size() * kPageSize) >= kRequestBytes;
+  return std::max(bytes_.size(), pages_.size() * kPageSize) >=
+         (io::Background::gives_way() ? kGivingWayBytes : kRequestBytes);
 }
 
 }  // namespace varve::redo

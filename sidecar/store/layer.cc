@@ -1,5 +1,6 @@
 #include "sidecar/store/layer.h"
 
+#include "sidecar/io/background.h"
 #include "sidecar/io/checksum.h"
 #include "sidecar/io/loop.h"
 #include "sidecar/io/read_batch.h"
@@ -76,6 +77,7 @@ void Layer::pin() const {
 
 std::vector<Version> Layer::decode(const Key& key, std::string_view extent,
                                    std::string& scratch) const {
+  io::Background::offer_core();
   ByteReader reader(extent, path_.native());
   if (const auto crc = reader.read<uint32_t>();
       crc != extent_crc(key, bounds_.lsns, reader.rest())) {
@@ -115,6 +117,7 @@ LayerWriter::LayerWriter(io::Disk& disk, const io::Path& path, LayerKind kind, L
     : container_(disk, path, kFormat), kind_(kind), lsns_(lsns), codec_(codec) {}
 
 void LayerWriter::add(const Key& key, std::span<const Version> versions) {
+  io::Background::offer_core();
   extent_.clear();
   bool has_base = false;
   Lsn previous = lsns_.first;
