@@ -22,9 +22,8 @@ namespace protocol = redo_protocol;
 
 Replayer replayer;
 
-// The sidecar has gone when either of these fails.
-
 // Returns its jobs. Nothing follows a request before its reply, so one read can take all of it.
+// Exits if the sidecar has gone, as send() does.
 std::string_view receive_request(std::string& buffer) {
   constexpr size_t kHeaderBytes = sizeof(protocol::Request);
   size_t size = kHeaderBytes;

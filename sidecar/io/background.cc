@@ -13,6 +13,7 @@ using SteadyClock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kQuietAfter{20};
 constexpr std::chrono::microseconds kOfferInterval{40};
+constexpr std::chrono::seconds kLongestOfferInterval{1};
 
 thread_local Urgency thread_urgency = Urgency::kNow;
 
@@ -44,7 +45,8 @@ void Background::offer_core() {
   std::this_thread::yield();
   // We go on for as long as we were away, so a busy host can at worst halve our share.
   const auto back = SteadyClock::now();
-  next_offer = back + std::max<SteadyClock::duration>(back - offered, kOfferInterval);
+  next_offer = back + std::clamp<SteadyClock::duration>(back - offered, kOfferInterval,
+                                                        kLongestOfferInterval);
 }
 
 }  // namespace varve::io

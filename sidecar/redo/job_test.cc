@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <thread>
+
 #include "sidecar/io/background.h"
 
 namespace varve::redo {
@@ -23,6 +25,10 @@ TEST(RedoRequest, IsSmallOnlyInTheBackgroundWhilePagesAreRead) {
     fewest = std::min(fewest, pages_in_a_full_request());
   }
   EXPECT_EQ(fewest, 6);
+
+  const io::Background background;
+  while (io::Background::gives_way()) std::this_thread::yield();
+  EXPECT_EQ(pages_in_a_full_request(), 32);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "sidecar/io/background.h"
 #include "sidecar/store/key_merge.h"
 
 namespace varve::store {
@@ -96,6 +97,7 @@ std::vector<Key> costliest_keys(const Store& store, const Layers& merged,
   for (bool more = true; more;) {
     Lookup lookup = store.lookup();
     for (size_t planned = 0; planned < kKeysPerBatch && (more = merge.next()); ++planned) {
+      io::Background::offer_core();
       const Cost cost = lookup.cost(lookup.plan(Stretch{merge.key(), {Lsn{}, lsn}}));
       if (cost.layers >= kImageAtLayers || cost.bytes >= kImageAtBytes ||
           (std::ranges::binary_search(much_written, merge.key()) && !cost.is_one_image)) {
