@@ -61,8 +61,9 @@ check: all
 	$(staged) /usr/bin/python3 -m pytest regress -n 4 -k '$(ONLY)' $(if $(LONG)$(ONLY),,-m 'not long')
 
 # The tests that depend on the version of Postgres. The rest are about the sidecar and the command.
-version_tests := attach cases containment crashes export extensions follow guards masking oracle \
-  points races readahead replica restarts source_safety sql undo wraparound
+version_tests := as_of attach cases containment crashes diff export extensions follow guards log \
+  masking oracle past_model points races readahead replica restarts router source_safety sql undo \
+  wraparound
 version-check:
 	$(MAKE) check ONLY='$(subst .py ,.py or ,$(version_tests:%=test_%.py))'
 

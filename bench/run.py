@@ -15,17 +15,16 @@ import aged  # noqa: E402
 import getpage  # noqa: E402
 import history  # noqa: E402
 import measure  # noqa: E402
+import mending  # noqa: E402
 import moving  # noqa: E402
 import object_storage  # noqa: E402
 import scale  # noqa: E402
 import tenants  # noqa: E402
+import waking  # noqa: E402
 import workloads  # noqa: E402
 
-BENCHMARKS = {
-    each.__name__: each
-    for module in (getpage, workloads, history, aged, scale, moving, object_storage, tenants)
-    for each in module.BENCHMARKS
-}
+MODULES = getpage, workloads, history, aged, scale, moving, object_storage, tenants, waking, mending
+BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 
 def main(names: list[str]) -> None:

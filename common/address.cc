@@ -44,6 +44,17 @@ std::optional<HostAndPort> HostAndPort::parse(std::string_view text) {
   return HostAndPort{std::string(host), std::string(port)};
 }
 
+std::string HostAndPort::for_url() const {
+  if (host == "*" || host == "0.0.0.0" || host == "::") return "localhost:" + port;
+  return (host.find(':') == std::string::npos ? host : '[' + host + ']') + ':' + port;
+}
+
+bool is_loopback(std::string_view host) {
+  if (host.starts_with("::ffff:")) host.remove_prefix(7);
+  return host == "localhost" || host == "::1" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+}
+
 std::string sidecar_address(std::string_view address) {
   return HostAndPort::parse(address) ? std::string(address) : socket_path(address).native();
 }

@@ -16,7 +16,13 @@ struct HostAndPort {
 
   // Reads "HOST:PORT" or "[IPv6]:PORT". Empty for anything else.
   static std::optional<HostAndPort> parse(std::string_view text);
+
+  // As a URL has it. A host that means every address becomes "localhost".
+  std::string for_url() const;
 };
+
+// Of a name or a numeric address.
+bool is_loopback(std::string_view host);
 
 // A sidecar's address, checked: HOST:PORT, or else socket_path()'s.
 std::string sidecar_address(std::string_view address);

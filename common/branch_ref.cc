@@ -25,12 +25,16 @@ BranchRef BranchRef::parse(std::string_view text) {
   return ref;
 }
 
-void check_name(std::string_view kind, std::string_view name) {
+bool is_valid_name(std::string_view name) {
   const auto allowed = [](char c) {
     return is_alphanumeric(c) || c == '_' || c == '-' || c == '.';
   };
-  if (name.empty() || name.size() > kMaxNameLength || !is_alphanumeric(name[0]) ||
-      !std::all_of(name.begin(), name.end(), allowed)) {
+  return !name.empty() && name.size() <= kMaxNameLength && is_alphanumeric(name[0]) &&
+         std::all_of(name.begin(), name.end(), allowed);
+}
+
+void check_name(std::string_view kind, std::string_view name) {
+  if (!is_valid_name(name)) {
     throw Error(Code::kInvalid, "\"{}\" is not a valid {} name", name.substr(0, 100), kind)
         .with_hint(fmt::format("A name is a letter or digit, then up to {} letters, digits, "
                                "\"_\", \"-\" or \".\".",

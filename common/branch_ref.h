@@ -19,7 +19,9 @@ struct BranchRef {
 
 inline constexpr size_t kMaxMaskingBytes = 1 << 20;
 
-// Throws unless the name is safe as a file name and in a REF. `kind` is "tenant" or "branch".
+// Whether it is safe as a file name and in a REF.
+bool is_valid_name(std::string_view name);
+// Throws unless it is. `kind` is "tenant" or "branch".
 void check_name(std::string_view kind, std::string_view name);
 
 }  // namespace varve

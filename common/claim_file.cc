@@ -14,7 +14,7 @@ constexpr std::string_view kFormat = "varve-claim-1";
 
 std::optional<ClaimFile> ClaimFile::load(const fs::path& data_directory, const char* file) {
   const fs::path path = data_directory / file;
-  const auto text = read_file(path);
+  const auto text = read_file(path, 4096);
   if (!text) return std::nullopt;
   std::string format;
   std::string ref;

@@ -92,10 +92,11 @@ ScratchDirectory::~ScratchDirectory() {
   fs::remove_all(path_, ignored);
 }
 
-std::optional<std::string> read_file(const fs::path& path) {
-  const auto file = PlainFile::open_if_exists(path, O_RDONLY);
+std::optional<std::string> read_file(const fs::path& path, uint64_t limit) {
+  // A confined server may have put a FIFO there.
+  const auto file = PlainFile::open_if_exists(path, O_RDONLY | O_NONBLOCK);
   if (!file) return std::nullopt;
-  std::string contents(file->size(), '\0');
+  std::string contents(std::min(file->size(), limit), '\0');
   contents.resize(file->read_some(0, contents));
   return contents;
 }
@@ -119,6 +120,13 @@ void make_private_directories(const fs::path& path) {
   if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
     throw Error::system("could not create directory \"{}\"", path.native());
   }
+}
+
+ucred peer_of(int socket) {
+  ucred peer{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
+  socklen_t size = sizeof peer;
+  ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
 }
 
 sockaddr_un unix_address(const fs::path& path) {

@@ -1,6 +1,7 @@
 // Plain file access that throws. The sidecar's store uses sidecar/io instead.
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/types.h>
 #include <sys/un.h>
 
@@ -70,7 +71,8 @@ class ScratchDirectory {
   fs::path path_;
 };
 
-std::optional<std::string> read_file(const fs::path& path);
+// At most its first `limit` bytes.
+std::optional<std::string> read_file(const fs::path& path, uint64_t limit = UINT64_MAX);
 void write_file(const fs::path& path, std::string_view contents);
 // After a crash the file is whole: either the old one or the new.
 void replace_file_durably(const fs::path& path, std::string_view contents);
@@ -83,6 +85,9 @@ bool wait_until_readable(int socket, std::optional<std::chrono::milliseconds> li
 
 // No delays, and a peer that has been silent for 10 s is given up for lost.
 void tune_tcp(int socket);
+
+// Of the process at the other end of a Unix socket. The pid is 0 if that is not known.
+ucred peer_of(int socket);
 
 // The path must be short enough.
 sockaddr_un unix_address(const fs::path& path);

@@ -5,6 +5,32 @@
 #include <regex>
 
 namespace varve {
+namespace {
+
+std::string as_sql_reads(std::string_view text) {
+  std::string name;
+  bool is_quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '"') {
+      if (is_quoted || std::isspace(static_cast<unsigned char>(text[i])) == 0)
+        name += is_quoted ? text[i]
+                          : static_cast<char>(std::tolower(static_cast<unsigned char>(text[i])));
+    } else if (is_quoted && text.substr(i).starts_with("\"\"")) {
+      name += text[i++];
+    } else {
+      is_quoted = !is_quoted;
+    }
+  }
+  return name;
+}
+
+}  // namespace
+
+bool names_table(std::string_view typed, const std::string& schema, const std::string& name) {
+  const std::string full = schema + '.' + name;
+  const std::string unquoted = as_sql_reads(typed);
+  return name == typed || full == typed || name == unquoted || full == unquoted;
+}
 
 std::optional<std::vector<std::string>> match(const std::string& text, const std::string& pattern) {
   thread_local std::map<std::string, std::regex> compiled;

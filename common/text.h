@@ -12,6 +12,8 @@ namespace varve {
 inline constexpr size_t kMaxMatchedBytes = 200;
 // The groups, if the whole text matches without regard to case.
 std::optional<std::vector<std::string>> match(const std::string& text, const std::string& pattern);
+// As "varve log" prints it or as SQL spells it, with or without its schema.
+bool names_table(std::string_view typed, const std::string& schema, const std::string& name);
 
 // "12 MB", in Postgres's units.
 std::string pretty_size(uint64_t bytes);

@@ -3,6 +3,7 @@
 #include "extension/cache/page_cache.h"
 #include "extension/client/session.h"
 #include "extension/moving/move.h"
+#include "extension/past/points.h"
 #include "extension/pg/buffers.h"
 #include "extension/pg/guard.h"
 #include "extension/smgr/counters.h"
@@ -13,33 +14,20 @@ extern "C" {
 #include <access/htup_details.h>
 #include <access/relation.h>
 #include <funcapi.h>
-#include <pgtime.h>
 #include <utils/builtins.h>
 #include <utils/pg_lsn.h>
 #include <utils/rel.h>
-#include <utils/timestamp.h>
 }
 
 namespace varve {
 namespace {
 
 using cache::page_cache;
+using client::require_compute;
+using client::require_sidecar;
 using client::sidecar;
 using client::Wait;
 using Value = std::optional<Datum>;
-
-void require_compute() {
-  if (!client::is_plain()) return;
-  throw Error(Code::kRefused, "this server is not on a branch")
-      .with_hint("\"varve start\" starts one that is, and varve.attach() moves this one.");
-}
-
-// A flush of WAL cannot be cancelled, so first see that the sidecar is there.
-void require_sidecar() {
-  require_compute();
-  Wait wait(Wait::Kind::kRead);
-  sidecar().progress(wait);
-}
 
 Datum to_text(const std::string& value) {
   return pg::call([&] { return CStringGetTextDatum(value.c_str()); });
@@ -158,36 +146,15 @@ Datum get_page(Oid relation, int64_t block, std::optional<Lsn> at) {
   return pg::call([&] { return PointerGetDatum(cstring_to_text_with_len(page.data, BLCKSZ)); });
 }
 
-// As in "wall_clock AT TIME ZONE name".
-Zone named_zone(const std::string& name, std::chrono::sys_seconds wall_clock) {
-  const Timestamp as_if_utc = to_us(wall_clock) - kPostgresEpochUs;
-  TimestampTz time = 0;
-  pg::call([&] {
-    time = DatumGetTimestampTz(DirectFunctionCall2(
-        timestamp_zone, CStringGetTextDatum(name.c_str()), TimestampGetDatum(as_if_utc)));
-  });
-  return {std::chrono::seconds((as_if_utc - time) / USECS_PER_SEC), name};
-}
-
-Zone session_zone(const std::string& name, std::chrono::sys_seconds wall_clock) {
-  if (!name.empty()) return named_zone(name, wall_clock);
-  // The offset at the wall-clock time read as UTC is a first guess at the moment.
-  const auto at = [](pg_time_t time) { return pg_localtime(&time, session_timezone); };
-  const pg_time_t as_if_utc = wall_clock.time_since_epoch().count();
-  const pg_tm* local = at(as_if_utc - at(as_if_utc)->tm_gmtoff);
-  return {std::chrono::seconds(local->tm_gmtoff), local->tm_zone};
-}
-
 Datum create_branch(const char* name, const char* at) {
   require_sidecar();
   const std::string tenant = sidecar().target().ref.tenant;
   const bool is_ref = std::string_view(name).starts_with(tenant + '/');
   const BranchRef ref{tenant, is_ref ? name + tenant.size() + 1 : name};
-  const ParsedPoint parsed = at != nullptr ? parse_point(at, session_zone) : ParsedPoint{};
-  if (!parsed.assumption.empty()) pg::notice(parsed.assumption);
-  if (!client::is_replica()) cache::flush_wal();  // Asynchronous commits belong to the branch too.
+  const Point point = at != nullptr ? past::read_point(at) : HeadPoint{};
+  past::send_all_wal();
   Wait wait(Wait::Kind::kRead);
-  sidecar().create_branch(ref.branch, parsed.point, wait);
+  sidecar().create_branch(ref.branch, point, wait);
   return to_text(ref.text());
 }
 

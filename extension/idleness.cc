@@ -5,13 +5,11 @@
 #include <csignal>
 
 #include "extension/pg/guard.h"
+#include "extension/pg/port.h"
 #include "extension/pg/shared_memory.h"
 
 extern "C" {
 #include <access/xlogrecovery.h>
-
-// libpq/auth.h would need the headers of each library that Postgres authenticates with.
-extern void (*ClientAuthentication_hook)(struct Port*, int);
 }
 
 namespace varve {

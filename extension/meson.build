@@ -39,11 +39,14 @@ module = {
 }
 
 shared_module('varve',
-  'commands.cc', 'containment.cc', 'functions.cc', 'idleness.cc', 'module.cc', 'workers.cc',
+  'commands.cc', 'containment.cc', 'functions.cc', 'idleness.cc', 'module.cc', 'routing.cc',
+  'workers.cc',
   'cache/hold.cc', 'cache/page_cache.cc', 'cache/page_state.cc', 'cache/slot_table.cc',
   'client/attachment.cc', 'client/session.cc',
   'moving/attach.cc', 'moving/detach.cc', 'moving/drainer.cc', 'moving/move.cc',
   'moving/release.cc',
+  'past/access.cc', 'past/as_of.cc', 'past/points.cc', 'past/pushdown.cc', 'past/scan.cc',
+  'past/owner_reads.cc', 'past/wrapper.cc',
   'pg/buffers.cc', 'pg/live_copy.cc', 'pg/shared_memory.cc', 'pg/standby.cc',
   'smgr/databases.cc', 'smgr/fetches.cc', 'smgr/lazy_checkpoint.cc',
   'smgr/locality.cc', 'smgr/reader.cc',

@@ -11,7 +11,10 @@
 #include "extension/containment.h"
 #include "extension/idleness.h"
 #include "extension/moving/move.h"
+#include "extension/past/as_of.h"
+#include "extension/past/owner_reads.h"
 #include "extension/pg/guard.h"
+#include "extension/routing.h"
 #include "extension/smgr/databases.h"
 #include "extension/smgr/lazy_checkpoint.h"
 #include "extension/smgr/reader.h"
@@ -96,6 +99,7 @@ void define_settings() {
                            "Allows writes to foreign tables, and dblink's named servers.",
                            "It is off on a new branch.", &foreign_writes, true, PGC_SU_BACKEND, 0,
                            nullptr, nullptr, nullptr);
+  past::install_owner_reads();
   MarkGUCPrefixReserved("varve");
 }
 
@@ -137,6 +141,8 @@ void install_hooks() {
   restrict_commands();
   install_containment();
   watch_clients();
+  take_routed_clients();
+  past::push_down_into_as_of();
   register_workers();
   if (!is_plain) require_workers();
   register_library_guard();

@@ -6,6 +6,7 @@ import pytest
 
 from buckets import DirectoryBucket, Minio, S3Bucket
 from harness import Sidecar
+from past import server  # noqa: F401
 from plain import Plain
 
 
@@ -25,9 +26,9 @@ def compute(sidecar):
 @pytest.fixture
 def source(sidecar):
     """A stock server to follow, with one row in table t."""
-    server = Plain(sidecar).initdb().start()
-    server.sql("CREATE TABLE t AS SELECT 1 AS id")
-    return server
+    plain = Plain(sidecar).initdb().start()
+    plain.sql("CREATE TABLE t AS SELECT 1 AS id")
+    return plain
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +43,8 @@ def idle():
 def minio():
     if not shutil.which("minio"):
         pytest.skip("there is no S3 server to test with: put conda-forge's minio-server on PATH")
-    with Minio() as server:
-        yield server
+    with Minio() as running:
+        yield running
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ FOR_ADMINISTRATORS = {
     "Release",
     "RevokeToken",
     "UnloadTenant",
+    "WakeServer",
 }
 
 
@@ -42,7 +43,7 @@ def request_for(method, tenant, branch=""):
     for field in request.DESCRIPTOR.fields:
         if field.message_type is pb.Branch.DESCRIPTOR:
             getattr(request, field.name).CopyFrom(pb.Branch(tenant=tenant, branch=branch))
-        elif field.name in ("tenant", "name"):
+        elif field.name in ("tenant", "name") and field.type == field.TYPE_STRING:
             setattr(request, field.name, tenant if field.name == "tenant" else "made")
     return request
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness import PREFIX, run
-from plain import Plain
+from plain import Plain, free_port
 
 DOCS = PREFIX / "share/doc/varve"
 PAGES = [page for page in sorted(DOCS.rglob("*.md")) if "```console" in page.read_text()]
@@ -55,7 +55,7 @@ def script_of(all_steps):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_commands_of(sidecar, page):
-    text = page.read_text()
+    text = page.read_text().replace(":6432", f":{free_port()}")
     if "$ psql 'host=db1'" in text:
         sidecar.varve("down")
         source = Plain(sidecar).initdb().start()

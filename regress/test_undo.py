@@ -1,123 +1,24 @@
-"""varve log finds a bad statement, and varve undo mends it."""
+"""varve undo takes back a transaction, and keeps what came after."""
 
 import pytest
 
-from harness import Sidecar, run
+from past import commit, in_database, run_script, sorted_dump, without_sequences
+from plain import Plain, caught_up
 
 
-@pytest.fixture(scope="module")
-def server():
-    with Sidecar() as sidecar:
-        sidecar.init("t")
-        yield sidecar.compute("t").start(max_prepared_transactions=2, autovacuum="off")
-
-
-def commit(server, *statements, **options):
-    with server.session(**options) as session:
-        session.sql("BEGIN")
-        for statement in statements:
-            session.sql(statement)
-        xid = int(session.value("SELECT pg_current_xact_id()::text"))
-        session.sql("COMMIT")
-    return xid
-
-
-def logged(server, xid, *words):
-    (entry,) = [each for each in server.sidecar.json("log", "t", *words) if each["xid"] == xid]
-    return entry["database"], {
-        f"{table.pop('schema')}.{table.pop('table')}": {name: n for name, n in table.items() if n}
-        for table in entry["tables"]
-    }
-
-
-def undo(server, xid, table):
-    """Runs the script under settings unlike those that it was made with. Returns the remarks."""
-    result = server.sidecar.varve("undo", "t", "--xid", xid, "--table", table)
-    run(
-        "psql",
-        "-Xq",
-        "-vON_ERROR_STOP=1",
-        server.url,
-        "-c",
-        "SET DateStyle = 'SQL, DMY'",
-        "-c",
-        "SET TimeZone = 'Asia/Kolkata'",
-        "-f",
-        "-",
-        input=result.stdout,
-    )
+def undo(server, xid, *words):
+    """Runs the script, and returns the remarks."""
+    result = server.sidecar.varve("undo", "t", "--xid", xid, *words, encoding="latin1")
+    run_script(server.url, result.stdout)
     return result.stderr
 
 
-def test_log_counts_rows_by_table(server):
-    server.sql("CREATE DATABASE shop")
-    server.sql(
-        "CREATE SCHEMA s",
-        "CREATE TABLE s.a (id int PRIMARY KEY, big text)",
-        "CREATE TABLE b (id int)",
-        dbname="shop",
-    )
-    xid = commit(
-        server,
-        "INSERT INTO s.a SELECT g, repeat(md5(g::text), 9000) FROM generate_series(1, 9) g",
-        "COPY b FROM PROGRAM 'seq 500'",
-        "SAVEPOINT kept",
-        "UPDATE s.a SET id = -id WHERE id < 4",
-        "SAVEPOINT lost",
-        "DELETE FROM s.a",
-        "ROLLBACK TO lost",
-        "DELETE FROM b WHERE id <= 7",
-        "INSERT INTO s.a VALUES (5) ON CONFLICT DO NOTHING",
-        "SELECT FROM b FOR UPDATE",
-        dbname="shop",
-    )
-    assert logged(server, xid) == (
-        "shop",
-        {"s.a": {"inserted": 9, "updated": 3}, "public.b": {"inserted": 500, "deleted": 7}},
-    )
-    text = server.sidecar.varve("log", "t", "--table", "s.a").stdout.splitlines()
-    assert (
-        len(text) == 2
-        and "s.a: 9 inserted, 3 updated; public.b: 500 inserted, 7 deleted" in text[1]
-    )
+def apply(server, xid, *words):
+    return server.sidecar.varve("undo", "t", "--apply", "--xid", xid, *words).stderr
 
 
-def test_log_knows_names_as_they_were(server):
-    server.sql(
-        "CREATE TABLE first AS SELECT 1 AS id", "VACUUM FULL pg_class", "VACUUM FULL pg_database"
-    )
-    steps = {
-        "DELETE FROM first": {"public.first": {"deleted": 1}},
-        "ALTER TABLE first RENAME TO second": {},
-        "TRUNCATE second; INSERT INTO second VALUES (1)": {
-            "public.second": {"truncated": True, "inserted": 1}
-        },
-        "ALTER TABLE second ALTER id TYPE bigint": {
-            "public.second": {"rewritten": True, "inserted": 1}
-        },
-        "DROP TABLE second": {"public.second": {"dropped": True}},
-    }
-    xids = [commit(server, statement) for statement in steps]
-    server.sql("VACUUM pg_class")
-    assert [logged(server, xid) for xid in xids] == [("postgres", each) for each in steps.values()]
-    assert "dropped" in server.sidecar.refused("undo", "t", "--xid", xids[-1], "--table", "second")
-
-
-def test_log_since_counts_the_whole_of_a_transaction_that_began_earlier(server):
-    server.sql("CREATE TABLE slow (id int)")
-    with server.session() as session:
-        xid = int(session.value("BEGIN; INSERT INTO slow VALUES (1) RETURNING xmin::text"))
-        earlier = [
-            commit(server, "SELECT pg_logical_emit_message(true, '', repeat('x', 1500000))")
-            for _ in range(3)
-        ]
-        since = server.value("SELECT pg_current_wal_insert_lsn()")
-        session.sql("INSERT INTO slow VALUES (2); PREPARE TRANSACTION 'p'")
-        session.sql("COMMIT PREPARED 'p'")
-    assert logged(server, xid, "--since", since)[1] == {"public.slow": {"inserted": 2}}
-    assert not {each["xid"] for each in server.sidecar.json("log", "t", "--since", since)} & set(
-        earlier
-    )
+def refused(server, xid, *words):
+    return server.sidecar.refused("undo", "t", "--apply", "--xid", xid, *words)
 
 
 def test_undo_puts_back_rows_of_any_name_and_type(server):
@@ -147,12 +48,26 @@ def test_undo_puts_back_rows_of_any_name_and_type(server):
     damaged = server.sql(everything)
     server.sidecar.varve("undo", "t", "--xid", xid, "--table", table)
     assert server.sql(everything) == damaged
-    assert "1667 deleted and 416 updated" in undo(server, xid, table)
+    assert "1667 deleted and 416 updated" in undo(server, xid, "--table", table)
     assert server.sql(everything) == before
 
 
-def test_undo_keeps_every_later_write(server):
+@pytest.mark.parametrize(
+    "choice, outcome",
+    [
+        (
+            "skip",
+            [(1, "o1", 10), (2, "later", 99), (3, "later", 10), (4, "o4", 44), (9, "later", 1)],
+        ),
+        (
+            "overwrite",
+            [(1, "o1", 10), (2, "o2", 10), (3, "later", 10), (4, "o4", 10), (5, "o5", 10)],
+        ),
+    ],
+)
+def test_later_writes_are_named_and_then_kept_or_overwritten(server, choice, outcome):
     server.sql(
+        "DROP TABLE IF EXISTS accounts",
         "CREATE TABLE accounts (id int PRIMARY KEY, owner text, balance int)",
         "INSERT INTO accounts SELECT g, 'o' || g, 10 FROM generate_series(1, 8) g",
     )
@@ -162,142 +77,166 @@ def test_undo_keeps_every_later_write(server):
             server,
             "DELETE FROM accounts WHERE id IN (1, 2)",
             "UPDATE accounts SET balance = 0 WHERE id IN (3, 4, 5)",
-            "UPDATE accounts SET balance = -1, id = 60 WHERE id = 6",
-            "UPDATE accounts SET balance = -2 WHERE id = 60",
-            "INSERT INTO accounts VALUES (9, 'new', 1), (10, 'brief', 1)",
+            "INSERT INTO accounts VALUES (9, 'new', 1), (10, 'brief', 1), (11, 'new', 1)",
             "DELETE FROM accounts WHERE id = 10",
-            "SAVEPOINT s",
-            "DELETE FROM accounts WHERE id = 7",
-            "ROLLBACK TO s",
+            "SAVEPOINT s; DELETE FROM accounts WHERE id = 7; ROLLBACK TO s",
         )
         other.sql("COMMIT")
     server.sql(
         "INSERT INTO accounts VALUES (2, 'later', 99)",
         "DELETE FROM accounts WHERE id IN (5, 7)",
-        "UPDATE accounts SET owner = 'later' WHERE id = 3",
+        "UPDATE accounts SET owner = 'later' WHERE id IN (3, 9)",
         "UPDATE accounts SET balance = 44 WHERE id = 4",
     )
-    for _ in range(2):
-        undo(server, xid, "accounts")
-        assert server.sql("TABLE accounts ORDER BY 1") == [
-            (1, "o1", 10),
-            (2, "later", 99),
-            (3, "later", 10),
-            (4, "o4", 44),
-            (6, "o6", 10),
-            (9, "new", 1),
-        ]
+    before = server.sql("TABLE accounts ORDER BY 1")
+    said = (
+        refused(server, xid)
+        if choice == "skip"
+        else server.sidecar.refused("undo", "t", "--xid", xid)
+    )
+    assert "conflict: 5" in said and all(f"accounts (id)=({n})" in said for n in (2, 3, 4, 5, 9))
+    assert server.sql("TABLE accounts ORDER BY 1") == before
+    assert ("left wholly or in part: 5" in apply(server, xid, "--on-conflict", choice)) == (
+        choice == "skip"
+    )
+    assert server.sql("TABLE accounts ORDER BY 1") == sorted([*outcome, (6, "o6", 10)])
 
 
-def test_undo_says_when_there_is_no_key(server):
-    server.sql("CREATE TABLE loose AS SELECT unnest(ARRAY[1, 1, 2, 2, NULL]) AS n")
+def test_a_cascade_through_a_cycle_fires_no_trigger_again_and_leaves_keys_whole(server):
+    server.sql(
+        """CREATE TABLE boss (id int PRIMARY KEY, deputy int);
+        CREATE TABLE staff (id int PRIMARY KEY, boss int REFERENCES boss ON DELETE CASCADE);
+        INSERT INTO boss VALUES (1, 10), (2, NULL); INSERT INTO staff VALUES (10, 1), (20, 2);
+        ALTER TABLE boss ADD FOREIGN KEY (deputy) REFERENCES staff ON DELETE CASCADE;
+        CREATE TABLE hires AS SELECT 0 AS n;
+        CREATE FUNCTION hire() RETURNS trigger LANGUAGE plpgsql
+          AS 'BEGIN UPDATE public.hires SET n = n + 1; RETURN NULL; END';
+        CREATE TRIGGER usual AFTER INSERT ON staff FOR EACH ROW EXECUTE FUNCTION hire();
+        CREATE TRIGGER always AFTER INSERT ON staff FOR EACH ROW EXECUTE FUNCTION hire();
+        ALTER TABLE staff ENABLE ALWAYS TRIGGER always;
+        CREATE RULE counted AS ON INSERT TO boss DO ALSO UPDATE hires SET n = n + 1"""
+    )
+    before = sorted_dump(server.url)
+    apply(server, commit(server, "DELETE FROM boss WHERE id = 1"))
+    assert sorted_dump(server.url) == before
+
+    left = commit(server, "DELETE FROM staff WHERE id = 20")
+    server.sql("DELETE FROM boss WHERE id = 2")
+    assert "staff refers to (2)" in refused(server, left)
+    came = commit(server, "INSERT INTO boss VALUES (3)")
+    server.sql("INSERT INTO staff VALUES (30, 3)")
+    assert "staff refers to (3)" in refused(server, came, "--table", "boss")
+
+
+def test_unique_values_may_be_traded_but_not_doubled(server):
+    server.sql(
+        "CREATE EXTENSION ltree",
+        "CREATE TABLE paths (path ltree PRIMARY KEY, a int UNIQUE, b int UNIQUE DEFERRABLE)",
+        "INSERT INTO paths VALUES ('x', 1, 1), ('y', 2, 2)",
+    )
+    apply(
+        server, commit(server, "UPDATE paths SET a = -a", "UPDATE paths SET a = a + 3, b = 3 - b")
+    )
+    assert server.sql("TABLE paths ORDER BY 1") == [("x", 1, 1), ("y", 2, 2)]
+    xid = commit(server, "DELETE FROM paths WHERE a = 1")
+    server.sql("UPDATE paths SET b = 1")
+    assert "(b)=(1) already exists" in refused(server, xid)
+
+
+def test_a_table_with_no_key_is_a_multiset(server):
+    server.sql("CREATE TABLE loose AS SELECT unnest(ARRAY[1, 1, 2, 2, 3, NULL]) AS n, point(1, 2)")
     xid = commit(server, "DELETE FROM loose WHERE n = 1", "UPDATE loose SET n = 3")
-    server.sql("INSERT INTO loose VALUES (4)")
-    assert "no key" in undo(server, xid, "loose")
-    assert server.value("SELECT array_agg(n ORDER BY n) FROM loose") == [1, 1, 2, 2, 4, None]
+    server.sql("INSERT INTO loose VALUES (3, '(1,2)')")
+    assert "no key" in undo(server, xid)
+    assert server.value("SELECT array_agg(n ORDER BY n) FROM loose") == [1, 1, 2, 2, 3, 3, None]
 
 
-def test_undo_of_a_truncation_and_of_moves_between_partitions(server):
+def test_one_table_takes_its_partitions_and_children_and_says_what_it_leaves(server):
     server.sql(
-        "CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY RANGE (id)",
-        "CREATE TABLE low PARTITION OF parts FOR VALUES FROM (0) TO (10)",
-        "CREATE TABLE high PARTITION OF parts DEFAULT",
-        "INSERT INTO parts VALUES (1), (2), (11)",
+        """CREATE TABLE tree (id int PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE leaf PARTITION OF tree FOR VALUES FROM (0) TO (10);
+        CREATE TABLE rest PARTITION OF tree DEFAULT; INSERT INTO tree VALUES (1), (20);
+        CREATE TABLE events (id int); CREATE TABLE old (extra text) INHERITS (events);
+        INSERT INTO old VALUES (5, 'e')"""
     )
-    for statement in ("UPDATE parts SET id = 12 WHERE id = 2", "TRUNCATE parts"):
-        undo(server, commit(server, statement), "parts")
-        assert server.sql("TABLE parts ORDER BY 1") == [(1,), (2,), (11,)]
+    xid = commit(server, "UPDATE tree SET id = 11 WHERE id = 1", "DELETE FROM events")
+    assert "moved rows" in refused(server, xid, "--table", "leaf")
+    assert "did to public.old" in apply(server, xid, "--table", "tree")
+    assert (server.sql("TABLE tree ORDER BY 1"), server.sql("TABLE old")) == ([(1,), (20,)], [])
+    apply(server, xid, "--table", "events")
+    assert server.sql("TABLE old") == [(5, "e")]
 
 
-def test_undo_of_one_partition_follows_its_rows_and_no_others(server):
+def test_rows_come_back_after_a_migration_and_for_several_transactions(server):
     server.sql(
-        "CREATE TABLE tree (id int PRIMARY KEY) PARTITION BY RANGE (id)",
-        "CREATE TABLE leaf PARTITION OF tree FOR VALUES FROM (0) TO (10)",
-        "CREATE TABLE rest PARTITION OF tree DEFAULT",
-        "INSERT INTO tree VALUES (1), (20)",
+        "CREATE TABLE users (id int PRIMARY KEY, mail text, fax text)",
+        "INSERT INTO users VALUES (1, 'a', 'f'), (2, 'b', 'f')",
     )
-    xid = commit(
-        server,
-        "UPDATE tree SET id = 11 WHERE id = 1",
-        "INSERT INTO tree VALUES (2)",
-        "DELETE FROM tree WHERE id = 20",
-    )
-    undo(server, xid, "leaf")
-    assert server.sql("TABLE tree ORDER BY 1") == [(1,), (2,)]
-
-
-@pytest.mark.parametrize("emptying", ["DELETE FROM", "TRUNCATE"])
-def test_undo_of_a_reload_that_used_the_same_keys(server, emptying):
+    first = commit(server, "UPDATE users SET mail = 'bad'")
+    second = commit(server, "DELETE FROM users WHERE id = 1")
     server.sql(
-        "DROP TABLE IF EXISTS reloaded",
-        "CREATE TABLE reloaded (id int PRIMARY KEY, v text)",
-        "INSERT INTO reloaded VALUES (1, 'good'), (2, 'good'), (3, 'good')",
-        "CREATE TRIGGER t BEFORE UPDATE ON reloaded FOR EACH ROW"
-        " EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+        "ALTER TABLE users RENAME mail TO email",
+        "ALTER TABLE users DROP fax, ADD age int DEFAULT 9",
+        "UPDATE users SET age = 30; ALTER TABLE users RENAME TO people",
     )
-    xid = commit(
-        server, f"{emptying} reloaded", "INSERT INTO reloaded VALUES (1, 'bad'), (2, 'bad')"
-    )
-    server.sql("UPDATE reloaded SET v = 'later' WHERE id = 2")
-    assert "has triggers" in undo(server, xid, "reloaded")
-    assert server.sql("TABLE reloaded ORDER BY 1") == [(1, "good"), (2, "later"), (3, "good")]
+    assert "fax has been dropped" in apply(server, first, "--xid", second)
+    assert server.sql("TABLE people ORDER BY 1") == [(1, "a", 9), (2, "b", 30)]
 
 
-def test_undo_names_what_is_wrong(server):
+def test_dropped_and_emptied_things_come_back_whole(server):
+    server.sql("CREATE DATABASE ddl ENCODING LATIN1 TEMPLATE template0", "CREATE ROLE reader")
+    ddl = {"dbname": "ddl"}
+    url = in_database(server.url, "ddl")
+    server.sql(
+        """CREATE TYPE mood AS ENUM ('ok');
+        CREATE TABLE "café" (id serial PRIMARY KEY, m mood DEFAULT 'ok' NOT NULL, name text UNIQUE,
+          n int GENERATED BY DEFAULT AS IDENTITY CHECK (n > 0));
+        CREATE TABLE visits (at int REFERENCES "café"); CREATE VIEW v AS SELECT m FROM "café";
+        GRANT SELECT, UPDATE (m) ON "café" TO reader; COMMENT ON COLUMN "café".m IS 'x';
+        ALTER DEFAULT PRIVILEGES GRANT DELETE ON TABLES TO reader;
+        ALTER TABLE "café" ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON "café" USING (n > 1);
+        INSERT INTO "café" (name) VALUES ('é'), ('ü'); INSERT INTO visits VALUES (2)""",
+        **ddl,
+    )
+    before = without_sequences(sorted_dump(url))
+    for statement, words in {
+        'DROP TABLE "café" CASCADE': ("--table", "café"),
+        'TRUNCATE "café" RESTART IDENTITY CASCADE': (),
+        "DROP SCHEMA public CASCADE": (),
+    }.items():
+        apply(server, commit(server, statement, **ddl), *words)
+        assert without_sequences(sorted_dump(url)) == before, statement
+        assert server.value("""SELECT nextval('"café_id_seq"')""", **ddl) > 2
+
+    xid = commit(server, 'ALTER TABLE "café" DROP m CASCADE', **ddl)
+    server.sql(
+        """UPDATE "café" SET name = 'new' WHERE id = 1; INSERT INTO "café" (id) VALUES (0)""",
+        'CREATE MATERIALIZED VIEW later AS SELECT id FROM "café"',
+        **ddl,
+    )
+    apply(server, xid)
+    rows = server.sql('TABLE "café" ORDER BY 1', **ddl)
+    assert [row[:3] for row in rows] == [(0, "ok", None), (1, "ok", "new"), (2, "ok", "ü")]
+    assert server.value("SELECT count(*) FROM v, later", **ddl) == 9
+
+
+def test_what_cannot_be_undone_is_named_and_nothing_is_done(server):
     server.sql("CREATE TABLE plain AS SELECT 1 AS id")
-    xid = commit(server, "DELETE FROM plain")
-    assert 'no table "missing"' in server.sidecar.refused(
-        "undo", "t", "--xid", xid, "--table", "missing"
-    )
+    mixed = commit(server, "DELETE FROM plain; CREATE ROLE made; SELECT lo_create(0)")
+    assert "large objects and roles" in refused(server, mixed)
+    assert 'no table "missing"' in refused(server, mixed, "--table", "missing")
     aborted = server.sql("BEGIN", "INSERT INTO plain VALUES (1) RETURNING xmin::text")[0][0]
-    commit(server, "INSERT INTO plain VALUES (2)")
-    assert "rolled back" in server.sidecar.refused(
-        "undo", "t", "--xid", aborted, "--table", "plain"
-    )
+    made = commit(server, "CREATE TABLE fresh (id int); ALTER TABLE plain ADD note text")
+    assert "rolled back" in refused(server, aborted)
+    server.sql("INSERT INTO fresh VALUES (1); INSERT INTO plain VALUES (2, 'later')")
+    said = refused(server, made, "--on-conflict", "skip")
+    assert "table public.fresh, which" in said and "column note of public.plain" in said
+    server.sql("ALTER TABLE plain ADD more int")
+    assert "public.plain has been altered since" in refused(server, made)
+    assert server.sql("TABLE plain") == [(2, "later", None)]
 
 
-def test_log_finds_partitions_children_and_dropped_columns(server):
-    server.sql(
-        'CREATE TABLE "Orders" (id int, notes text) PARTITION BY LIST (id)',
-        'CREATE TABLE orders_old PARTITION OF "Orders" DEFAULT PARTITION BY LIST (id)',
-        "CREATE TABLE orders_rest PARTITION OF orders_old DEFAULT",
-        "CREATE TABLE quiet (); CREATE UNLOGGED TABLE scratch ()",
-    )
-    inserted = commit(server, """INSERT INTO "Orders" VALUES (1, 'x')""")
-    altered = commit(server, 'ALTER TABLE "Orders" DROP notes')
-    assert "notes" in server.sidecar.refused("undo", "t", "--xid", altered, "--table", "Orders")
-    dropped = commit(server, "DROP TABLE orders_rest")
-    for name in "Orders", 'PUBLIC."Orders"', "orders_old":
-        found = server.sidecar.json("log", "t", "--table", name)
-        assert [each["xid"] for each in found] == [inserted, altered, dropped]
-    assert logged(server, altered)[1]["public.Orders"] == {"dropped_columns": ["notes"]}
-    assert server.sidecar.json("log", "t", "--table", "quiet") == []
-    assert '"quiet"' in server.sidecar.refused("log", "t", "--table", "quiett")
-    assert "unlogged" in server.sidecar.refused("log", "t", "--table", "scratch")
-
-
-def test_undo_includes_children_and_says_what_it_leaves(server):
-    server.sql(
-        "CREATE TABLE events (id int PRIMARY KEY, n int)",
-        "CREATE TABLE old_events (extra text DEFAULT 'e', PRIMARY KEY (id)) INHERITS (events)",
-        "INSERT INTO events VALUES (1, 1), (2, 1), (3, 1), (4, 1)",
-        "INSERT INTO old_events VALUES (5, 1), (6, 1)",
-        "CREATE TABLE beside AS SELECT 1 AS id",
-    )
-    xid = commit(
-        server,
-        "DELETE FROM events WHERE id IN (1, 2, 5)",
-        "UPDATE events SET n = 0",
-        "DELETE FROM beside",
-    )
-    server.sql("INSERT INTO events VALUES (2, 9)", "UPDATE events SET n = 9 WHERE id = 4")
-    said = undo(server, xid, "events")
-    assert "2 deleted and 2 updated" in said and "leaves 2 rows" in said and '"beside"' in said
-    assert server.value("SELECT array_agg(n ORDER BY id) FROM events") == [1, 9, 1, 9, 1, 1]
-    assert server.value("SELECT count(extra) FROM old_events") == 2
-
-
-def test_undos_script_fails_where_it_cannot_do_what_it_said(server):
+def test_the_script_fails_where_it_cannot_do_what_it_said(server):
     server.sql("CREATE DATABASE elsewhere")
     for database in "postgres", "elsewhere":
         server.sql(
@@ -305,8 +244,11 @@ def test_undos_script_fails_where_it_cannot_do_what_it_said(server):
             "INSERT INTO twins VALUES (1, 1), (2, 1)",
             dbname=database,
         )
-    xid = commit(server, "UPDATE twins SET n = 0", dbname="elsewhere")
-    script = server.sidecar.varve("undo", "t", "--xid", xid, "--table", "twins").stdout
+    with server.session(dbname="elsewhere") as session:
+        xid = session.value("BEGIN; LOCK twins; UPDATE twins SET n = 0 RETURNING xmin::text")
+        session.sql("PREPARE TRANSACTION 'p'")
+        session.sql("COMMIT PREPARED 'p'")
+    script = server.sidecar.varve("undo", "t", "--xid", xid).stdout
 
     def failure(*words):
         result = server.sidecar.varve("psql", "t", "--", *words, input=script, check=False)
@@ -319,17 +261,99 @@ def test_undos_script_fails_where_it_cannot_do_what_it_said(server):
     assert server.sql("TABLE twins ORDER BY 1", dbname="elsewhere") == [(1, 9), (2, 0)]
 
 
-def test_undo_of_keys_that_were_shifted_swapped_or_are_an_extensions(server):
-    server.sql(
-        "CREATE EXTENSION ltree",
-        "CREATE TABLE paths (path ltree PRIMARY KEY); INSERT INTO paths VALUES ('a.b')",
-        "CREATE TABLE shifted (id int PRIMARY KEY DEFERRABLE, v text)",
-        "INSERT INTO shifted VALUES (1, 'a'), (2, 'a'), (3, 'b')",
-    )
-    undo(server, commit(server, "DELETE FROM paths"), "paths")
-    assert server.sql("TABLE paths") == [("a.b",)]
-    undo(server, commit(server, "UPDATE shifted SET id = id + 1"), "shifted")
-    assert server.sql("TABLE shifted ORDER BY 1") == [(1, "a"), (2, "a"), (3, "b")]
-    xid = commit(server, "UPDATE shifted SET id = 4 - id")
-    result = server.sidecar.varve("undo", "t", "--xid", xid, "--table", "shifted", check=False)
-    assert result.returncode == 1 and "swapped" in result.stderr and "COMMIT" not in result.stdout
+def test_a_followed_server_is_mended_where_it_runs(server):
+    sidecar = server.sidecar
+    source = Plain(sidecar).initdb().start()
+    source.sql("CREATE TABLE t AS SELECT 1 AS id")
+    sidecar.varve("follow", "f", source.url)
+    words = "undo", "f", "--apply", "--xid", commit(source, "DROP TABLE t")
+    caught_up(source, "f")
+    assert "--server" in sidecar.refused(*words)
+    sidecar.varve(*words, "--server", source.url)
+    assert source.sql("TABLE t") == [(1,)]
+
+
+SPELLINGS = """CREATE COLLATION loosely
+    (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+  CREATE TABLE edge (id numeric PRIMARY KEY, v text COLLATE loosely);
+  INSERT INTO edge VALUES (1.0, 'Bob'), (2, 'Al')"""
+KEYED = "CREATE TABLE edge (id int PRIMARY KEY, v int); INSERT INTO edge VALUES (1, 5)"
+SKIP = "--on-conflict", "skip"
+
+
+@pytest.mark.parametrize(
+    "setup, mistake, later, words, outcome",
+    [
+        (
+            SPELLINGS,
+            "UPDATE edge SET id = 1.00 WHERE id = 1; UPDATE edge SET v = upper(v)",
+            "",
+            (),
+            "(1.0,Bob) (2,Al)",
+        ),
+        (KEYED.replace("TABLE", "UNLOGGED TABLE"), "ALTER TABLE edge SET LOGGED", "", (), "(1,5)"),
+        (
+            "",
+            "CREATE UNLOGGED TABLE edge (id int)",
+            "INSERT INTO edge VALUES (1)",
+            (),
+            "to be dropped",
+        ),
+        (
+            KEYED,
+            "INSERT INTO edge VALUES (2)",
+            "ALTER TABLE edge ADD n int; UPDATE edge SET n = 1",
+            (),
+            "(id)=(2)",
+        ),
+        (
+            KEYED,
+            "DELETE FROM edge",
+            "ALTER TABLE edge ALTER v TYPE bigint USING v * 100",
+            (),
+            "type of column v",
+        ),
+        (
+            KEYED,
+            "ALTER TABLE edge ALTER id TYPE bigint",
+            "UPDATE edge SET v = 6",
+            SKIP,
+            "lose or double",
+        ),
+        (KEYED, "UPDATE edge SET id = 9", "INSERT INTO edge VALUES (1)", SKIP, "lose or double"),
+        (
+            KEYED,
+            "INSERT INTO edge VALUES (2)",
+            "ALTER TABLE edge DROP CONSTRAINT edge_pkey; INSERT INTO edge VALUES (2)",
+            (),
+            "(1,5) (2,)",
+        ),
+        (
+            KEYED + "; ALTER TABLE edge ADD n serial",
+            "ALTER TABLE edge DROP n",
+            "INSERT INTO edge VALUES (2)",
+            (),
+            "(1,5,1) (2,,34)",
+        ),
+    ],
+    ids=[
+        "spelling",
+        "logged",
+        "unlogged",
+        "newer",
+        "retyped",
+        "refill",
+        "half",
+        "no_key",
+        "serial",
+    ],
+)
+def test_no_value_is_lost_or_bent_in_silence(server, setup, mistake, later, words, outcome):
+    server.sql(f"DROP TABLE IF EXISTS edge; {setup}")
+    xid = commit(server, mistake)
+    server.sql(later or "SELECT")
+    if outcome.startswith("(1"):
+        apply(server, xid, *words)
+        assert server.value("SELECT string_agg(e::text, ' ' ORDER BY id) FROM edge e") == outcome
+    else:
+        assert outcome in refused(server, xid, *words)

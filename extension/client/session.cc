@@ -147,4 +147,16 @@ void stop_superseded_server(const Error& error) {
   ::_exit(2);
 }
 
+void require_compute() {
+  if (!is_plain()) return;
+  throw Error(Code::kRefused, "this server is not on a branch")
+      .with_hint("\"varve start\" starts one that is, and varve.attach() moves this one.");
+}
+
+void require_sidecar() {
+  require_compute();
+  Wait wait(Wait::Kind::kRead);
+  sidecar().progress(wait);
+}
+
 }  // namespace varve::client

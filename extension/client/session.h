@@ -50,6 +50,11 @@ class Wait final : public WaitPolicy {
   std::string logged_failure_;
 };
 
+// Both throw unless this server is on a branch. A flush of WAL cannot be cancelled, so before one,
+// the second also sees that the sidecar is there.
+void require_compute();
+void require_sidecar();
+
 // Stops the whole server at once, as it can never write again.
 [[noreturn]] void stop_superseded_server(const Error& error);
 

@@ -29,21 +29,41 @@ void add_subtree(const Branches& all, const v1::BranchInfo& branch, const std::s
   }
 }
 
+Json branch_json(const v1::BranchInfo& branch) {
+  return {{"tenant", branch.tenant()},
+          {"branch", branch.name()},
+          {"parent", or_null(branch.parent())},
+          {"fork_lsn", or_null(branch.parent().empty() ? "" : lsn_text(branch.fork_lsn()))},
+          {"created", time_json(branch.created_us())},
+          {"expires", time_json(branch.expires_us())},
+          {"protected", branch.is_protected()},
+          {"masked", branch.is_masked()}};
+}
+
 }  // namespace
+
+void create_branch(const BranchRef& ref, const Moment& from, const host::BranchOptions& options,
+                   const host::UrlOptions& url, bool json) {
+  const Client client(on_terminal());
+  Json made = branch_json(host::create_branch(client, ref, from, options));
+  if (!json) return;
+  const bool has_url = !url.role.empty() || host::has_router(client, ref);
+  made["url"] = has_url ? Json(host::router_url(client, {ref}, url)) : Json();
+  fmt::print("{}\n", dump(made));
+}
+
+void set_expiry(const BranchRef& ref, std::optional<std::chrono::microseconds> lifetime) {
+  const int64_t expires_us = host::set_expiry(Client(), ref, lifetime).expires_us();
+  fmt::print(stderr, "{} {}.\n", ref.text(),
+             lifetime ? "expires at " + short_time(time_from_us(expires_us)) : "never expires");
+}
 
 void list_branches(const std::string& tenant, bool json) {
   const Branches all = Client().branches(tenant);
   if (json) {
     Json list = Json::array();
     for (const auto& each : all) {
-      list.push_back({{"tenant", each.tenant()},
-                      {"branch", each.name()},
-                      {"parent", or_null(each.parent())},
-                      {"fork_lsn", or_null(each.parent().empty() ? "" : lsn_text(each.fork_lsn()))},
-                      {"created", time_json(each.created_us())},
-                      {"expires", time_json(each.expires_us())},
-                      {"protected", each.is_protected()},
-                      {"masked", each.is_masked()}});
+      list.push_back(branch_json(each));
     }
     return fmt::print("{}\n", dump(list));
   }

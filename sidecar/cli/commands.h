@@ -1,6 +1,8 @@
 // The commands whose work is more than one call. grammar.h reads their arguments.
 #pragma once
 
+#include "sidecar/compare/diff.h"
+#include "sidecar/compare/undo.h"
 #include "sidecar/control/host/operations.h"
 
 namespace varve::cli {
@@ -17,12 +19,16 @@ void down();
 bool doctor(const std::vector<std::string>& overrides, bool json);
 
 // psql.cc. Returns psql's exit status, if it returns at all.
-int psql(const host::Moment& moment, std::vector<std::string> words);
+int psql(const Moment& moment, std::vector<std::string> words);
 
 // status.cc
 void status(const std::optional<BranchRef>& ref, bool json);
 
 // branch.cc
+// With `json`, it prints the branch, and its URL if there is a router.
+void create_branch(const BranchRef& ref, const Moment& from, const host::BranchOptions& options,
+                   const host::UrlOptions& url, bool json);
+void set_expiry(const BranchRef& ref, std::optional<std::chrono::microseconds> lifetime);
 void list_branches(const std::string& tenant, bool json);
 void protect_branch(const BranchRef& ref, bool is_protected);
 void compact(const BranchRef& ref);
@@ -47,8 +53,15 @@ void revoke_token(const std::string& id);
 void top(std::chrono::microseconds interval, uint64_t count, bool json);
 
 // log.cc
-void show_log(const BranchRef& ref, const std::optional<Point>& since, const std::string& table,
-              bool json);
+void show_log(const v1::ListCommitsRequest& request, bool json);
+
+// diff.cc. Says whether they differ.
+bool show_diff(const Moment& from, const Moment& to, const compare::DiffOptions& options,
+               bool json);
+// `conninfo` may be empty.
+void apply_undo(const BranchRef& ref, const compare::UndoOptions& options,
+                const std::string& conninfo);
+
 // layers.cc
 void show_layers(const BranchRef& ref, const std::string& svg_file, bool json);
 

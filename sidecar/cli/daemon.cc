@@ -26,10 +26,8 @@ constexpr auto kStopTimeout = 60s;
 bool listens(pid_t pid, const fs::path& socket) {
   const UniqueFd fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_un address = unix_address(socket);
-  ucred peer{};
-  socklen_t size = sizeof peer;
   return ::connect(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
-         ::getsockopt(fd.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid == pid;
+         peer_of(fd.get()).pid == pid;
 }
 
 }  // namespace

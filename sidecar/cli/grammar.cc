@@ -1,5 +1,6 @@
 #include "sidecar/cli/grammar.h"
 #include "sidecar/cli/help.h"
+#include "sidecar/cli/json.h"
 #include "sidecar/compute/servers.h"
 
 namespace varve::cli {
@@ -103,7 +104,7 @@ void add_moving_commands(CLI::App& app, Arguments& arguments) {
       [&] { host::follow(connect(), arguments.tenant, arguments.conninfo, arguments.file); });
 
   command = app.add_subcommand("export", "Write a plain data directory that needs no varve");
-  add_moment(command, "REF", arguments, "A branch, now or at a point")->required();
+  add_moment(command, "REF", arguments.moment, "A branch, now or at a point")->required();
   command->add_option("DIR", arguments.file, "Missing or empty")->required();
   command
       ->add_option("--tablespaces", arguments.tablespaces,
@@ -138,13 +139,37 @@ void add_start(CLI::App& app, Arguments& arguments) {
   role->needs(listen);
   const CLI::Option* idle =
       add_duration(command, "--idle-timeout", arguments, "Stop it after this long with no client");
+  command->add_option("--database", options.database, "The one that the URL names");
+  command->add_flag("--json", arguments.json, "Print JSON");
   command->callback([&, idle] {
     if (*idle) {
       const auto timeout =
           std::chrono::ceil<std::chrono::seconds>(parse_duration(arguments.duration));
       options.settings.push_back(fmt::format("varve.idle_timeout={}s", timeout.count()));
     }
-    fmt::print("{}\n", compute::start_server(connect(), arguments.branch(), options));
+    const BranchRef ref = arguments.branch();
+    const std::string url = compute::start_server(connect(), ref, options);
+    fmt::print("{}\n", arguments.json
+                           ? dump({{"tenant", ref.tenant}, {"branch", ref.branch}, {"url", url}})
+                           : url);
+  });
+}
+
+void add_url(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("url", "Print the URL of a branch, or of a past moment");
+  command->footer("It is the router's, unless a server was started by hand and no role is named.");
+  host::UrlOptions& options = arguments.url;
+  add_moment(command, "REF", arguments.moment, "A branch, now or at a point")->required();
+  CLI::Option* role = command->add_option("--role", options.role,
+                                          "It is made if need be; by default the superuser");
+  command->add_option("--database", options.database, "By default postgres");
+  CLI::Option* renews =
+      command->add_flag("--new-password", options.renews_password, "End the role's earlier URLs");
+  command->add_flag("--replica", options.of_replica, "Of its replica")
+      ->excludes(role)
+      ->excludes(renews);
+  command->callback([&] {
+    fmt::print("{}\n", host::find_url(connect(), read_moment(arguments.moment), options));
   });
 }
 
@@ -163,24 +188,11 @@ void add_compute_commands(CLI::App& app, Arguments& arguments) {
       fmt::print(stderr, "No server is running for {}.\n", ref.text());
   });
 
-  command = app.add_subcommand("url", "Print the URL of a branch's running server");
-  add_ref(command, arguments)->required();
-  command->add_flag("--replica", arguments.start.replica, "Of its replica");
-  command->callback([&] {
-    try {
-      fmt::print("{}\n",
-                 compute::require_server(arguments.branch(), arguments.start.replica).url());
-    } catch (const Error&) {
-      connect().describe(arguments.branch());  // It may be misspelt.
-      throw;
-    }
-  });
-
   command = app.add_subcommand("psql", "Connect to a branch, starting a server if need be");
   command->footer(
       "With a point, the server is read-only and goes away afterwards. Arguments after -- go to "
       "psql.");
-  add_moment(command, "REF", arguments, "A branch, now or at a point")->required();
+  add_moment(command, "REF", arguments.moment, "A branch, now or at a point")->required();
   command->callback(
       [&] { arguments.exit_status = psql(read_moment(arguments.moment), arguments.passed_on); });
 }
@@ -196,7 +208,9 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   add_init(app, arguments);
   add_moving_commands(app, arguments);
   add_start(app, arguments);
+  add_url(app, arguments);
   add_compute_commands(app, arguments);
+  add_past_commands(app, arguments);
   add_history_commands(app, arguments);
   add_top(app, arguments);
   add_token_commands(app, arguments);

@@ -23,22 +23,32 @@ struct Arguments {
   std::string moment;
   std::string point;
   std::string duration;
-  std::string table;
+  std::string other_moment;
+  std::string end_point;
   std::string file;
   std::string conninfo;
   std::string tablespaces;
   std::string note;
-  uint64_t xid = 0;
   uint64_t count = 0;
   host::InitOptions init;
   compute::StartOptions start;
-  compute::MaskingOptions masking;
+  host::BranchOptions making;
+  host::UrlOptions url;
+  v1::ListCommitsRequest log;
+  std::vector<std::string> kinds;
+  compare::DiffOptions diff;
+  compare::UndoOptions undo;
   bool immediate = false;
   bool json = false;
   bool force = false;
   bool off = false;
   bool confirmed = false;
+  bool may_be_missing = false;
+  bool as_sql = false;
+  bool applies = false;
+  bool has_exit_code = false;
   int exit_status = 0;
+  int failure_status = 1;
 
   BranchRef branch() const { return BranchRef::parse(ref); }
 };
@@ -62,9 +72,9 @@ inline CLI::Option* add_ref(CLI::App* command, Arguments& arguments) {
       ->check(checked_by([](const std::string& text) { BranchRef::parse(text); }));
 }
 
-inline CLI::Option* add_moment(CLI::App* command, const char* name, Arguments& arguments,
+inline CLI::Option* add_moment(CLI::App* command, const char* name, std::string& moment,
                                const char* help) {
-  return command->add_option(name, arguments.moment, help)
+  return command->add_option(name, moment, help)
       ->type_name("REF[@POINT]")
       ->check(checked_by(
           [](const std::string& text) { BranchRef::parse(text.substr(0, text.find('@'))); }));
@@ -101,15 +111,17 @@ inline Point read_point(std::string_view text) {
   return parsed.point;
 }
 
-inline host::Moment read_moment(std::string_view text) {
+inline Moment read_moment(std::string_view text) {
   const size_t at = text.find('@');
-  host::Moment moment{BranchRef::parse(text.substr(0, at))};
+  Moment moment{BranchRef::parse(text.substr(0, at))};
   if (at != std::string_view::npos) moment.point = read_point(text.substr(at + 1));
   return moment;
 }
 
 // In history_grammar.cc.
 void add_history_commands(CLI::App& app, Arguments& arguments);
+// In past_grammar.cc.
+void add_past_commands(CLI::App& app, Arguments& arguments);
 void define_commands(CLI::App& app, Arguments& arguments);
 
 }  // namespace varve::cli

@@ -1,35 +1,34 @@
-// The arguments of the commands for branches, tenants and history.
+// The arguments of the commands for branches, tenants and their stores.
 #include <unistd.h>
 
 #include "sidecar/cli/grammar.h"
-#include "sidecar/history/undo.h"
 
 namespace varve::cli {
 namespace {
 
-void add_masking(CLI::App* command, Arguments& arguments) {
-  CLI::Option* run =
-      command
-          ->add_option("--run", arguments.masking.file,
-                       "A masking script for psql. The branch's history begins after it")
-          ->type_name("FILE")
-          ->check(checked_by([](const std::string& text) {
-            if (text.empty()) throw Error(Code::kInvalid, "it is empty, and so would mask nothing");
-          }));
+// Returns --database.
+CLI::Option* add_masking(CLI::App* command, Arguments& arguments, const char* database_help) {
   command
-      ->add_option("--database", arguments.masking.database,
-                   "Where it runs; by default where it last did, or postgres")
-      ->needs(run);
+      ->add_option("--run", arguments.making.masking.file,
+                   "A masking script for psql. The branch's history begins after it")
+      ->type_name("FILE")
+      ->check(checked_by([](const std::string& text) {
+        if (text.empty()) throw Error(Code::kInvalid, "it is empty, and so would mask nothing");
+      }));
+  return command->add_option("--database", arguments.making.masking.database, database_help);
 }
 
 void add_branch_rewinding(CLI::App& branch, Arguments& arguments) {
   CLI::App* command = branch.add_subcommand(
       "reset", "Discard a branch's own history, and give it its parent's head");
   add_ref(command, arguments)->required();
-  add_masking(command, arguments);
-  command->add_flag("--accept-new", arguments.masking.accepts_new,
+  add_masking(command, arguments,
+              "Where the script runs; by default where it last did, or postgres")
+      ->needs("--run");
+  command->add_flag("--accept-new", arguments.making.masking.accepts_new,
                     "The masking script suits the tables and columns that are newer than it");
-  command->callback([&] { host::reset_branch(connect(), arguments.branch(), arguments.masking); });
+  command->callback(
+      [&] { host::reset_branch(connect(), arguments.branch(), arguments.making.masking); });
 
   command = branch.add_subcommand("restore",
                                   "Rewind a branch in place, and keep its old head as a branch");
@@ -43,26 +42,49 @@ void add_branch_rewinding(CLI::App& branch, Arguments& arguments) {
   });
 }
 
-void add_branch_commands(CLI::App& app, Arguments& arguments) {
-  CLI::App& branch =
-      *app.add_subcommand("branch", "Make and manage branches")->require_subcommand(1);
-
+void add_branch_creation(CLI::App& branch, Arguments& arguments) {
   CLI::App* command =
       branch.add_subcommand("create", "Make a writable copy of a branch, as of any moment");
   add_ref(command, arguments)->required();
-  add_moment(command, "--from", arguments, "By default the tenant's main branch, as it is now");
+  add_moment(command, "--from", arguments.moment,
+             "By default the tenant's main branch, as it is now");
   const CLI::Option* expires =
       add_duration(command, "--expires", arguments, "Delete it after this long, such as 2h");
-  add_masking(command, arguments);
+  add_masking(command, arguments,
+              "Where the script runs, and what the URL names; by default postgres");
+  command->add_flag("--if-not-exists", arguments.making.may_exist,
+                    "If it is there, just renew its expiry");
+  CLI::Option* json = command->add_flag("--json", arguments.json, "Print it, with its URL");
+  command->add_option("--role", arguments.url.role, "For the URL, as in \"varve url\"")
+      ->needs(json);
   command->callback([&, expires] {
     const BranchRef ref = arguments.branch();
-    host::create_branch(connect(), ref,
-                        read_moment(arguments.moment.empty() ? ref.tenant : arguments.moment),
-                        *expires ? std::optional(parse_duration(arguments.duration)) : std::nullopt,
-                        arguments.masking);
+    const compute::MaskingOptions& masking = arguments.making.masking;
+    if (!masking.database.empty() && masking.file.empty() && !arguments.json)
+      throw CLI::RequiresError("--database", "--run or --json");
+    if (*expires) arguments.making.lifetime = parse_duration(arguments.duration);
+    arguments.url.database = masking.database;
+    create_branch(ref, read_moment(arguments.moment.empty() ? ref.tenant : arguments.moment),
+                  arguments.making, arguments.url, arguments.json);
   });
 
-  command = branch.add_subcommand("list", "Show the branches as a tree");
+  command = branch.add_subcommand("expire", "Say when a branch is to be deleted");
+  add_ref(command, arguments)->required();
+  CLI::App* when = command->add_option_group("When")->require_option(1);
+  add_duration(when, "--in", arguments, "This long from now, such as 2h");
+  when->add_flag("--never", arguments.off, "Keep it");
+  command->callback([&] {
+    set_expiry(arguments.branch(),
+               arguments.off ? std::nullopt : std::optional(parse_duration(arguments.duration)));
+  });
+}
+
+void add_branch_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App& branch =
+      *app.add_subcommand("branch", "Make and manage branches")->require_subcommand(1);
+  add_branch_creation(branch, arguments);
+
+  CLI::App* command = branch.add_subcommand("list", "Show the branches as a tree");
   add_tenant(command, arguments);
   command->add_flag("--json", arguments.json, "Print JSON");
   command->callback([&] { list_branches(arguments.tenant, arguments.json); });
@@ -70,7 +92,10 @@ void add_branch_commands(CLI::App& app, Arguments& arguments) {
   command = branch.add_subcommand("delete", "Delete a branch, and its directories on this host");
   add_ref(command, arguments)->required();
   command->add_flag("--force", arguments.force, "Stop its server rather than refuse");
-  command->callback([&] { host::delete_branch(connect(), arguments.branch(), arguments.force); });
+  command->add_flag("--if-exists", arguments.may_be_missing, "It is no error if it is gone");
+  command->callback([&] {
+    host::delete_branch(connect(), arguments.branch(), arguments.force, arguments.may_be_missing);
+  });
 
   command = branch.add_subcommand("protect", "Keep a branch from being deleted, reset or restored");
   add_ref(command, arguments)->required();
@@ -158,28 +183,6 @@ void add_store_commands(CLI::App& app, Arguments& arguments) {
 
 void add_history_commands(CLI::App& app, Arguments& arguments) {
   add_branch_commands(app, arguments);
-
-  CLI::App* command = app.add_subcommand("log", "List commits, with the rows that each changed");
-  add_ref(command, arguments)->required();
-  const CLI::Option* since =
-      command->add_option("--since", arguments.point, kPointHelp)->type_name("POINT");
-  command->add_option("--table", arguments.table, "Only the commits that changed this table");
-  command->add_flag("--json", arguments.json, "Print JSON");
-  command->callback([&, since] {
-    show_log(arguments.branch(), *since ? std::optional(read_point(arguments.point)) : std::nullopt,
-             arguments.table, arguments.json);
-  });
-
-  command = app.add_subcommand(
-      "undo", "Print SQL that puts back the rows which a transaction deleted or changed");
-  add_ref(command, arguments)->required();
-  command->add_option("--xid", arguments.xid, "The transaction, from \"varve log\"")->required();
-  command->add_option("--table", arguments.table, "The table")->required();
-  command->callback([&] {
-    history::undo(connect(), arguments.branch(), static_cast<uint32_t>(arguments.xid),
-                  arguments.table, [](std::string_view text) { fmt::print("{}", text); });
-  });
-
   add_tenant_commands(app, arguments);
   add_store_commands(app, arguments);
 }

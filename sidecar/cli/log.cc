@@ -32,6 +32,14 @@ void print_row(std::string_view time, std::string_view lsn, std::string_view xid
 void print_commit(const v1::Commit& commit) {
   std::string changes = absl::StrJoin(
       commit.tables(), "; ", [](std::string* out, const auto& table) { *out += summary(table); });
+  for (const std::string& deed : commit.ddl()) {
+    const auto is_said = [&](const v1::TableChange& table) {
+      return deed.ends_with(' ' + full_name(table)) &&
+             (deed.starts_with("dropped table") || deed.starts_with("dropped column"));
+    };
+    if (std::ranges::none_of(commit.tables(), is_said))
+      changes += (changes.empty() ? "" : "; ") + deed;
+  }
   if (changes.empty()) changes = "-";
   if (commit.partial()) changes += " (may have begun before the history)";
   print_row(format_time(time_from_us(commit.time_us())), lsn_text(commit.lsn()),
@@ -59,20 +67,20 @@ Json to_json(const v1::Commit& commit) {
           {"xid", commit.xid()},
           {"database", or_null(commit.database())},
           {"partial", commit.partial()},
-          {"tables", tables}};
+          {"tables", tables},
+          {"ddl", std::vector<std::string>(commit.ddl().begin(), commit.ddl().end())}};
 }
 
 }  // namespace
 
-void show_log(const BranchRef& ref, const std::optional<Point>& since, const std::string& table,
-              bool json) {
+void show_log(const v1::ListCommitsRequest& request, bool json) {
   // Printed as it comes, since there may be millions; but nothing before the call is known to work.
   bool any = false;
   const auto begin = [&] {
     if (json) return fmt::print("[");
     print_row("TIME", "LSN", "XID", "DATABASE", "CHANGES");
   };
-  Client().list_commits(ref, since, 0, table, [&](const v1::Commit& commit) {
+  Client().list_commits(request, [&](const v1::Commit& commit) {
     const bool is_first = !std::exchange(any, true);
     if (is_first) begin();
     if (!json) return print_commit(commit);

@@ -6,11 +6,9 @@
 namespace varve::cli {
 namespace {
 
-constexpr int kFailed = 1;
 constexpr int kWrongCall = 2;
 
-int run(std::vector<std::string> words) {
-  Arguments arguments;
+int run(std::vector<std::string> words, Arguments& arguments) {
   const bool passes_on = !words.empty() && (words[0] == "init" || words[0] == "psql");
   if (const auto dashes = std::find(words.begin(), words.end(), "--");
       passes_on && dashes != words.end()) {
@@ -47,14 +45,15 @@ int run(std::vector<std::string> words) {
 }  // namespace varve::cli
 
 int main(int argc, char** argv) {
+  varve::cli::Arguments arguments;
   try {
-    return varve::cli::run({argv + 1, argv + argc});
+    return varve::cli::run({argv + 1, argv + argc}, arguments);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "varve: %s\n", error.what());
     const auto* ours = dynamic_cast<const varve::Error*>(&error);
     if (ours != nullptr && !ours->hint().empty()) {
       std::fprintf(stderr, "hint: %s\n", ours->hint().c_str());
     }
-    return varve::cli::kFailed;
+    return arguments.failure_status;
   }
 }

@@ -21,18 +21,18 @@ void aim_at(const compute::RunningServer& server) {
 
 }  // namespace
 
-int psql(const host::Moment& moment, std::vector<std::string> words) {
+int psql(const Moment& moment, std::vector<std::string> words) {
   const Client client;
   words.insert(words.begin(), compute::bindir_for(client, moment.ref) / "psql");
-  if (moment.point) {
-    const compute::PastServer past(client, moment.ref, *moment.point);
+  // Nobody but its source may write a followed branch.
+  if (moment.point || client.describe(moment.ref).writer() == v1::WRITER_FOLLOWER) {
+    const compute::PastServer past(client, moment.ref, moment.point.value_or(HeadPoint{}));
     aim_at(past.server());
     std::signal(SIGINT, SIG_IGN);  // Ctrl-C is psql's.
     return io::wait_for_exit(io::spawn(words, {.input = STDIN_FILENO}));
   }
 
-  compute::start_server(client, moment.ref, {.only_if_stopped = true});
-  aim_at(compute::require_server(moment.ref));
+  aim_at(host::ensure_server(client, moment.ref));
   std::vector<char*> argv(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
   ::execv(argv[0], argv.data());

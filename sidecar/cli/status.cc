@@ -115,9 +115,41 @@ Json to_json(const v1::IoCounters& io) {
           {"would_block", io.would_block()}};
 }
 
+Json to_json(const v1::ServerStatus& server) {
+  return {{"tenant", server.tenant()},
+          {"branch", server.branch()},
+          {"past_lsn", or_null(server.past_lsn() == 0 ? "" : lsn_text(server.past_lsn()))},
+          {"pid", server.pid()},
+          {"started", time_json(server.started_us())},
+          {"last_used", time_json(server.used_us())},
+          {"memory_bytes", server.memory_bytes()},
+          {"log", or_null(server.log_file())}};
+}
+
+Json router_json(const v1::GetStatusResponse& status) {
+  if (!status.has_router()) return nullptr;
+  return {{"address", status.router().address()},
+          {"unconfined", or_null(status.router().unconfined())}};
+}
+
+void print_servers(const v1::GetStatusResponse& status) {
+  if (status.servers().empty()) return;
+  std::vector<std::vector<std::string>> rows{{"AWAKE", "PID", "LAST USED", "MEMORY", "LOG"}};
+  for (const v1::ServerStatus& each : status.servers()) {
+    rows.push_back({BranchRef{each.tenant(), each.branch()}.text() +
+                        (each.past_lsn() == 0 ? "" : '@' + lsn_text(each.past_lsn())),
+                    std::to_string(each.pid()), short_time(time_from_us(each.used_us())),
+                    pretty_size(each.memory_bytes()), each.log_file()});
+  }
+  fmt::print("\n");
+  print_table(rows);
+}
+
 void print_json(const v1::GetStatusResponse& status) {
   Json branches = Json::array();
   for (const auto& branch : status.branches()) branches.push_back(to_json(branch));
+  Json servers = Json::array();
+  for (const auto& server : status.servers()) servers.push_back(to_json(server));
   const Json all{
       {"version", status.version()},
       {"pid", status.pid()},
@@ -128,6 +160,8 @@ void print_json(const v1::GetStatusResponse& status) {
       {"loops", status.loops()},
       {"io", to_json(status.io())},
       {"bucket", bucket_json(status)},
+      {"router", router_json(status)},
+      {"servers", servers},
       {"branches", branches}};
   fmt::print("{}\n", dump(all));
 }
@@ -140,6 +174,9 @@ void print_sidecar(const v1::GetStatusResponse& status) {
              status.direct_io() ? "O_DIRECT" : "buffered", status.loops());
   for (const auto& fallback : status.io_fallbacks()) fmt::print("  {}\n", fallback);
   if (status.has_bucket()) print_bucket(status.bucket());
+  if (status.has_router()) fmt::print("Router: {}\n", status.router().address());
+  if (const std::string& why = status.router().unconfined(); !why.empty())
+    fmt::print("  Its servers are not confined: {}\n", why);
 }
 
 void print_no_tenants(const v1::BucketStatus& bucket) {
@@ -177,6 +214,7 @@ void print_text(const v1::GetStatusResponse& status) {
   }
   fmt::print("\n");
   print_table(rows);
+  print_servers(status);
   for (const auto& branch : status.branches()) {
     const std::string& upload = branch.upload().problem();
     for (const std::string& problem :

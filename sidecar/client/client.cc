@@ -121,13 +121,16 @@ Lsn Client::resolve(const BranchRef& ref, const Point& point) const {
   return {call(&Stub::ResolvePoint, request).lsn()};
 }
 
-void Client::list_commits(const BranchRef& ref, const std::optional<Point>& since, uint64_t limit,
-                          const std::string& table,
+void Client::list_commits(const BranchRef& ref, const Point& since, uint64_t limit,
                           const std::function<void(const v1::Commit&)>& visitor) const {
   auto request = request_for<v1::ListCommitsRequest>(ref);
-  if (since) proto::set_point(*request.mutable_since(), *since);
+  proto::set_point(*request.mutable_since(), since);
   request.set_limit(limit);
-  request.set_table(table);
+  list_commits(request, visitor);
+}
+
+void Client::list_commits(const v1::ListCommitsRequest& request,
+                          const std::function<void(const v1::Commit&)>& visitor) const {
   read(&Stub::ListCommits, request, [&](const v1::ListCommitsResponse& response) {
     for (const v1::Commit& commit : response.commits()) visitor(commit);
   });

@@ -20,6 +20,12 @@ struct Endpoint {
   static Endpoint from_environment();
 };
 
+// REF, or REF@POINT.
+struct Moment {
+  BranchRef ref;
+  std::optional<Point> point;
+};
+
 // Tells the user about work that takes a while.
 struct Reporter {
   using Progress = std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
@@ -95,9 +101,10 @@ class Client {
   std::vector<v1::BranchInfo> branches(const std::string& tenant) const;
   v1::BranchStatus describe(const BranchRef& ref) const;
   Lsn resolve(const BranchRef& ref, const Point& point) const;
-  // A `limit` of 0 is none.
-  void list_commits(const BranchRef& ref, const std::optional<Point>& since, uint64_t limit,
-                    const std::string& table,
+  void list_commits(const v1::ListCommitsRequest& request,
+                    const std::function<void(const v1::Commit&)>& visitor) const;
+  // All of them, or unless `limit` is 0, the first few.
+  void list_commits(const BranchRef& ref, const Point& since, uint64_t limit,
                     const std::function<void(const v1::Commit&)>& visitor) const;
 
  private:

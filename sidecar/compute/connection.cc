@@ -6,6 +6,7 @@
 #include <array>
 
 #include "common/error.h"
+#include "sidecar/remote/signed_http.h"
 
 namespace varve::compute {
 namespace {
@@ -15,7 +16,29 @@ Error failure(const PGconn* connection) {
           std::string(absl::StripAsciiWhitespace(PQerrorMessage(connection)))};
 }
 
+using Result = std::unique_ptr<PGresult, void (*)(PGresult*)>;
+
+// The server's own timeout comes first, but a server that has been frozen keeps none.
+Result last_result(PGconn* connection, std::chrono::seconds patience) {
+  const auto limit =
+      patience.count() == 0 ? std::nullopt : std::optional<std::chrono::milliseconds>(2 * patience);
+  for (Result last(nullptr, PQclear);;) {
+    while (PQisBusy(connection) != 0) {
+      if (!wait_until_readable(PQsocket(connection), limit))
+        throw Error(Code::kTimedOut, "the server does not answer");
+      if (PQconsumeInput(connection) == 0) throw failure(connection);
+    }
+    Result next(PQgetResult(connection), PQclear);
+    if (!next) return last;
+    last = std::move(next);
+  }
+}
+
 }  // namespace
+
+std::string own_session_url(const RunningServer& server, const std::string& database) {
+  return server.url(database) + "?options=" + remote::url_encoded(kOwnSessionOptions);
+}
 
 Connection::Connection(const RunningServer& server, const std::string& database)
     : connection_(nullptr, PQfinish) {
@@ -43,7 +66,16 @@ void Connection::connect(const RunningServer& server, const std::string& databas
                                           database.c_str(),    options.c_str(), seconds.c_str()};
   connection_.reset(PQconnectdbParams(keys.data(), values.data(), 0));
   if (PQstatus(connection_.get()) != CONNECTION_OK) throw failure(connection_.get());
+  // A confined server could replace its socket with a link to another's.
+  if (server.host.starts_with('/') && peer_of(PQsocket(connection_.get())).pid != server.pid)
+    throw Error(Code::kRefused, "another process has the socket of server {}", server.pid);
   if (PQserverVersion(connection_.get()) >= 170000) query("SET transaction_timeout = 0");
+}
+
+void Connection::make_exact() const {
+  std::string sql = "SET jit = off; SET synchronize_seqscans = off; ";
+  for (const char* setting : kExactSettings) sql += fmt::format("SET {}; ", setting);
+  query(sql + "SELECT set_config('client_encoding', current_setting('server_encoding'), false)");
 }
 
 std::vector<Connection::Row> Connection::query(const std::string& sql,
@@ -51,11 +83,12 @@ std::vector<Connection::Row> Connection::query(const std::string& sql,
   std::vector<const char*> values;
   values.reserve(parameters.size());
   for (const auto& parameter : parameters) values.push_back(parameter.c_str());
-  const std::unique_ptr<PGresult, void (*)(PGresult*)> result(
-      values.empty() ? PQexec(connection_.get(), sql.c_str())
-                     : PQexecParams(connection_.get(), sql.c_str(), static_cast<int>(values.size()),
-                                    nullptr, values.data(), nullptr, nullptr, 0),
-      PQclear);
+  if ((values.empty()
+           ? PQsendQuery(connection_.get(), sql.c_str())
+           : PQsendQueryParams(connection_.get(), sql.c_str(), static_cast<int>(values.size()),
+                               nullptr, values.data(), nullptr, nullptr, 0)) == 0)
+    throw failure(connection_.get());
+  const Result result = last_result(connection_.get(), patience_);
   const ExecStatusType status = PQresultStatus(result.get());
   if (status != PGRES_TUPLES_OK && status != PGRES_COMMAND_OK) throw failure(connection_.get());
 
@@ -73,6 +106,40 @@ std::string Connection::value(const std::string& sql,
                               const std::vector<std::string>& parameters) const {
   const auto rows = query(sql, parameters);
   return rows.empty() ? "" : rows[0].at(0).value_or("");
+}
+
+void Connection::begin_copy(const std::string& sql) const {
+  if (PQsendQuery(connection_.get(), sql.c_str()) == 0) throw failure(connection_.get());
+}
+
+bool Connection::next_line(std::string& line, const std::function<void()>& on_wait) const {
+  PGconn* const connection = connection_.get();
+  for (;;) {
+    char* bytes = nullptr;
+    const int size = is_copying_ ? PQgetCopyData(connection, &bytes, 1) : 0;
+    const std::unique_ptr<char, void (*)(void*)> owned(bytes, PQfreemem);
+    if (size > 0) {
+      line.assign(bytes, size - 1);
+      return true;
+    }
+    if (size < 0) is_copying_ = false;
+    if (!is_copying_ && PQisBusy(connection) == 0) {
+      const Result result(PQgetResult(connection), PQclear);
+      if (!result) return false;
+      is_copying_ = PQresultStatus(result.get()) == PGRES_COPY_OUT;
+      if (is_copying_ || PQresultStatus(result.get()) == PGRES_COMMAND_OK) continue;
+      throw failure(connection);
+    }
+    while (!wait_until_readable(PQsocket(connection), std::chrono::seconds(1))) {
+      if (on_wait) on_wait();
+    }
+    if (PQconsumeInput(connection) == 0) throw failure(connection);
+  }
+}
+
+bool Connection::was_closed() const {
+  return PQstatus(connection_.get()) != CONNECTION_OK ||
+         wait_until_readable(PQsocket(connection_.get()), std::chrono::milliseconds(0));
 }
 
 std::string Connection::take_escaped(char* escaped) const {

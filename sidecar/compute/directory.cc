@@ -2,7 +2,9 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <fcntl.h>
 #include <pwd.h>
+#include <sys/file.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -22,7 +24,18 @@ constexpr const char* kUsedFile = "used";
 }  // namespace
 
 fs::path branch_folder(const BranchRef& ref) {
-  return home_directory() / "computes" / ref.tenant / ref.branch;
+  return home_directory() / kComputesFolder / ref.tenant / ref.branch;
+}
+
+PlainFile lock_branch(const BranchRef& ref) {
+  make_private_directories(branch_folder(ref));
+  PlainFile lock(branch_folder(ref) / "lock", O_RDONLY | O_CREAT);
+  if (::flock(lock.fd(), LOCK_EX) != 0) throw Error::system("could not lock {}", ref.text());
+  return lock;
+}
+
+bool is_supervised(const BranchRef& ref) {
+  return fs::exists(branch_folder(ref) / kSupervisedMark);
 }
 
 fs::path socket_directory() {
@@ -39,9 +52,9 @@ std::string user_name() {
   return user->pw_name;
 }
 
-std::string RunningServer::url() const {
-  return fmt::format("postgresql://{}@{}:{}/postgres", remote::url_encoded(user_name()),
-                     remote::url_encoded(host), port);
+std::string RunningServer::url(const std::string& database) const {
+  return fmt::format("postgresql://{}@{}:{}/{}", remote::url_encoded(user_name()),
+                     remote::url_encoded(host), port, remote::url_encoded(database));
 }
 
 ComputeDirectory ComputeDirectory::managed(const BranchRef& ref) {
@@ -117,7 +130,7 @@ void ComputeDirectory::require_branch(const BranchRef& ref) const {
 }
 
 std::vector<std::string> ComputeDirectory::pid_file() const {
-  const std::string text = read_file(path_ / "postmaster.pid").value_or("");
+  const std::string text = read_file(path_ / "postmaster.pid", 16 << 10).value_or("");
   std::vector<std::string> lines = absl::StrSplit(text, '\n');
   lines.resize(kStateLine + 1);
   return lines;
@@ -125,7 +138,7 @@ std::vector<std::string> ComputeDirectory::pid_file() const {
 
 std::optional<RunningServer> ComputeDirectory::server() const {
   const auto lines = pid_file();
-  RunningServer server;
+  RunningServer server{.directory = path_};
   // The file outlives a crash, and its pid may be another process's by now.
   std::error_code ignored;
   if (!absl::SimpleAtoi(lines[kPidLine], &server.pid) ||
@@ -157,7 +170,14 @@ void ComputeDirectory::clear() const {
 
 std::optional<RunningServer> find_server(const BranchRef& ref) {
   const auto directory = ComputeDirectory::last_used(ref);
-  return directory ? directory->server() : std::nullopt;
+  auto server = directory ? directory->server() : std::nullopt;
+  // A confined server could name another's socket as its own.
+  if (const auto sockets =
+          server ? read_file(branch_folder(ref) / kSupervisedMark) : std::nullopt) {
+    server->host = *sockets;
+    server->port = kSupervisedPort;
+  }
+  return server;
 }
 
 }  // namespace varve::compute

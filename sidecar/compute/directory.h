@@ -13,8 +13,17 @@ namespace varve::compute {
 
 std::string user_name();
 
+inline constexpr const char* kComputesFolder = "computes";
+// In a branch's folder, if it was the sidecar that started its primary. It names the socket's
+// folder.
+inline constexpr const char* kSupervisedMark = "supervised";
+inline constexpr int kSupervisedPort = 5432;
+
 // Where varve keeps what it knows of a branch's servers.
 fs::path branch_folder(const BranchRef& ref);
+// Makes those who start the same branch take turns.
+PlainFile lock_branch(const BranchRef& ref);
+bool is_supervised(const BranchRef& ref);
 fs::path socket_directory();
 
 // The lines of postmaster.pid.
@@ -33,8 +42,9 @@ struct RunningServer {
   std::string host;  // Its socket's directory, or else an address.
   bool ready = false;
   bool is_stopping = false;
+  fs::path directory;
 
-  std::string url() const;
+  std::string url(const std::string& database = "postgres") const;
 };
 
 class ComputeDirectory {

@@ -16,7 +16,9 @@
 #include <fstream>
 #include <thread>
 
+#include "common/claim_file.h"
 #include "common/error.h"
+#include "common/settings.h"
 #include "sidecar/io/process.h"
 
 namespace varve::compute {
@@ -60,6 +62,20 @@ void adopt(const fs::path& lock) {
     write_file(lock, std::to_string(::getpid()) + text.substr(end));
 }
 
+// To ask Postgres would add a tenth to the time of a start.
+bool may_set_libraries(const ComputeDirectory& directory, const Words& command) {
+  Words lines = command;
+  for (const char* file : {"postgresql.conf", kAutoSettingsFile}) {
+    for (const auto line : absl::StrSplit(read_file(directory.path() / file).value_or(""), '\n'))
+      lines.emplace_back(line);
+  }
+  return std::ranges::any_of(lines, [](const std::string& line) {
+    const std::string name = absl::StrReplaceAll(setting_name(line), {{"-", "_"}});
+    return name.starts_with("shared_preload_libraries") || name == "config_file" ||
+           (name.starts_with("include") && line.find(kComputeSettingsFile) == std::string::npos);
+  });
+}
+
 }  // namespace
 
 int choose_port(const BranchRef& ref) {
@@ -94,7 +110,8 @@ bool is_our_library(const std::string& library) {
   return fs::path(absl::StrReplaceAll(library, {{"\"", ""}})).stem() == "varve";
 }
 
-void keep_library_loaded(Words& command) {
+void keep_library_loaded(const ComputeDirectory& directory, Words& command) {
+  if (!may_set_libraries(directory, command)) return;
   auto libraries = preloaded_libraries(command);
   if (!libraries || std::ranges::any_of(*libraries, is_our_library)) return;
   libraries->insert(libraries->begin(), "varve");

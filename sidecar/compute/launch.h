@@ -19,7 +19,7 @@ void remember_port(const BranchRef& ref, int port);
 std::optional<Words> preloaded_libraries(Words command);
 bool is_our_library(const std::string& library);
 // The user's own list of libraries replaces ours, so add varve to it.
-void keep_library_loaded(Words& command);
+void keep_library_loaded(const ComputeDirectory& directory, Words& command);
 
 // These clear the way after a postmaster that was killed.
 void outlast_dead_server(const ComputeDirectory& directory);

@@ -20,15 +20,6 @@ namespace {
 constexpr int kMaskedSkeletonTries = 30;
 constexpr size_t kMostColumnsNamed = 20;
 
-// The script could not see their rows, and might wait for their locks.
-void roll_back_prepared(const RunningServer& server) {
-  for (const auto& row :
-       Connection(server).query("SELECT database, gid FROM pg_catalog.pg_prepared_xacts")) {
-    const Connection connection(server, row.at(0).value_or(""));
-    connection.query("ROLLBACK PREPARED " + connection.quote_value(row.at(1)));
-  }
-}
-
 // The stored form: the names, each ended by a zero byte, compressed.
 std::string pack_columns(const std::set<std::string>& names) {
   std::string text;
@@ -73,12 +64,12 @@ MaskedBranch::MaskedBranch(const Client& client, const BranchRef& from, const Po
     options.settings.emplace_back("vacuum_defer_cleanup_age=0");
   start_server(client, ref, options);
   const RunningServer server = require_server(ref);
-  roll_back_prepared(server);
+  roll_back_prepared(server);  // The script could not see their rows.
   Eraser eraser(client, server);
   run_script();
   check_drift(eraser.remaining_columns(), stops_at_new);
   masking_.set_columns(pack_columns(eraser.columns()));
-  client_.list_commits(ref, branch_.fork(), 0, "",
+  client_.list_commits(ref, branch_.fork(), 0,
                        [&](const v1::Commit& commit) { eraser.note(commit); });
   eraser.erase();
   erase_files(client, server, ComputeDirectory::managed(ref).path());
@@ -112,9 +103,8 @@ void MaskedBranch::run_script() const {
   const std::string options = fmt::format(
       "{}{}", kOwnSessionOptions,
       client_.describe(branch_.ref()).pg_major() >= 17 ? " -c transaction_timeout=0" : "");
-  const std::string url = server.url().substr(0, server.url().rfind('/') + 1) +
-                          remote::url_encoded(masking_.database()) +
-                          "?options=" + remote::url_encoded(options);
+  const std::string url =
+      server.url(masking_.database()) + "?options=" + remote::url_encoded(options);
   // The last statement fails if the script has left its transaction open.
   const io::Outcome outcome = io::run({bindir_for(client_, branch_.ref()) / "psql", "-Xq",
                                        "-vON_ERROR_STOP=1", "-f", "-", "-c", "DISCARD ALL", url},

@@ -6,6 +6,11 @@
 
 namespace varve::compute {
 
+inline std::vector<std::string> past_settings() {
+  return {"default_transaction_read_only=on", "autovacuum=off", "fsync=off", "shared_buffers=32MB",
+          "listen_addresses="};
+}
+
 // A read-only server on a temporary branch.
 //
 // A standby paused at the point would not do: it never opens if a transaction there has too many
@@ -14,13 +19,12 @@ class PastServer {
  public:
   PastServer(const Client& client, const BranchRef& ref, const Point& point, bool is_exact = false)
       : branch_(client, ref, point, is_exact) {
-    start_server(client, branch_.ref(),
-                 {.settings = {"default_transaction_read_only=on", "autovacuum=off", "fsync=off",
-                               "shared_buffers=32MB", "listen_addresses="}});
+    start_server(client, branch_.ref(), {.settings = past_settings()});
     server_ = require_server(branch_.ref());
   }
 
   const RunningServer& server() const { return server_; }
+  Lsn lsn() const { return branch_.fork(); }
 
  private:
   TemporaryBranch branch_;

@@ -46,14 +46,15 @@ std::map<fs::path, std::string> settings_of_failed_start(const ComputeDirectory&
   return files;
 }
 
-// Whoever writes a branch decides what its server runs, such as archive_command.
+}  // namespace
+
 void require_trusted_writers(const Client& client, const BranchRef& ref) {
   const std::set<std::string> trusted =
       absl::StrSplit(std::string(environment("VARVE_TRUST")), absl::ByAnyChar(", \t\r\n"));
   std::vector<std::string> others;
   for (const v1::BranchStatus status = client.describe(ref);
        const std::string& token : status.guest_tokens()) {
-    if (!trusted.contains(token)) others.push_back(token);
+    if (!trusted.contains(token) && !trusted.contains("*")) others.push_back(token);
   }
   if (others.empty()) return;
   throw Error(Code::kRefused,
@@ -61,8 +62,6 @@ void require_trusted_writers(const Client& client, const BranchRef& ref) {
       .with_hint(fmt::format("Use that guest's token. If you trust its holder, set VARVE_TRUST={}.",
                              absl::StrJoin(others, ",")));
 }
-
-}  // namespace
 
 bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,
                Purpose purpose) {

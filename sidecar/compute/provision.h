@@ -13,6 +13,9 @@ struct LaidSkeleton {
 
 enum class Purpose { kPrimary, kTakeOver, kReplica };
 
+// Whoever writes a branch decides what its server runs, such as archive_command.
+void require_trusted_writers(const Client& client, const BranchRef& ref);
+
 // Lays the newest skeleton in a blank directory, and for a primary claims the branch.
 LaidSkeleton lay_skeleton(const Client& client, const BranchRef& ref,
                           const ComputeDirectory& directory, Purpose purpose);

@@ -60,7 +60,7 @@ void rehearse(const Client& client, const BranchRef& ref, bool recovers) {
                   "fsync=off",
                   "-c",
                   "shared_buffers=16MB"};
-    keep_library_loaded(command);
+    keep_library_loaded(directory, command);
     if (recovers) return run_in_single_user_mode(command, "SELECT 1;");
     command.insert(command.begin() + 1, {"-C", "shared_memory_size"});
     io::run_checked(command);

@@ -8,6 +8,39 @@
 
 namespace varve::compute {
 
+Use find_use(const RunningServer& server) {
+  constexpr const char* kQuery = R"(
+    SET application_name = 'varve idle check'; SET search_path = pg_catalog;
+    SELECT bool_or(backend_type IN ('client backend', 'walsender') AND usesysid IS NOT NULL AND
+                   (application_name <> 'varve idle check' OR backend_xid IS NOT NULL)),
+           bool_or(backend_type ~ '^(autovacuum|logical replication) .*worker' OR
+                   backend_xid IS NOT NULL) OR EXISTS (SELECT FROM pg_prepared_xacts)
+    FROM pg_stat_activity)";
+  try {
+    const Connection::Row found = Connection(server, std::chrono::seconds(5)).query(kQuery).at(0);
+    if (found[0] == "t") return Use::kClients;
+    return found[1] == "t" ? Use::kBackground : Use::kNone;
+  } catch (const Error&) {
+    return Use::kClients;
+  }
+}
+
+Use await_no_clients(const RunningServer& server) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+    const Use use = find_use(server);
+    if (use != Use::kClients || std::chrono::steady_clock::now() > deadline) return use;
+  }
+}
+
+void roll_back_prepared(const RunningServer& server) {
+  for (const auto& row :
+       Connection(server).query("SELECT database, gid FROM pg_catalog.pg_prepared_xacts")) {
+    const Connection connection(server, row.at(0).value_or(""));
+    connection.query("ROLLBACK PREPARED " + connection.quote_value(row.at(1)));
+  }
+}
+
 bool refresh_skeleton(const Client& client, const BranchRef& ref, std::chrono::seconds patience) {
   const uint64_t head = client.describe(ref).head_lsn();
   const Connection connection(require_server(ref), patience);

@@ -14,6 +14,17 @@ std::vector<BranchRef> running_branches(const Client& client, const std::string&
 bool refresh_skeleton(const Client& client, const BranchRef& ref,
                       std::chrono::seconds patience = {});
 
+enum class Use {
+  kNone,
+  kBackground,  // Autovacuum, a subscription or a prepared transaction.
+  kClients      // Or it does not answer.
+};
+Use find_use(const RunningServer& server);
+// The same, with a moment for sessions that are just ending.
+Use await_no_clients(const RunningServer& server);
+// Their locks would last for ever on a copy.
+void roll_back_prepared(const RunningServer& server);
+
 enum class Stop { kStopped, kNotRunning, kNoDirectory };
 // `pgdata` may be empty. It makes no call to the sidecar.
 Stop stop_branch(const BranchRef& ref, const std::string& pgdata, bool replica, bool immediate);

@@ -1,14 +1,12 @@
 #include "sidecar/compute/start.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-
 #include "common/claim_file.h"
 #include "common/error.h"
 #include "common/home.h"
 #include "sidecar/compute/containment.h"
 #include "sidecar/compute/installation.h"
 #include "sidecar/compute/provision.h"
+#include "sidecar/compute/servers.h"
 #include "sidecar/compute/settings.h"
 #include "sidecar/compute/tcp_access.h"
 #include "sidecar/io/process.h"
@@ -17,14 +15,6 @@ namespace varve::compute {
 namespace {
 
 constexpr std::chrono::seconds kStoppingTimeout{30};
-
-// Makes commands that start the same branch take turns.
-PlainFile lock_branch(const BranchRef& ref) {
-  make_private_directories(branch_folder(ref));
-  PlainFile lock(branch_folder(ref), O_RDONLY);
-  if (::flock(lock.fd(), LOCK_EX) != 0) throw Error::system("could not lock {}", ref.text());
-  return lock;
-}
 
 struct Choice {
   ComputeDirectory directory;
@@ -67,13 +57,20 @@ Words server_command(const fs::path& bindir, const ComputeDirectory& directory,
                      const StartOptions& options) {
   Words command{bindir / "postgres", "-D", directory.path()};
   for (const auto& setting : options.settings) command.insert(command.end(), {"-c", setting});
-  keep_library_loaded(command);
+  keep_library_loaded(directory, command);
   return command;
 }
 
 std::string start_primary(const Client& client, const BranchRef& ref, const fs::path& bindir,
                           const StartOptions& options) {
+  // A guest may have been a superuser in the directory that is here, through the router.
+  if (client.token().empty()) require_trusted_writers(client, ref);
+  // The router will use ours just as well.
+  if (const auto server = is_supervised(ref) ? find_server(ref) : std::nullopt;
+      server && await_no_clients(*server) != Use::kClients)
+    stop_branch(ref, "", false, false);
   const auto [directory, needs_skeleton] = choose_directory(ref, options);
+  fs::remove(branch_folder(ref) / kSupervisedMark);
   outlast_dead_server(directory);
   LaidSkeleton laid;
   if (needs_skeleton) {
@@ -94,7 +91,8 @@ std::string start_primary(const Client& client, const BranchRef& ref, const fs::
   fs::remove(directory.path() / kUnrecoveredMark);
   directory.remember_for(ref);
   remember_port(ref, server.port);
-  return options.listen.empty() ? server.url() : admit_role(directory, server, options);
+  return options.listen.empty() ? server.url(options.database)
+                                : admit_role(directory, server, options);
 }
 
 // A replica's directory holds nothing of value, so it is laid anew each time.
@@ -117,7 +115,7 @@ std::string start_replica(const Client& client, const BranchRef& ref, const fs::
   free_dead_sockets(options.settings, port);
   const RunningServer server = launch(server_command(bindir, directory, options), directory);
   fs::remove(directory.path() / kUnrecoveredMark);
-  return server.url();
+  return server.url(options.database);
 }
 
 }  // namespace
@@ -132,7 +130,7 @@ std::string start_server(const Client& client, const BranchRef& ref, const Start
       server && server->is_stopping && !options.replica && !options.take_over)
     io::signal_and_wait(server->pid, 0, kStoppingTimeout);
   if (const auto server = options.only_if_stopped ? find_server(ref) : std::nullopt)
-    return server->url();
+    return server->url(options.database);
   return (options.replica ? start_replica : start_primary)(client, ref, bindir, options);
 }
 

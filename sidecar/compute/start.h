@@ -12,6 +12,7 @@ struct StartOptions {
   bool take_over = false;
   bool replica = false;
   bool only_if_stopped = false;
+  std::string database = "postgres";  // For the URL.
   std::string listen;
   std::string role;
   std::string stored_password;  // As pg_authid has it. If empty, the role gets a fresh one.

@@ -4,8 +4,11 @@
 
 #include <thread>
 
+#include "common/address.h"
 #include "common/error.h"
+#include "sidecar/compute/certificate.h"
 #include "sidecar/compute/connection.h"
+#include "sidecar/io/process.h"
 #include "sidecar/remote/signed_http.h"
 
 namespace varve::compute {
@@ -13,6 +16,17 @@ namespace {
 
 constexpr const char* kAccessFile = "varve/access.conf";
 constexpr const char* kLocalAccess = "local all all peer\nlocal replication all peer\n";
+
+// A server that has TLS set up keeps its own certificate.
+void turn_on_tls(const ComputeDirectory& directory, Words& command) {
+  Words question = command;
+  question.insert(question.begin() + 1, {"-C", "ssl"});
+  if (io::run(question).output == "on") return;
+  const fs::path file = directory.path() / "varve/server.pem";
+  make_certificate_if_missing(file);
+  command.insert(command.end(), {"--ssl=on", "--ssl_cert_file=" + file.native(),
+                                 "--ssl_key_file=" + file.native()});
+}
 
 // The postmaster has read its files by the time that it signals its children.
 void reload(const Connection& connection) {
@@ -31,6 +45,7 @@ void prepare_tcp_access(const ComputeDirectory& directory, const StartOptions& o
   }
   const fs::path file = directory.path() / kAccessFile;
   write_file(file, kLocalAccess);
+  if (!is_loopback(options.listen)) turn_on_tls(directory, command);
   command.insert(command.end(), {"-h", options.listen, "--hba_file=" + file.native()});
 }
 
@@ -47,16 +62,18 @@ std::string admit_role(const ComputeDirectory& directory, const RunningServer& s
   connection.query(fmt::format("{} ROLE {} LOGIN PASSWORD {} VALID UNTIL 'infinity'",
                                exists ? "ALTER" : "CREATE", connection.quote_name(options.role),
                                connection.quote_value(password)));
-  write_file(directory.path() / kAccessFile,
-             fmt::format("{}host all \"{}\" all scram-sha-256\n", kLocalAccess,
-                         absl::StrReplaceAll(options.role, {{"\"", "\"\""}})));
+  const bool needs_tls = !is_loopback(options.listen);
+  std::string rules = kLocalAccess;
+  for (const auto& [type, from] : {std::pair("host", "127.0.0.0/8"), std::pair("host", "::1/128"),
+                                   std::pair(needs_tls ? "hostssl" : "host", "all")}) {
+    rules += fmt::format("{} all \"{}\" {} scram-sha-256\n", type,
+                         absl::StrReplaceAll(options.role, {{"\"", "\"\""}}), from);
+  }
+  write_file(directory.path() / kAccessFile, rules);
   reload(connection);
-
-  std::string host = options.listen;
-  if (host == "*" || host == "0.0.0.0" || host == "::") host = "localhost";
-  if (host.find(':') != std::string::npos) host = fmt::format("[{}]", host);
-  return fmt::format("postgresql://{}:{}@{}:{}/postgres", remote::url_encoded(options.role),
-                     password, host, server.port);
+  return fmt::format("postgresql://{}:{}@{}/{}{}", remote::url_encoded(options.role), password,
+                     HostAndPort{options.listen, std::to_string(server.port)}.for_url(),
+                     remote::url_encoded(options.database), needs_tls ? "?sslmode=require" : "");
 }
 
 void describe_tcp_access(const ComputeDirectory& directory, const RunningServer& server,

@@ -4,7 +4,6 @@
 #include "sidecar/store/index_budget.h"
 
 namespace varve::control {
-namespace {
 
 void set_histogram(v1::Histogram& out, const tenant::Histogram& histogram) {
   size_t size = tenant::Histogram::kBuckets;
@@ -12,8 +11,6 @@ void set_histogram(v1::Histogram& out, const tenant::Histogram& histogram) {
   for (size_t bucket = 0; bucket < size; ++bucket) out.add_counts(histogram.count(bucket));
   out.set_sum(histogram.sum());
 }
-
-}  // namespace
 
 int64_t upload_lag_us(const tenant::Tenant& tenant, const std::string& branch_id, Lsn head) {
   const remote::Mirror* mirror = tenant.mirror();

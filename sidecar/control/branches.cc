@@ -50,11 +50,24 @@ tenant::NewBranch new_branch(const v1::CreateBranchRequest& request, const std::
           time_from_us(request.expires_us()), request.exact()};
 }
 
+// The sidecar's own server for the branch must not hold a rewind up, nor wake in the middle of it.
+// `rewind` is told whether it is only to check.
+std::string with_server_asleep(const Caller& caller, const BranchRef& ref, bool dry_run,
+                               const std::function<std::string(bool dry_run)>& rewind) {
+  std::string id = rewind(true);
+  if (dry_run) return id;
+  const auto paused = caller.parts().supervisor.pause(ref, true);
+  return rewind(false);
+}
+
 }  // namespace
 
 v1::BranchInfo create_branch(const Caller& caller, const v1::CreateBranchRequest& request) {
   check_name("branch", request.name());
   const Target from(caller, request.from());
+  // Its superusers may be guests, of whom it keeps no record.
+  if (caller.is_server() && from.tenant().record_of(from->id()).temporary())
+    throw Error(Code::kDenied, "a server of the past makes no branches");
   return describe(caller, from.tenant(),
                   from.tenant().create(new_branch(request, request.name()), caller.cancelled()));
 }
@@ -87,6 +100,9 @@ v1::BranchInfo publish_branch(const Caller& caller, const v1::PublishBranchReque
                                     request.masking().columns(),
                                     caller.guest_id(),
                                     request.replace()};
+  const auto paused = request.replace() && !tenant->record_named(request.name()).is_protected()
+                          ? caller.parts().supervisor.pause({tenant->name(), request.name()}, true)
+                          : nullptr;
   return describe(caller, *tenant, tenant->publish_masked(masked, caller.cancelled()));
 }
 
@@ -108,18 +124,36 @@ void list_branches(const Caller& caller, const v1::ListBranchesRequest& request,
 }
 
 void delete_branch(const Caller& caller, const v1::DeleteBranchRequest& request) {
-  caller.tenant_of(request.branch())->remove(branch_name(request.branch()), request.force());
+  const auto tenant = caller.tenant_of(request.branch());
+  const BranchRef ref{tenant->name(), branch_name(request.branch())};
+  const auto paused = request.force() ? nullptr : caller.parts().supervisor.pause(ref, false);
+  tenant->remove(ref.branch, request.force());
 }
 
 void protect_branch(const Caller& caller, const v1::ProtectBranchRequest& request) {
   caller.whole_tenant(request.branch().tenant())
-      ->protect(branch_name(request.branch()), request.is_protected());
+      ->edit(branch_name(request.branch()),
+             [&](BranchRecord& record) { record.set_is_protected(request.is_protected()); });
+}
+
+v1::BranchInfo set_expiry(const Caller& caller, const v1::SetExpiryRequest& request) {
+  const auto tenant = caller.tenant_of(request.branch());
+  const std::string name = branch_name(request.branch());
+  caller.require_parent_too(tenant->catalog(), name);
+  const BranchRecord edited = tenant->edit(name, [&](BranchRecord& record) {
+    if (record.parent_id().empty() || record.temporary())
+      throw Error(Code::kRefused, "{}/{} cannot expire", tenant->name(), name);
+    record.set_expires_us(request.expires_us());
+  });
+  return describe(caller, *tenant, edited.id());
 }
 
 v1::BranchInfo reset_branch(const Caller& caller, const v1::ResetBranchRequest& request) {
   const auto tenant = caller.tenant_of(request.branch());
   caller.require_parent_too(tenant->catalog(), branch_name(request.branch()));
-  const std::string id = tenant->reset(branch_name(request.branch()), request.dry_run());
+  const BranchRef ref{tenant->name(), branch_name(request.branch())};
+  const std::string id = with_server_asleep(
+      caller, ref, request.dry_run(), [&](bool dry) { return tenant->reset(ref.branch, dry); });
   const tenant::Catalog catalog = tenant->catalog();
   v1::BranchInfo response = describe(caller, tenant->name(), catalog, id);
   if (const BranchRecord& record = *catalog.with_id(id); !record.masking_script().empty())
@@ -129,9 +163,12 @@ v1::BranchInfo reset_branch(const Caller& caller, const v1::ResetBranchRequest& 
 
 v1::BranchInfo restore_branch(const Caller& caller, const v1::RestoreBranchRequest& request) {
   const auto tenant = caller.tenant_of(request.branch());
-  return describe(caller, *tenant,
-                  tenant->restore(branch_name(request.branch()), proto::get_point(request.point()),
-                                  request.dry_run(), caller.cancelled()));
+  const BranchRef ref{tenant->name(), branch_name(request.branch())};
+  const auto restore = [&](bool dry_run) {
+    return tenant->restore(ref.branch, proto::get_point(request.point()), dry_run,
+                           caller.cancelled());
+  };
+  return describe(caller, *tenant, with_server_asleep(caller, ref, request.dry_run(), restore));
 }
 
 }  // namespace varve::control

@@ -29,6 +29,8 @@ void Caller::require_unrevoked() const {
 
 Error Caller::denied() const {
   const TokenRecord& token = grant_->record();
+  if (is_server())
+    return {Code::kDenied, "a server of {}/{} may not do that", token.tenant(), token.branch()};
   if (token.branch().empty())
     return {Code::kDenied, "a token for tenant \"{}\" does not allow that", token.tenant()};
   return {Code::kDenied, "a token for {}/{} and its descendants does not allow that",
@@ -49,7 +51,8 @@ std::shared_ptr<tenant::Tenant> Caller::tenant(const std::string& name) const {
   if (is_admin()) return parts_.registry.find(name);
   if (name != grant_->record().tenant()) throw denied();
   auto found = parts_.registry.find(name);
-  if (found->cluster().system_identifier != grant_->record().system_identifier()) throw denied();
+  if (!is_server() && found->cluster().system_identifier != grant_->record().system_identifier())
+    throw denied();
   return found;
 }
 
@@ -58,17 +61,21 @@ std::shared_ptr<tenant::Tenant> Caller::whole_tenant(const std::string& name) co
   return tenant(name);
 }
 
-std::shared_ptr<tenant::Tenant> Caller::tenant_of(const v1::Branch& named, bool is_server) const {
+std::shared_ptr<tenant::Tenant> Caller::tenant_of(const v1::Branch& named, bool is_running) const {
   std::shared_ptr<tenant::Tenant> found;
   try {
     found = tenant(named.tenant());
   } catch (const Error& error) {
-    if (error.code() != Code::kNotFound || !is_server || parts_.registry.tier() == nullptr) throw;
+    if (error.code() != Code::kNotFound || !is_running || parts_.registry.tier() == nullptr) throw;
     throw branch::not_served(named.tenant());
   }
-  if (grant_ && !grant_->record().branch().empty() &&
-      !may_use(found->catalog(), branch_name(named)))
-    throw denied();
+  if (!grant_ || grant_->record().branch().empty()) return found;
+  if (is_server() && branch_name(named) == grant_->record().branch()) {
+    if (found->record_named(branch_name(named)).id() == grant_->branch_id()) return found;
+    throw Error(Code::kSuperseded, "{}/{} has been reset or restored", named.tenant(),
+                branch_name(named));
+  }
+  if (!may_use(found->catalog(), branch_name(named))) throw denied();
   return found;
 }
 
@@ -81,6 +88,8 @@ std::vector<std::string> Caller::tenant_names() const {
 
 bool Caller::may_use(const tenant::Catalog& catalog, const std::string& branch) const {
   if (!grant_ || grant_->record().branch().empty()) return true;
+  if (const BranchRecord* named = catalog.named(branch); is_server())
+    return named != nullptr && named->id() == grant_->branch_id();
   for (const BranchRecord* each = catalog.named(branch); each != nullptr;
        each = catalog.with_id(each->parent_id())) {
     if (each->name() == grant_->record().branch()) return true;

@@ -4,12 +4,20 @@
 #include <stop_token>
 
 #include "proto/varve.pb.h"
+#include "sidecar/compute/supervisor.h"
+#include "sidecar/control/past_sessions.h"
 #include "sidecar/control/running_imports.h"
 #include "sidecar/control/token_store.h"
 #include "sidecar/io/local_disk.h"
 #include "sidecar/placement/ownership.h"
 
 namespace varve::control {
+
+// As URLs have it.
+struct RouterAddress {
+  std::string host_and_port;  // Empty without a router.
+  bool needs_tls = false;
+};
 
 // What the operations work on.
 struct Parts {
@@ -21,7 +29,11 @@ struct Parts {
   size_t loops;
   io::Path home;
   std::function<std::vector<std::string>()> settings_awaiting_restart;
+  const compute::SigningKey& key;
+  compute::Supervisor& supervisor;
+  RouterAddress router;
   RunningImports imports;
+  PastSessions past_sessions;
   std::stop_source stopping;  // Makes long calls end soon.
 };
 
@@ -38,7 +50,10 @@ class Caller {
 
   bool has_token() const { return grant_ != nullptr; }
   bool is_admin() const { return !grant_ || grant_->record().tenant().empty(); }
-  // Empty for an administrator.
+  // A server that the sidecar has started.
+  bool is_server() const { return grant_ && !grant_->branch_id().empty(); }
+  std::string token_id() const { return grant_ ? grant_->record().id() : ""; }
+  // Empty for an administrator, and for such a server.
   std::string guest_id() const { return is_admin() ? "" : grant_->record().id(); }
   void require_unrevoked() const;
 
@@ -50,9 +65,9 @@ class Caller {
   std::shared_ptr<tenant::Tenant> whole_tenant(const std::string& name) const;
   // For one who may use some of it.
   std::shared_ptr<tenant::Tenant> tenant(const std::string& name) const;
-  // For one who may use that branch. With a bucket, a server's tenant that is missing may be on its
-  // way here, so a server is told to wait.
-  std::shared_ptr<tenant::Tenant> tenant_of(const v1::Branch& named, bool is_server = false) const;
+  // For one who may use that branch. With a bucket, a tenant that is missing may be on its way
+  // here, so a server that `is_running` is told to wait.
+  std::shared_ptr<tenant::Tenant> tenant_of(const v1::Branch& named, bool is_running = false) const;
 
   std::vector<std::string> tenant_names() const;
   bool may_use(const tenant::Catalog& catalog, const std::string& branch) const;

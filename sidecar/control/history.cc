@@ -1,7 +1,9 @@
 // The operations that search a branch's history.
+#include "common/spelling.h"
 #include "proto/convert.h"
 #include "sidecar/control/operations.h"
 #include "sidecar/history/commits.h"
+#include "sidecar/history/system_tables.h"
 #include "sidecar/history/table_filter.h"
 
 namespace varve::control {
@@ -15,6 +17,7 @@ void set_commit(v1::Commit& message, const history::Commit& commit) {
   message.set_xid(commit.xid);
   message.set_database(commit.database);
   message.set_partial(commit.partial);
+  for (const std::string& deed : commit.ddl) message.add_ddl(deed);
   for (const history::TableChange& change : commit.tables) {
     v1::TableChange& table = *message.add_tables();
     table.set_schema(change.schema);
@@ -27,6 +30,72 @@ void set_commit(v1::Commit& message, const history::Commit& commit) {
     table.set_rewritten(change.rewritten);
     for (const std::string& column : change.dropped_columns) table.add_dropped_columns(column);
   }
+}
+
+void check_kinds(const v1::ListCommitsRequest& request) {
+  const std::vector<std::string> known{"ddl", "insert", "update", "delete", "truncate"};
+  for (const std::string& kind : request.kinds()) {
+    if (std::ranges::count(known, kind) == 0)
+      throw Error(Code::kInvalid, "\"{}\" is no kind of change", kind)
+          .with_hint(spelling_hint(kind, known));
+  }
+}
+
+// Rows and kinds count only in the tables that the filter passes.
+bool is_wanted(const v1::ListCommitsRequest& request, const history::TableFilter& filter,
+               const history::Commit& commit) {
+  std::map<std::string, uint64_t> done{{"ddl", commit.ddl.size()}};
+  for (const history::TableChange& change : commit.tables) {
+    if (!filter.passes(change)) continue;
+    done["ddl"] += change.rewritten ? 1 : 0;
+    done["truncate"] += change.truncated ? 1 : 0;
+    done["insert"] += change.inserted;
+    done["update"] += change.updated;
+    done["delete"] += change.deleted;
+  }
+  const auto did = [&](const std::string& kind) { return done[kind] > 0; };
+  return filter.passes(commit) &&
+         (request.database().empty() || request.database() == commit.database) &&
+         (request.kinds().empty() || std::ranges::any_of(request.kinds(), did)) &&
+         done["insert"] + done["update"] + done["delete"] >= request.min_rows() &&
+         !(request.skip_empty() && commit.tables.empty() && commit.ddl.empty());
+}
+
+void require_database(const branch::History& history, const std::string& name, Lsn since) {
+  std::vector<std::string> names;
+  for (const Lsn lsn : {history.branch().head(), since}) {
+    history.branch().read_at(lsn, false, history.cancelled(), [&](Lsn at) {
+      for (const auto& row : history::read_databases(history.branch(), at))
+        names.push_back(row.name);
+    });
+    if (std::ranges::count(names, name) > 0) return;
+  }
+  throw Error(Code::kNotFound, "{} has no database \"{}\"", history.branch().name(), name)
+      .with_hint(spelling_hint(name, names));
+}
+
+std::set<RelationId> files_at(const Target& branch, Lsn lsn) {
+  std::set<RelationId> files;
+  branch->read_at(lsn, false, branch.caller().cancelled(), [&](Lsn at) {
+    for (const ForkId& file : branch->relations().list(at)) files.insert(file.relation);
+  });
+  return files;
+}
+
+void send_blocks(const RelationId& file, const history::BlockSet& blocks,
+                 const Sink<v1::ChangedBlocks>& send) {
+  constexpr int kNumbersPerMessage = 64 << 10;
+  v1::ChangedBlocks message;
+  proto::set_fork(*message.mutable_file(), {file});
+  for (const auto& [first, last] : blocks.runs()) {
+    if (message.runs_size() == kNumbersPerMessage) {
+      send(message);
+      message.clear_runs();
+    }
+    message.add_runs(first);
+    message.add_runs(last);
+  }
+  send(message);
 }
 
 void set_row(v1::RowChange::Row& message, const history::RowPlace& place) {
@@ -60,12 +129,20 @@ void list_commits(const Caller& caller, const v1::ListCommitsRequest& request,
   uint64_t count = 0;
   const Lsn since = history.resolve(point).end;
   const history::TableFilter filter(request.table());
-  history::list_commits(history, since, [&](const history::Commit& commit) {
-    if (!filter.passes(commit)) return true;
-    if (response.commits_size() == kItemsPerMessage) send(std::exchange(response, {}));
-    set_commit(*response.add_commits(), commit);
-    return ++count != request.limit();
-  });
+  check_kinds(request);
+  Point last = proto::get_point(request.until());
+  if (const auto* time = std::get_if<Time>(&last); time != nullptr && *time > now())
+    last = HeadPoint{};
+  history::list_commits(history, since, history.resolve(last).end,
+                        [&](const history::Commit& commit) {
+                          if (!is_wanted(request, filter, commit)) return true;
+                          if (response.commits_size() == kItemsPerMessage)
+                            send(std::exchange(response, {}));
+                          set_commit(*response.add_commits(), commit);
+                          return ++count != request.limit();
+                        });
+  if (count == 0 && !request.database().empty())
+    require_database(history, request.database(), since);
   if (count == 0) filter.require_table(history, since);
   send(response);
 }
@@ -84,6 +161,40 @@ void list_row_changes(const Caller& caller, const v1::ListRowChangesRequest& req
                               if (after) set_row(*change.mutable_after(), *after);
                             });
   send(response);
+}
+
+void list_changed_blocks(const Caller& caller, const v1::ListChangedBlocksRequest& request,
+                         const Sink<v1::ChangedBlocks>& send) {
+  const Target one(caller, request.branch());
+  const Target other(caller, request.other());
+  if (&one.tenant() != &other.tenant())
+    throw Error(Code::kInvalid, "the branches are of two tenants");
+  const branch::History one_history(*one, caller.cancelled());
+  const branch::History other_history(*other, caller.cancelled());
+  const Lsn one_lsn = one_history.resolve(Lsn{request.lsn()}).end;
+  const Lsn other_lsn = other_history.resolve(Lsn{request.other_lsn()}).end;
+  const Lsn fork = one.tenant().catalog().fork_of(one->id(), one_lsn, other->id(), other_lsn);
+
+  history::BlocksByFile changed;
+  v1::ChangedBlocks message;
+  message.set_fork_lsn(fork.value);
+  message.set_unknown(!history::add_changed_blocks(one_history, fork, one_lsn, changed) ||
+                      !history::add_changed_blocks(other_history, fork, other_lsn, changed));
+  send(message);
+  if (message.unknown()) return;
+  // Two branches give out the same numbers, and a rewrite logs no rows.
+  std::set<RelationId> newer = files_at(one, one_lsn);
+  newer.merge(files_at(other, other_lsn));
+  for (const RelationId& file : files_at(one, fork)) newer.erase(file);
+  for (const RelationId& file : newer) {
+    v1::ChangedBlocks whole;
+    proto::set_fork(*whole.mutable_file(), {file});
+    whole.set_whole(true);
+    send(whole);
+  }
+  for (const auto& [file, blocks] : changed) {
+    if (!newer.contains(file)) send_blocks(file, blocks, send);
+  }
 }
 
 }  // namespace varve::control

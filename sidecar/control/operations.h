@@ -21,8 +21,17 @@ v1::BranchInfo publish_branch(const Caller&, const v1::PublishBranchRequest&);
 void list_branches(const Caller&, const v1::ListBranchesRequest&, const Sink<v1::BranchInfo>&);
 void delete_branch(const Caller&, const v1::DeleteBranchRequest&);
 void protect_branch(const Caller&, const v1::ProtectBranchRequest&);
+v1::BranchInfo set_expiry(const Caller&, const v1::SetExpiryRequest&);
 v1::BranchInfo reset_branch(const Caller&, const v1::ResetBranchRequest&);
 v1::BranchInfo restore_branch(const Caller&, const v1::RestoreBranchRequest&);
+
+// urls.cc
+v1::GetUrlResponse get_url(const Caller&, const v1::GetUrlRequest&);
+void wake_server(const Caller&, const v1::WakeServerRequest&);
+
+// past.cc
+void describe_past(const Caller&, const v1::DescribePastRequest&, const Sink<v1::PastTable>&);
+void read_past(const Caller&, const v1::ReadPastRequest&, const Sink<v1::PastRows>&);
 
 // history.cc
 v1::ResolvePointResponse resolve_point(const Caller&, const v1::ResolvePointRequest&);
@@ -30,6 +39,8 @@ void list_commits(const Caller&, const v1::ListCommitsRequest&,
                   const Sink<v1::ListCommitsResponse>&);
 void list_row_changes(const Caller&, const v1::ListRowChangesRequest&,
                       const Sink<v1::ListRowChangesResponse>&);
+void list_changed_blocks(const Caller&, const v1::ListChangedBlocksRequest&,
+                         const Sink<v1::ChangedBlocks>&);
 
 // tenants.cc
 v1::ListTenantsResponse list_tenants(const Caller&, const v1::ListTenantsRequest&);

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "proto/convert.h"
+#include "sidecar/compute/confinement.h"
 #include "sidecar/control/activity.h"
 #include "sidecar/control/operations.h"
 #include "sidecar/io/counters.h"
@@ -205,6 +206,28 @@ void describe_sidecar(const Parts& parts, v1::GetStatusResponse& out) {
   for (const auto& fallback : parts.disk.fallbacks()) out.add_io_fallbacks(fallback);
 }
 
+void describe_servers(const Caller& caller, const v1::GetStatusRequest& request,
+                      v1::GetStatusResponse& out) {
+  if (const std::string& address = caller.parts().router.host_and_port; !address.empty()) {
+    out.mutable_router()->set_address(address);
+    if (caller.is_admin()) out.mutable_router()->set_unconfined(compute::confinement_problem());
+  }
+  std::set<std::string> listed;
+  for (const auto& each : out.branches()) listed.insert(each.tenant() + '/' + each.branch());
+  for (const compute::Supervisor::Listing& each : caller.parts().supervisor.list()) {
+    if (!listed.contains(each.ref.text()) && (request.has_branch() || !caller.is_admin())) continue;
+    v1::ServerStatus& server = *out.add_servers();
+    server.set_tenant(each.ref.tenant);
+    server.set_branch(each.ref.branch);
+    server.set_past_lsn(each.past.value);
+    server.set_pid(each.pid);
+    server.set_started_us(to_us(each.started_at));
+    server.set_used_us(to_us(each.used_at));
+    server.set_memory_bytes(each.memory_bytes);
+    if (caller.is_admin()) server.set_log_file(each.log_file);
+  }
+}
+
 }  // namespace
 
 v1::GetStatusResponse get_status(const Caller& caller, const v1::GetStatusRequest& request) {
@@ -222,6 +245,7 @@ v1::GetStatusResponse get_status(const Caller& caller, const v1::GetStatusReques
   }
   for (v1::BranchStatus& status : *response.mutable_branches())
     describe_source(caller.parts().followers, status);
+  describe_servers(caller, request, response);
   return response;
 }
 

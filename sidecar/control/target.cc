@@ -1,10 +1,19 @@
 #include "sidecar/control/target.h"
 
+#include "sidecar/compute/confinement.h"
+
 namespace varve::control {
 
 void check_bindir(const std::string& bindir) {
   if (!io::Path(bindir).is_absolute())
     throw Error(Code::kInvalid, "pg_bindir must be an absolute path");
+}
+
+void require_confinement_of_guests(const Target& branch) {
+  if (branch.caller().guest_id().empty() || compute::confinement_problem().empty()) return;
+  throw Error(Code::kRefused,
+              "the sidecar runs no servers for guests, since it cannot confine them")
+      .with_hint("\"varve doctor\" on its host says why.");
 }
 
 // Only a running server names an id.

@@ -26,6 +26,8 @@ class Target {
   branch::WalAcceptor::Connection connection_;
 };
 
+// Throws if the caller is a guest, whose server would run with the sidecar's privileges.
+void require_confinement_of_guests(const Target& branch);
 void check_bindir(const std::string& bindir);
 
 }  // namespace varve::control

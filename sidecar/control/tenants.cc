@@ -61,6 +61,8 @@ void set_tenant(const Caller& caller, const v1::SetTenantRequest& request) {
 
 v1::Done delete_tenant(const Caller& caller, const v1::DeleteTenantRequest& request) {
   v1::Done response;
+  caller.require_admin();
+  if (!request.tenant().empty()) caller.parts().supervisor.release_tenant(request.tenant());
   std::string slot_warning;
   const std::string warning =
       caller.registry().remove(request.tenant(), request.force(), [&](bool lives_on) {
@@ -79,7 +81,9 @@ void sync_tenant(const Caller& caller, const v1::SyncTenantRequest& request) {
 }
 
 void unload_tenant(const Caller& caller, const v1::UnloadTenantRequest& request) {
-  caller.parts().ownership.unload(*caller.registry().find(request.tenant()), caller.cancelled());
+  const auto tenant = caller.registry().find(request.tenant());
+  caller.parts().supervisor.release_tenant(tenant->name());
+  caller.parts().ownership.unload(*tenant, caller.cancelled());
 }
 
 void load_tenant(const Caller& caller, const v1::LoadTenantRequest& request) {

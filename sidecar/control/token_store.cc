@@ -1,11 +1,10 @@
 #include "sidecar/control/token_store.h"
 
-#include <openssl/sha.h>
-
 #include <algorithm>
 
 #include "common/point.h"
 #include "common/posix.h"
+#include "sidecar/io/digest.h"
 
 namespace varve::control {
 namespace {
@@ -14,13 +13,6 @@ constexpr Document<TokenList> kTokensFile{"tokens", {"VARVETOK", 1, "tokens file
 
 // Each takes a thread. A server makes up to three for each of its processes.
 constexpr size_t kMaxCallsPerToken = 4000;
-
-std::string hash_of_token(std::string_view token) {
-  std::string hash(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(),
-         reinterpret_cast<unsigned char*>(hash.data()));
-  return hash;
-}
 
 }  // namespace
 
@@ -71,7 +63,7 @@ void Tokens::store(Grants next) {
 std::string Tokens::create(TokenRecord& record) {
   record.set_id(random_id().substr(0, 12));
   std::string token = fmt::format("varve_{}_{}", record.id(), random_id());
-  record.set_hash(hash_of_token(token));
+  record.set_hash(io::sha256(token));
   record.set_created_us(to_us(now()));
 
   const std::lock_guard change(change_mutex_);
@@ -101,7 +93,7 @@ bool Tokens::revoke_if(const std::function<bool(const TokenRecord&)>& is_doomed)
 }
 
 std::shared_ptr<Grant> Tokens::find(std::string_view token) const {
-  const std::string hash = hash_of_token(token);
+  const std::string hash = io::sha256(token);
   const std::lock_guard lock(mutex_);
   const auto found = grants_.find(hash);
   return found == grants_.end() ? nullptr : found->second;

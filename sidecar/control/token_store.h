@@ -16,9 +16,12 @@ namespace varve::control {
 // A token, and the calls that are under way with it.
 class Grant {
  public:
-  explicit Grant(TokenRecord record) : record_(std::move(record)) {}
+  explicit Grant(TokenRecord record, std::string branch_id = "")
+      : record_(std::move(record)), branch_id_(std::move(branch_id)) {}
 
   const TokenRecord& record() const { return record_; }
+  // Set for a server that the sidecar has started, which may use just that branch.
+  const std::string& branch_id() const { return branch_id_; }
 
   // Throws if the token is revoked, or has too many calls. The call lasts as long as the result.
   std::shared_ptr<void> begin_call(std::function<void()> cancel);
@@ -29,6 +32,7 @@ class Grant {
 
  private:
   TokenRecord record_;
+  std::string branch_id_;
   std::atomic<bool> is_revoked_ = false;
   std::mutex mutex_;
   std::list<std::pair<std::thread::id, std::function<void()>>> calls_;

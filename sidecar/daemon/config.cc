@@ -116,6 +116,16 @@ const std::map<std::string, Setter>& setters() {
       {"remote.timeout",
        [](auto& config, auto& text) { config.bucket.timeout = parse_wait(text); }},
       {"remote.url", [](auto& config, auto& text) { config.bucket.url = parse_bucket_url(text); }},
+      {"router.advertise",
+       [](auto& config, auto& text) { config.router_advertised = parse_listen(text); }},
+      {"router.idle_timeout",
+       [](auto& config, auto& text) { config.router_idle_timeout = parse_duration(text); }},
+      {"router.listen",
+       [](auto& config, auto& text) { config.router_address = parse_listen(text); }},
+      {"router.max_servers",
+       [](auto& config, auto& text) { config.router_max_servers = parse_count(text, 100'000); }},
+      {"router.memory_limit",
+       [](auto& config, auto& text) { config.router_memory_bytes = parse_size(text); }},
       {"store.compression", [](auto& config, auto& text) { config.codec = parse_codec(text); }},
       {"store.open_layer_size",
        [](auto& config, auto& text) { config.open_layer_bytes = parse_layer_size(text); }},
@@ -223,6 +233,8 @@ Config Config::load(const fs::path& home, const std::vector<std::string>& overri
   if (!config.tcp_address.empty() && (config.tls_certificate.empty() || config.tls_key.empty())) {
     throw Error(Code::kInvalid, "listen needs tls.certificate and tls.key");
   }
+  if (!config.router_address.empty() && config.tls_certificate.empty() != config.tls_key.empty())
+    throw Error(Code::kInvalid, "tls.certificate and tls.key go together");
   return config;
 }
 

@@ -34,7 +34,12 @@ struct Config {
   std::chrono::microseconds idle_after = std::chrono::minutes(1);
   std::chrono::microseconds slow_read = std::chrono::seconds(1);
   bool logs_json = false;
-  // These two are HOST:PORT, or empty for none.
+  std::chrono::microseconds router_idle_timeout = std::chrono::minutes(5);
+  uint64_t router_max_servers = 32;
+  uint64_t router_memory_bytes = 0;
+  // These are HOST:PORT, or empty for none.
+  std::string router_address;
+  std::string router_advertised;
   std::string metrics_address;
   std::string tcp_address;
   std::filesystem::path tls_certificate;

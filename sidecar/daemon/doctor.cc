@@ -1,6 +1,7 @@
 #include "sidecar/daemon/doctor.h"
 #include "common/home.h"
 #include "sidecar/client/client.h"
+#include "sidecar/compute/confinement.h"
 #include "sidecar/compute/installation.h"
 
 namespace varve::daemon {
@@ -94,6 +95,16 @@ void check_object_store(Checkup& checkup, const Config& config, const v1::Bucket
   });
 }
 
+void check_confinement(Checkup& checkup, const Config& config,
+                       const v1::GetStatusResponse& status) {
+  if (!status.has_router() && config.router_address.empty()) return;
+  const std::string problem =
+      status.has_router() ? status.router().unconfined() : compute::confinement_problem();
+  if (problem.empty()) return checkup.pass("router", "its servers are confined");
+  checkup.warn("router", "its servers run with the sidecar's privileges: " + problem,
+               "Install bubblewrap, and allow this user to make user namespaces.");
+}
+
 }  // namespace
 
 Checkup examine_host(const std::vector<std::string>& overrides) {
@@ -112,6 +123,7 @@ Checkup examine_host(const std::vector<std::string>& overrides) {
     if (is_here && !branch.pg_bindir().empty()) bindirs.insert(branch.pg_bindir());
   }
   check_each_postgres(checkup, bindirs);
+  check_confinement(checkup, config, status);
   if (!is_here || check_restart(checkup)) check_object_store(checkup, config, status.bucket());
   return checkup;
 }

@@ -7,6 +7,7 @@
 #include <sys/statvfs.h>
 
 #include <limits>
+#include <numeric>
 
 #include "sidecar/control/activity.h"
 
@@ -26,6 +27,7 @@ struct Scale {
   double unit;
 };
 constexpr Scale kTimeScale{4, 23, kSecondsPerUs};
+constexpr Scale kWakeScale{15, 23, kSecondsPerUs};
 constexpr Scale kCountScale{0, 10, 1};
 
 class Families {
@@ -160,6 +162,23 @@ void add_host(Families& out, const control::Parts& parts) {
   out.gauge("varve_disk_limit_bytes", "What they may take, or 0.", {}, tier->evictor.limit_bytes());
 }
 
+void add_servers(Families& out, const compute::Supervisor& supervisor) {
+  v1::Histogram wakes;
+  control::set_histogram(wakes, supervisor.stats().wake_us);
+  out.counter("varve_wakes_total", "Servers that the sidecar has started.", {},
+              std::accumulate(wakes.counts().begin(), wakes.counts().end(), uint64_t{0}));
+  out.histogram("varve_wake_seconds", "The time that each took.", {}, wakes, kWakeScale);
+  out.counter("varve_sleeps_total", "Servers that it has stopped.", {},
+              supervisor.stats().sleeps.load());
+  out.counter("varve_server_crashes_total", "Servers of its own that have died.", {},
+              supervisor.stats().crashes.load());
+  const auto servers = supervisor.list();
+  uint64_t bytes = 0;
+  for (const auto& each : servers) bytes += each.memory_bytes;
+  out.gauge("varve_servers", "Its servers that are awake.", {}, servers.size());
+  out.gauge("varve_servers_memory_bytes", "Their memory.", {}, bytes);
+}
+
 class Metrics final : public prometheus::Collectable {
  public:
   explicit Metrics(const control::Parts& parts) : parts_(parts) {}
@@ -179,6 +198,7 @@ class Metrics final : public prometheus::Collectable {
     out.gauge("varve_open_layer_files", "The layer files that are open.", {},
               all.open_layer_files());
     add_host(out, parts_);
+    add_servers(out, parts_.supervisor);
     for (const std::string& name : parts_.registry.unopenable_names())
       add_problem(out, name, "open", true);
     for (const auto& tenant : parts_.registry.open_tenants()) {

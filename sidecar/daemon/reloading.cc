@@ -10,7 +10,8 @@ namespace {
 
 constexpr auto kReloadedKeys = std::to_array<std::string_view>(
     {"follow.skeleton_distance", "gc.interval", "idle_after", "log.format", "log.slow_read",
-     "max_open_layers", "memory_limit"});
+     "max_open_layers", "memory_limit", "router.idle_timeout", "router.max_servers",
+     "router.memory_limit"});
 
 std::string text_of(const Config& config, const std::string& key) {
   return config.given.contains(key) ? config.given.at(key) : "";
@@ -50,9 +51,9 @@ std::vector<std::string> settings_awaiting_restart(const std::filesystem::path& 
 }
 
 void reload(const std::filesystem::path& home, const std::vector<std::string>& overrides,
-            const Config& started_with, tenant::Tuning& tuning) {
+            const Config& started_with, const std::function<void(const Config&)>& apply) {
   try {
-    tune(Config::load(home, overrides), tuning);
+    apply(Config::load(home, overrides));
     for (const std::string& key : settings_awaiting_restart(home, overrides, started_with))
       log::warn("{} changes only at a restart", key);
     log::info("reloaded the settings");

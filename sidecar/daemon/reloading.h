@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "sidecar/daemon/config.h"
 #include "sidecar/tenant/tuning.h"
 
@@ -13,9 +15,9 @@ std::vector<std::string> settings_awaiting_restart(const std::filesystem::path& 
                                                    const std::vector<std::string>& overrides,
                                                    const Config& started_with);
 
-// Tunes with what the files say now, and logs what else has changed since `started_with`. A
+// Calls `apply` with what the files say now, and logs what else has changed since `started_with`. A
 // mistake in them is logged, and changes nothing.
 void reload(const std::filesystem::path& home, const std::vector<std::string>& overrides,
-            const Config& started_with, tenant::Tuning& tuning);
+            const Config& started_with, const std::function<void(const Config&)>& apply);
 
 }  // namespace varve::daemon

@@ -16,6 +16,7 @@
 #include "sidecar/compute/servers.h"
 #include "sidecar/daemon/metrics.h"
 #include "sidecar/daemon/reloading.h"
+#include "sidecar/daemon/routing.h"
 #include "sidecar/daemon/supervision.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/io/reserve.h"
@@ -56,11 +57,15 @@ void check_bucket(remote::Bucket& bucket, bool has_tenants) {
   }
 }
 
-remote::TierOptions tier_options(const fs::path& home, const Config& config) {
+std::unique_ptr<remote::Tier> make_tier(io::Disk& disk, remote::Bucket& bucket,
+                                        const fs::path& home, const Config& config) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   ::gethostname(host.data(), host.size() - 1);
-  return {fmt::format("{}:{}", host.data(), home.native()), config.upload_lag,
-          config.disk_limit_bytes, config.bucket.timeout};
+  const remote::TierOptions options{fmt::format("{}:{}", host.data(), home.native()),
+                                    config.upload_lag, config.disk_limit_bytes,
+                                    config.bucket.timeout};
+  return std::unique_ptr<remote::Tier>(
+      new remote::Tier{disk, bucket, options, placement::check_before_upload});
 }
 
 tenant::Options tenant_options(const Config& config, std::shared_ptr<const tenant::Tuning> tuning,
@@ -103,10 +108,7 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
       home, {config.io_uring, config.io_direct, config.io_scheduler, home / kTenantsFolder});
   for (const auto& fallback : disk.fallbacks()) log::warn("{}", fallback);
   const auto bucket = config.bucket.url.empty() ? nullptr : remote::open_bucket(config.bucket);
-  const std::unique_ptr<remote::Tier> tier(bucket ? new remote::Tier{disk, *bucket,
-                                                                     tier_options(home, config),
-                                                                     placement::check_before_upload}
-                                                  : nullptr);
+  const auto tier = bucket ? make_tier(disk, *bucket, home, config) : nullptr;
 
   control::Tokens tokens(disk, home);
   tenant::Registry registry(disk, tier.get(), home, tenant_options(config, tuning, socket, tokens));
@@ -115,7 +117,12 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   placement::Ownership ownership(registry, followers, home / "rescue");
   api::Loops loops(disk.uses_uring() ? config.io_loops : 0, config.io_sqpoll);
   const auto awaiting = [&] { return settings_awaiting_restart(home, overrides, config); };
-  control::Parts parts{registry, followers, ownership, tokens, disk, loops.size(), home, awaiting};
+  const compute::SigningKey key(disk, home);
+  compute::Supervisor supervisor(registry, key, server_limits(config));
+  const control::RouterAddress address = router_address(config);
+  control::Parts parts{registry, followers, ownership, tokens,     disk,   loops.size(),
+                       home,     awaiting,  key,       supervisor, address};
+  auto router = start_router(parts, config);
   const auto metrics =
       config.metrics_address.empty() ? nullptr : serve_metrics(parts, config.metrics_address);
   std::optional<api::Listeners> listeners(
@@ -128,9 +135,17 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   log::info("varve {} is ready on {}", VARVE_VERSION, socket.native());
   room.reset();
 
-  supervision.run([&] { reload(home, overrides, config, *tuning); },
+  const auto apply = [&](const Config& changed) {
+    if (router) router->set_tls(router_tls(home, config));
+    tune(changed, *tuning);
+    supervisor.set_limits(server_limits(changed));
+  };
+  supervision.run([&] { reload(home, overrides, config, apply); },
                   [&] { return loops.are_responsive(); });
   log::info("stopping");
+  if (router) router->stop();
+  supervisor.shut_down();
+  router.reset();
   disk.scheduler().turn_off();
   listeners->stop();
   scheduler.stop();

@@ -3,7 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
-#include "sidecar/history/system_tables.h"
+#include "sidecar/history/ddl.h"
 #include "sidecar/wal/xid.h"
 
 namespace varve::history {
@@ -15,6 +15,7 @@ struct Counts {
   int64_t inserted = 0;
   int64_t updated = 0;
   int64_t deleted = 0;
+  BlockSet blocks;
 };
 using Tally = std::map<RelationId, Counts>;
 
@@ -30,8 +31,11 @@ class Ledger {
  public:
   explicit Ledger(const branch::History& history) : history_(history) {}
 
-  void count(uint32_t xid, const wal::RowChange& change) {
-    Counts& counts = running_[xid][change.relation];
+  void count(const wal::DecodedRecord& record, const wal::RowChange& change) {
+    Counts& counts = running_[record.xid][change.relation];
+    for (const wal::BlockReference& each : record.blocks) {
+      if (each.page.file.fork == Fork::kMain) counts.blocks.add(each.page.block, each.page.block);
+    }
     if (change.kind == Kind::kInsert) counts.inserted += change.rows;
     if (change.kind == Kind::kRetract) --counts.inserted;
     if (change.kind == Kind::kUpdate) ++counts.updated;
@@ -47,8 +51,10 @@ class Ledger {
       if (!end.committed) aborted_.insert(xid);
       for (const auto& [relation, counts] : entry.mapped()) {
         Counts& sum = total[relation];
-        sum = {sum.inserted + counts.inserted, sum.updated + counts.updated,
-               sum.deleted + counts.deleted};
+        sum.inserted += counts.inserted;
+        sum.updated += counts.updated;
+        sum.deleted += counts.deleted;
+        sum.blocks.add(counts.blocks);
       }
     }
     for (const auto& [relation, counts] : total) {
@@ -66,13 +72,12 @@ class Ledger {
     lsn_ = lsn;
     xids_ = all_xids(end);
     uint32_t database = end.database;
+    bool may_be_ddl = false;
     std::map<uint32_t, TableChange> changes;  // By the table's oid.
     for (const auto& [relation, counts] : tally) {
       if (relation.database.oid != 0) database = relation.database.oid;
-      if (relation.database.oid != 0 && counts.updated > 0 &&
-          relation.number == tables_of(database).column_file)
-        note_dropped_columns(relation, changes);
       const NamedRow* table = table_of(relation);
+      may_be_ddl |= table == nullptr;
       if (table == nullptr) continue;
       TableChange& change = change_of(changes, relation, *table);
       change.inserted += counts.inserted;
@@ -84,6 +89,7 @@ class Ledger {
       if (table != nullptr) classify_drop(relation, *table, change_of(changes, relation, *table));
     }
     Commit commit{time_from_us(end.time_us), lsn, end.xid, database_name(database)};
+    if (may_be_ddl && database != 0) add_ddl(database, tally, commit, changes);
     for (auto& [oid, change] : changes) commit.tables.push_back(std::move(change));
     commit.partial = history_.may_precede_horizon(end.xid);
     return commit;
@@ -159,22 +165,45 @@ class Ledger {
     return change;
   }
 
-  // A dropped column keeps its row and its number, and gets another name.
-  void note_dropped_columns(const RelationId& catalog, std::map<uint32_t, TableChange>& changes) {
-    std::vector<ColumnRow> columns;
-    history_.branch().read_at(lsn_, false, history_.cancelled(), [&](Lsn at) {
-      columns = read_columns(history_.branch(), catalog, at);
-    });
-    std::map<std::pair<uint32_t, int16_t>, std::string> old_names;
-    for (const ColumnRow& row : columns) {
-      if (is_ours(row.xmax) && !is_ours(row.xmin)) old_names[{row.table, row.number}] = row.name;
+  DdlDescriber::Description describe_ddl(uint32_t database, const Tally& tally) {
+    const DatabaseTables& tables = tables_of(database);
+    DdlDescriber describer({history_.branch().cluster().pg_major,
+                            [this](uint32_t xid) { return is_ours(xid); },
+                            [&](const NamedRow& row) {
+                              const TableName name = name_of(tables, row);
+                              return name.schema + '.' + name.name;
+                            },
+                            [&](uint32_t oid) {
+                              const NamedRow* row = with_oid(tables.classes, oid);
+                              return row != nullptr && row->is_table() ? row : nullptr;
+                            }});
+    for (const auto& each : tally) {
+      const auto catalog = tables.catalogs.find(each.first.number);
+      if (catalog == tables.catalogs.end()) continue;
+      describer.note_catalog(catalog->second);
+      if (!DdlDescriber::reads(catalog->second)) continue;
+      history_.branch().read_at(lsn_, false, history_.cancelled(), [&](Lsn at) {
+        read_rows(history_.branch(), each.first, each.second.blocks, at,
+                  [&](RowVersion version, std::string_view data) {
+                    describer.note_row(catalog->second, version, data);
+                  });
+      });
     }
-    for (const ColumnRow& row : columns) {
-      if (!row.is_dropped() || !is_ours(row.xmin) || !is_live(row)) continue;
-      const auto old = old_names.find({row.table, row.number});
-      const NamedRow* table = with_oid(tables_of(catalog.database.oid).classes, row.table);
-      if (old != old_names.end() && old->second != row.name && table && table->is_table())
-        change_of(changes, catalog, *table).dropped_columns.push_back(old->second);
+    return describer.finish();
+  }
+
+  void add_ddl(uint32_t database, const Tally& tally, Commit& commit,
+               std::map<uint32_t, TableChange>& changes) {
+    DdlDescriber::Description found = describe_ddl(database, tally);
+    const DatabaseTables& tables = tables_of(database);
+    commit.ddl = std::move(found.deeds);
+    for (const auto& [oid, column] : found.dropped_columns)
+      change_of(changes, {{0, database}}, *with_oid(tables.classes, oid))
+          .dropped_columns.push_back(column);
+    for (const NamedRow& row : tables.classes) {
+      if (found.altered_tables.contains(row.oid) && row.is_table() &&
+          (is_ours(row.xmax) || is_live(row)))
+        commit.altered.push_back(name_of(tables, row));
     }
   }
 
@@ -215,34 +244,21 @@ class Ledger {
   std::vector<NamedRow> databases_;
 };
 
-// Far enough back to see the whole of each transaction that commits after `since`.
-Lsn scan_start(const branch::History& history, Lsn since) {
-  if (since <= history.horizon()) return history.horizon();
-  std::optional<uint32_t> oldest;
-  history.scan(since, [&](Lsn, const auto&, const auto& decoded) {
-    const auto end = history.transaction_end(decoded);
-    if (end && end->committed && (!oldest || wal::xid_precedes(end->xid, *oldest)))
-      oldest = end->xid;
-    return true;
-  });
-  return oldest ? std::min(since, history.start_of(*oldest)) : since;
-}
-
 }  // namespace
 
-void list_commits(const branch::History& history, Lsn since,
+void list_commits(const branch::History& history, Lsn since, Lsn until,
                   const std::function<bool(const Commit&)>& visitor) {
   Ledger ledger(history);
-  history.scan(scan_start(history, since),
-               [&](Lsn, const wal::Record& record, const auto& decoded) {
-                 if (const auto change = wal::row_change(decoded))
-                   ledger.count(decoded.xid, *change);
-                 const auto end = history.transaction_end(decoded);
-                 if (!end) return true;
-                 const Tally tally = ledger.close(*end);
-                 return !end->committed || record.end <= since ||
-                        visitor(ledger.describe(*end, tally, record.end));
-               });
+  const auto visit = [&](Lsn, const wal::Record& record, const wal::DecodedRecord& decoded) {
+    if (record.end > until) return false;
+    if (const auto change = wal::row_change(decoded)) ledger.count(decoded, *change);
+    const auto end = history.transaction_end(decoded);
+    if (!end) return true;
+    const Tally tally = ledger.close(*end);
+    return !end->committed || record.end <= since ||
+           visitor(ledger.describe(*end, tally, record.end));
+  };
+  history.scan(start_of_commits(history, since, until), visit);
 }
 
 void list_row_changes(const branch::History& history, uint32_t xid,

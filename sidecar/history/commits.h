@@ -30,10 +30,12 @@ struct Commit {
   std::string database;
   std::vector<TableChange> tables;
   bool partial = false;
+  std::vector<std::string> ddl;
+  std::vector<TableName> altered;  // The tables that it altered, renamed or dropped.
 };
 
-// Passes the commits after `since`, oldest first, until `visitor` returns false.
-void list_commits(const branch::History& history, Lsn since,
+// Passes the commits after `since` and by `until`, oldest first, until `visitor` returns false.
+void list_commits(const branch::History& history, Lsn since, Lsn until,
                   const std::function<bool(const Commit&)>& visitor);
 
 struct RowPlace {

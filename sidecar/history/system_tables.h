@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "sidecar/branch/branch.h"
+#include "sidecar/history/changed_blocks.h"
 
 namespace varve::history {
 
@@ -22,6 +22,8 @@ struct NamedRow : RowVersion {
   uint32_t file_number = 0;
   char kind = 0;
   bool is_logged = false;
+  bool is_temporary = false;
+  uint64_t settings = 0;  // A hash of its owner, row security, grants and options.
 
   bool is_table() const { return kind == 'r' || kind == 'p' || kind == 'm'; }
 };
@@ -36,6 +38,7 @@ struct ColumnRow : RowVersion {
   uint32_t table = 0;
   int16_t number = 0;
   std::string name;
+  uint64_t type = 0;  // Its oid and its modifier.
 
   bool is_dropped() const { return name.starts_with("........pg.dropped."); }
 };
@@ -45,7 +48,8 @@ struct DatabaseTables {
   uint32_t schema_file = 0;
   uint32_t parent_file = 0;
   uint32_t column_file = 0;
-  std::vector<NamedRow> classes;  // Of users' relations.
+  std::map<uint32_t, std::string> catalogs;  // Their names, by their files.
+  std::vector<NamedRow> classes;             // Of users' relations.
   std::vector<NamedRow> schemas;
   std::multimap<uint32_t, ParentRow> parents;  // By the child's oid.
 
@@ -54,9 +58,13 @@ struct DatabaseTables {
   }
 };
 
-// Of users' relations. `catalog` is the file of pg_attribute.
-std::vector<ColumnRow> read_columns(const branch::Branch& branch, const RelationId& catalog,
-                                    Lsn lsn);
+// Passes the columns of each version of a row in those blocks.
+using RowVisitor = absl::FunctionRef<void(RowVersion, std::string_view data)>;
+void read_rows(const branch::Branch& branch, const RelationId& file, const BlockSet& blocks,
+               Lsn lsn, RowVisitor visit);
+// For a row that begins with an oid and a name. The name is empty if it does not.
+NamedRow named_row(RowVersion version, std::string_view data, uint32_t pg_major);
+ColumnRow column_row(RowVersion version, std::string_view data, uint32_t pg_major);
 DatabaseTables read_database_tables(const branch::Branch& branch, uint32_t database, Lsn lsn);
 std::vector<NamedRow> read_databases(const branch::Branch& branch, Lsn lsn);
 

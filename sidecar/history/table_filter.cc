@@ -1,27 +1,11 @@
 #include "sidecar/history/table_filter.h"
 
-#include <absl/strings/ascii.h>
-
 #include "common/spelling.h"
+#include "common/text.h"
 #include "sidecar/history/system_tables.h"
 
 namespace varve::history {
 namespace {
-
-std::string as_sql_reads(std::string_view text) {
-  std::string name;
-  bool is_quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '"') {
-      name += is_quoted ? text[i] : absl::ascii_tolower(text[i]);
-    } else if (is_quoted && text.substr(i).starts_with("\"\"")) {
-      name += text[i++];
-    } else {
-      is_quoted = !is_quoted;
-    }
-  }
-  return name;
-}
 
 void for_each_table(const branch::Branch& branch, Lsn lsn,
                     const std::function<void(const TableName&, const NamedRow&)>& visit) {
@@ -41,19 +25,15 @@ void for_each_table(const branch::Branch& branch, Lsn lsn,
 
 }  // namespace
 
-TableFilter::TableFilter(const std::string& table)
-    : typed_(table), unquoted_(as_sql_reads(std::string(absl::StripAsciiWhitespace(table)))) {}
-
-bool TableFilter::matches(const TableName& table) const {
-  const std::string full = table.schema + '.' + table.name;
-  return table.name == typed_ || full == typed_ || table.name == unquoted_ || full == unquoted_;
+bool TableFilter::passes(const TableChange& change) const {
+  const auto is_named = [this](const TableName& table) { return matches(table); };
+  return typed_.empty() || is_named(change) || std::ranges::any_of(change.ancestors, is_named);
 }
 
 bool TableFilter::passes(const Commit& commit) const {
-  const auto is_named = [this](const TableName& table) { return matches(table); };
-  return typed_.empty() || std::ranges::any_of(commit.tables, [&](const TableChange& change) {
-           return is_named(change) || std::ranges::any_of(change.ancestors, is_named);
-         });
+  return typed_.empty() ||
+         std::ranges::any_of(commit.altered, [this](const auto& each) { return matches(each); }) ||
+         std::ranges::any_of(commit.tables, [this](const auto& each) { return passes(each); });
 }
 
 void TableFilter::require_table(const branch::History& history, Lsn since) const {

@@ -20,20 +20,17 @@ namespace {
 
 constexpr uint64_t kMaxTailBytes = 3000;
 
-// Unlike a pipe, it never blocks, and a daemon that inherits it keeps nobody waiting.
-class MemoryFile {
- public:
-  MemoryFile() : fd_(::memfd_create("varve", MFD_CLOEXEC)) {
-    if (!fd_) throw Error::system("could not make a file in memory");
-  }
-  int fd() const { return fd_.get(); }
-  fs::path path() const { return fmt::format("/proc/self/fd/{}", fd()); }
-
- private:
-  UniqueFd fd_;
-};
-
 }  // namespace
+
+MemoryFile::MemoryFile() : fd_(::memfd_create("varve", MFD_CLOEXEC)) {
+  if (!fd_) throw Error::system("could not make a file in memory");
+}
+
+fs::path MemoryFile::path() const { return fmt::format("/proc/self/fd/{}", fd()); }
+
+std::string MemoryFile::text() const {
+  return std::string(absl::StripTrailingAsciiWhitespace(read_file(path()).value_or("")));
+}
 
 pid_t spawn(const std::vector<std::string>& words, const SpawnOptions& options) {
   posix_spawn_file_actions_t actions;
@@ -69,10 +66,12 @@ pid_t spawn(const std::vector<std::string>& words, const SpawnOptions& options) 
   for (const auto& word : words) argv.push_back(const_cast<char*>(word.c_str()));
   argv.push_back(nullptr);
   std::vector<char*> variables;
-  for (char** each = environ; !options.empty_environment && *each != nullptr; ++each) {
+  for (char** each = environ; !options.environment && *each != nullptr; ++each) {
     // That is the sidecar's line to systemd, and Postgres would use it.
     if (!std::string_view(*each).starts_with("NOTIFY_SOCKET=")) variables.push_back(*each);
   }
+  for (size_t i = 0; options.environment && i < options.environment->size(); ++i)
+    variables.push_back(const_cast<char*>((*options.environment)[i].c_str()));
   variables.push_back(nullptr);
 
   pid_t pid = 0;
@@ -95,10 +94,7 @@ Outcome run(const std::vector<std::string>& words, const std::string& input) {
   const MemoryFile errors;
   write_file(in.path(), input);
   const int status = wait_for_exit(spawn(words, {in.fd(), out.fd(), errors.fd()}));
-  const auto text = [](const MemoryFile& file) {
-    return std::string(absl::StripTrailingAsciiWhitespace(read_file(file.path()).value_or("")));
-  };
-  return {status, text(out), text(errors)};
+  return {status, out.text(), errors.text()};
 }
 
 std::string run_checked(const std::vector<std::string>& words, const std::string& input) {
@@ -110,8 +106,12 @@ std::string run_checked(const std::vector<std::string>& words, const std::string
   return std::move(outcome.output);
 }
 
+UniqueFd watch_process(pid_t pid) {
+  return UniqueFd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+}
+
 bool signal_and_wait(pid_t pid, int signal, std::chrono::seconds timeout) {
-  const UniqueFd process(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+  const UniqueFd process = watch_process(pid);
   if (!process || ::kill(pid, signal) != 0) {
     if (errno == ESRCH) return true;
     throw Error::system("could not signal process {}", pid);

@@ -5,8 +5,11 @@
 
 #include <chrono>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "common/posix.h"
 
 namespace varve::io {
 
@@ -16,7 +19,8 @@ struct SpawnOptions {
   int output = 1;
   int errors = 2;
   bool detached = false;  // In a session of its own, out of reach of the terminal's signals.
-  bool empty_environment = false;
+  // NAME=VALUE, in place of our own.
+  std::optional<std::vector<std::string>> environment;
 };
 
 // Looks the program up in PATH if its name has no slash.
@@ -35,6 +39,21 @@ Outcome run(const std::vector<std::string>& words, const std::string& input = ""
 // Returns its output without the final newline, or throws with what it said.
 std::string run_checked(const std::vector<std::string>& words, const std::string& input = "");
 
+// Unlike a pipe, it never blocks, and a daemon that inherits it keeps nobody waiting.
+class MemoryFile {
+ public:
+  MemoryFile();
+  int fd() const { return fd_.get(); }
+  std::filesystem::path path() const;
+  // Without its final newline.
+  std::string text() const;
+
+ private:
+  UniqueFd fd_;
+};
+
+// Readable once the process has ended. Empty if it has gone already.
+UniqueFd watch_process(pid_t pid);
 // Sends the signal, and returns whether the process ended in time.
 bool signal_and_wait(pid_t pid, int signal, std::chrono::seconds timeout);
 

@@ -129,7 +129,7 @@ void Worker::spawn(const WorkerRecipe& recipe, const fs::path& directory) {
                                                      .output = log.fd(),
                                                      .errors = log.fd(),
                                                      .detached = true,
-                                                     .empty_environment = true});
+                                                     .environment = std::vector<std::string>()});
 }
 
 void Worker::stop() {

@@ -2,7 +2,6 @@
 
 #include <absl/strings/escaping.h>
 #include <curl/curl.h>
-#include <openssl/sha.h>
 
 #include <array>
 #include <map>
@@ -10,6 +9,7 @@
 
 #include "common/error.h"
 #include "common/posix.h"
+#include "sidecar/io/digest.h"
 
 namespace varve::remote {
 namespace {
@@ -24,11 +24,7 @@ constexpr std::chrono::milliseconds kLongThought = std::chrono::minutes(1);
 // So that a file with short-lived ones can be rewritten while we run.
 constexpr std::chrono::seconds kCredentialsLifetime{10};
 
-std::string sha256_hex(std::string_view bytes) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-  return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), digest.size()});
-}
+std::string sha256_hex(std::string_view bytes) { return absl::BytesToHexString(io::sha256(bytes)); }
 
 size_t on_body(char* data, size_t, size_t size, void* response) {
   std::string& body = static_cast<Response*>(response)->body;

@@ -253,11 +253,17 @@ void Tenant::remove_locked(const std::string& name, bool force) {
   options_.on_deleted({context_.tenant, name});
 }
 
-void Tenant::protect(const std::string& name, bool is_protected) {
+BranchRecord Tenant::edit(const std::string& name,
+                          const std::function<void(BranchRecord&)>& change) {
   const std::scoped_lock locks(change_mutex_, mutex_);
+  BranchRecord record = require(name);
+  change(record);
+  if (record.SerializeAsString() == require(name).SerializeAsString() && !catalog_in_doubt_)
+    return record;
   Catalog next = catalog_;
-  next.edit(require(name).id()).set_is_protected(is_protected);
+  next.edit(record.id()) = record;
   commit(std::move(next));
+  return record;
 }
 
 std::optional<std::string> Tenant::find_expired() const {

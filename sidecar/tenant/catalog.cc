@@ -67,6 +67,21 @@ std::vector<std::string> Catalog::children(const std::string& id) const {
   return names;
 }
 
+Lsn Catalog::fork_of(const std::string& id, Lsn lsn, const std::string& other_id,
+                     Lsn other_lsn) const {
+  std::map<std::string, Lsn> reach;
+  for (const BranchRecord* each = with_id(id); each != nullptr; each = with_id(each->base_id())) {
+    reach[each->id()] = lsn;
+    lsn = std::min(lsn, Lsn{each->start_lsn()});
+  }
+  for (const BranchRecord* each = with_id(other_id); each != nullptr;
+       each = with_id(each->base_id())) {
+    if (reach.contains(each->id())) return std::min(reach[each->id()], other_lsn);
+    other_lsn = std::min(other_lsn, Lsn{each->start_lsn()});
+  }
+  throw Error(Code::kNotFound, "the branch has been deleted");
+}
+
 BranchRecord Catalog::sprout(const BranchRecord& base, Lsn fork) {
   BranchRecord branch;
   branch.set_id(random_id());
@@ -118,6 +133,8 @@ void Catalog::succeed(const std::string& old_id, BranchRecord heir) {
     heir.set_masking_token_id(old.masking_token_id());
     heir.set_masking_columns(old.masking_columns());
   }
+  heir.mutable_logins()->Swap(old.mutable_logins());
+  for (BranchRecord::Login& login : *heir.mutable_logins()) login.set_is_made(false);
   old.clear_name();
   old.set_parent_id(heir.id());
   add(std::move(heir));

@@ -41,6 +41,9 @@ class Catalog {
   // The names of the branches that users see as its children.
   std::vector<std::string> children(const std::string& id) const;
 
+  // The last LSN that two branches' histories, each up to an LSN, have in common.
+  Lsn fork_of(const std::string& id, Lsn lsn, const std::string& other_id, Lsn other_lsn) const;
+
   // A record for a branch that goes on from `base` at `fork`. It is not yet in the catalog.
   static BranchRecord sprout(const BranchRecord& base, Lsn fork);
   // Throws if there can be no more branches.

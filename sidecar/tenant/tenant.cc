@@ -52,6 +52,11 @@ BranchRecord Tenant::record_of(const std::string& id) const {
   return record != nullptr ? *record : BranchRecord();
 }
 
+BranchRecord Tenant::record_named(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  return require(name);
+}
+
 const BranchRecord& Tenant::require(const std::string& name) const {
   const BranchRecord* record = is_shut_down_ ? nullptr : catalog_.named(name);
   if (record != nullptr) return *record;

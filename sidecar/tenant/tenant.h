@@ -61,6 +61,8 @@ class Tenant {
   Catalog catalog() const;
   // Empty if the catalog has no such branch.
   BranchRecord record_of(const std::string& id) const;
+  // Throws if it has none of that name.
+  BranchRecord record_named(const std::string& name) const;
   redo::Pool& redo() { return redo_; }
   const branch::Quota& quota() const { return quota_; }
   branch::Quota& quota() { return quota_; }
@@ -93,7 +95,8 @@ class Tenant {
   // Who writes the branch from its head on. These store only what is news.
   void note_minor(const branch::Branch& branch, uint32_t minor);
   void note_guest(const branch::Branch& branch, const std::string& token_id);
-  void protect(const std::string& name, bool is_protected);
+  // `change` is given a copy of the branch's record. Returns that, once it is stored.
+  BranchRecord edit(const std::string& name, const std::function<void(BranchRecord&)>& change);
   // `change` is given a copy of the catalog, for its retention and its limits.
   void configure(const std::function<void(Catalog&)>& change);
   // When this returns, its WAL and its catalog change no more, and calls fail until resume().

@@ -3,9 +3,12 @@
 #include <google/protobuf/stubs/logging.h>
 #include "common/branch_ref.h"
 #include "common/point.h"
+#include "common/route.h"
 #include "sidecar/branch/skeletons.h"
 #include "sidecar/ingest/router.h"
 #include "sidecar/io/checksum.h"
+#include "sidecar/router/protocol.h"
+#include "sidecar/router/scram.h"
 #include "sidecar/testing/fake_disk.h"
 #include "sidecar/testing/fake_wal.h"
 #include "sidecar/wal/contents.h"
@@ -149,11 +152,38 @@ void parse_moment(std::string_view input) {
 
 std::string example_moment() { return "shop/main@2026-03-04 05:06:07.8+01:00"; }
 
+// A startup packet, and then both of SCRAM's messages.
+void parse_login(std::string_view input) {
+  ByteReader reader(input, "the input");
+  router::Opening opening =
+      router::Opening::parse(reader.take(router::Opening::body_size(reader.take(4))));
+  if (opening.kind != router::Opening::Kind::kStartup) return;
+  ensure(
+      router::Opening::parse(opening.startup_packet().substr(4)).parameters == opening.parameters,
+      "a server reads what the router has");
+  Route::of_host(opening.parameters["database"]);
+  if (const auto route = Route::take_prefix(opening.parameters["database"])) {
+    std::string name = route->prefix();
+    ensure(Route::take_prefix(name) == route, "a route reads as it is written");
+  }
+  router::Scram scram({}, "hash", "b");
+  scram.challenge(take_part(reader));
+  ensure(!scram.check(reader.rest()), "nothing proves a password that is not there");
+}
+
+std::string example_login() {
+  const router::Opening opening{.parameters = {{"user", "app"}, {"database", "_1f~shop~main~db"}}};
+  return opening.startup_packet() +
+         part(std::string("SCRAM-SHA-256") + '\0' + router::big_endian(9) + "n,,n=,r=a") +
+         "c=biws,r=ab,p=" + std::string(43, 'A') + '=';
+}
+
 constexpr std::array kTargets{Target{"wal", parse_wal, example_wal},
                               Target{"layer", parse_layer, example_layer},
                               Target{"manifest", parse_manifest, example_manifest},
                               Target{"skeleton", parse_skeleton, example_skeleton},
-                              Target{"moment", parse_moment, example_moment}};
+                              Target{"moment", parse_moment, example_moment},
+                              Target{"login", parse_login, example_login}};
 
 }  // namespace
 

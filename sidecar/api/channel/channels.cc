@@ -28,7 +28,8 @@ void Channels::open(const control::Caller& caller,
   v1::OpenChannelRequest request;
   if (!receive(request)) return;
   const control::Target permitted(caller, request.branch());
-  if (caller.has_token()) return;  // A channel would share our memory.
+  // A channel shares our memory, and outlasts the revoking of a token.
+  if (caller.has_token() && !caller.is_server()) return;
   if ((loops_.size() == 0 && !request.wal()) || request.version() != channel::kVersion) return;
 
   v1::OpenChannelResponse offer;

@@ -2,8 +2,6 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/server_posix.h>
-#include <netdb.h>
-#include <openssl/ssl.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -14,6 +12,7 @@
 #include "common/address.h"
 #include "common/home.h"
 #include "sidecar/io/logging.h"
+#include "sidecar/io/network.h"
 #include "sidecar/io/threads.h"
 
 namespace varve::api {
@@ -79,45 +78,14 @@ UniqueFd listen_on_path(const fs::path& path) {
   return socket;
 }
 
-UniqueFd listen_on_port(const std::string& address) {
-  const HostAndPort place = HostAndPort::parse(address).value_or(HostAndPort());
-  const addrinfo wanted{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = ::getaddrinfo(place.host.c_str(), place.port.c_str(), &wanted, &found);
-      error != 0) {
-    throw Error(Code::kInvalid, "could not listen on {}: {}", address, ::gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owned(found, ::freeaddrinfo);
-  UniqueFd socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const int on = 1;
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (::bind(socket.get(), found->ai_addr, found->ai_addrlen) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0) {
-    throw Error::system("could not listen on {}", address);
-  }
-  return socket;
-}
-
-// gRPC would find a fault in these only when a client came.
+// It reads the files again whenever they have changed.
 std::shared_ptr<grpc::ServerCredentials> tls_credentials(const fs::path& certificate,
                                                          const fs::path& key) {
-  const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> trial(SSL_CTX_new(TLS_server_method()),
-                                                                SSL_CTX_free);
-  SSL_CTX_set_default_passwd_cb(trial.get(), [](char*, int, int, void*) { return 0; });
-  if (SSL_CTX_use_certificate_chain_file(trial.get(), certificate.c_str()) != 1) {
-    throw Error(Code::kInvalid, "tls.certificate: \"{}\" cannot be read as a certificate in PEM",
-                certificate.native());
-  }
-  if (SSL_CTX_use_PrivateKey_file(trial.get(), key.c_str(), SSL_FILETYPE_PEM) != 1 ||
-      SSL_CTX_check_private_key(trial.get()) != 1) {
-    throw Error(Code::kInvalid,
-                "tls.key: \"{}\" cannot be read as that certificate's key, in PEM with no password",
-                key.native());
-  }
-  grpc::SslServerCredentialsOptions options;
-  options.pem_key_cert_pairs.push_back(
-      {read_file(key).value_or(""), read_file(certificate).value_or("")});
-  return grpc::SslServerCredentials(options);
+  io::load_tls_files(certificate, key);  // gRPC would find a fault only when a client came.
+  grpc::experimental::TlsServerCredentialsOptions options(
+      std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(key, certificate, 1));
+  options.watch_identity_key_cert_pairs();
+  return grpc::experimental::TlsServerCredentials(options);
 }
 
 int accept_from(const UniqueFd& listener) {
@@ -134,20 +102,24 @@ Listeners::Listeners(control::Parts& parts, Loops& loops, const Tcp& tcp)
       socket_path_(parts.home / kSocketName),
       channels_(loops),
       owner_service_(make_service(parts, channels_, Audience::kOwner)),
-      guest_service_(make_service(parts, channels_, Audience::kGuests)) {
+      guest_service_(make_service(parts, channels_, Audience::kGuests)),
+      servers_service_(make_service(parts, channels_, Audience::kServers)) {
   grpc_init();  // Never undone: shutting gRPC down waits for clients that are not reading.
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   if (!tcp.address.empty()) open_tcp(tcp);
   grpc::ServerBuilder builder;
   owner_server_ = start_server(builder, *owner_service_);
+  // Only a store that can have such servers at all has room for this path.
+  if (compute::servers_socket().native().size() < sizeof(sockaddr_un::sun_path))
+    for_servers_ = listen_on_path(compute::servers_socket());
   unix_ = listen_on_path(socket_path_);
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
 void Listeners::open_tcp(const Tcp& tcp) {
   const auto credentials = tls_credentials(tcp.certificate, tcp.key);
-  tcp_ = listen_on_port(tcp.address);
+  tcp_ = io::listen_on_port(tcp.address);
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
   tls_ = builder.experimental().AddExternalConnectionAcceptor(
@@ -164,19 +136,22 @@ void Listeners::stop() {
 // Streams never end by themselves. Computes will send again whatever was not acknowledged.
 Listeners::~Listeners() {
   stop();
-  if (guest_server_) guest_server_->Shutdown(std::chrono::system_clock::now());
-  owner_server_->Shutdown(std::chrono::system_clock::now());
+  for (const auto* server : {&guest_server_, &servers_server_, &owner_server_}) {
+    if (*server) (*server)->Shutdown(std::chrono::system_clock::now());
+  }
 }
 
 void Listeners::run(const std::stop_token& stop) {
   io::name_thread("varve accept");
   const std::stop_callback wake(stop, [this] { ::shutdown(unix_.get(), SHUT_RDWR); });
   while (!stop.stop_requested()) {
-    std::array<pollfd, 2> sockets{{{unix_.get(), POLLIN}, {tcp_.get(), POLLIN}}};
+    std::array<pollfd, 3> sockets{
+        {{unix_.get(), POLLIN}, {tcp_.get(), POLLIN}, {for_servers_.get(), POLLIN}}};
     ::poll(sockets.data(), sockets.size(), -1);
     try {
       if (sockets[0].revents != 0) accept_local();
       if (sockets[1].revents != 0) accept_remote();
+      if (sockets[2].revents != 0) accept_server();
     } catch (const std::exception& error) {
       log::error("{}", error.what());
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
@@ -187,16 +162,21 @@ void Listeners::run(const std::stop_token& stop) {
 void Listeners::accept_local() {
   const int socket = accept_from(unix_);
   if (socket < 0) return;
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-      (peer.uid == ::geteuid() || peer.uid == 0)) {
+  if (const uid_t user = peer_of(socket).uid; user == ::geteuid() || user == 0)
     return grpc::AddInsecureChannelFromFd(owner_server_.get(), socket);
-  }
   admit_guest(socket);
   if (grpc::ServerBuilder builder; !guest_server_)
     guest_server_ = start_guest_server(builder, *guest_service_);
   grpc::AddInsecureChannelFromFd(guest_server_.get(), socket);
+}
+
+void Listeners::accept_server() {
+  const int socket = accept_from(for_servers_);
+  if (socket < 0) return;
+  admit_guest(socket);
+  if (grpc::ServerBuilder builder; !servers_server_)
+    servers_server_ = start_guest_server(builder, *servers_service_);
+  grpc::AddInsecureChannelFromFd(servers_server_.get(), socket);
 }
 
 void Listeners::accept_remote() {

@@ -1,5 +1,6 @@
 // The ways in: the Unix socket, and perhaps TCP. The sidecar's own user is served by one gRPC
-// server, and all others by a second, which asks for tokens and has threads of its own.
+// server, guests by a second, and the servers that it starts by a third. Those two ask for tokens,
+// and have threads of their own.
 #pragma once
 
 #include <grpcpp/grpcpp.h>
@@ -35,17 +36,22 @@ class Listeners {
   void run(const std::stop_token& stop);
   void accept_local();
   void accept_remote();
+  void accept_server();
 
   std::stop_source stopping_;
   fs::path socket_path_;
   Channels channels_;
   std::unique_ptr<grpc::Service> owner_service_;
   std::unique_ptr<grpc::Service> guest_service_;
+  std::unique_ptr<grpc::Service> servers_service_;
   std::unique_ptr<grpc::Server> owner_server_;
-  std::unique_ptr<grpc::Server> guest_server_;  // Null until it is needed.
+  // These two are null until they are needed.
+  std::unique_ptr<grpc::Server> guest_server_;
+  std::unique_ptr<grpc::Server> servers_server_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_;
   UniqueFd unix_;
   UniqueFd tcp_;
+  UniqueFd for_servers_;
   std::jthread thread_;
 };
 

@@ -3,8 +3,30 @@
 namespace varve::api {
 namespace {
 
-std::shared_ptr<control::Grant> authenticate(const control::Tokens& tokens,
+// All that it takes to start a server and to run it.
+bool is_for_servers(std::string_view method) {
+  constexpr auto kMethods = std::to_array<std::string_view>(
+      {"AppendWal", "BeginEpoch", "Claim", "CreateBranch", "DescribePast", "GetPage", "GetSkeleton",
+       "GetStatus", "ListRelations", "OpenChannel", "PutSkeleton", "ReadPast", "ReadWal"});
+  return std::ranges::count(kMethods, method) > 0;
+}
+
+std::shared_ptr<control::Grant> grant_of_server(const control::Parts& parts, std::string_view token,
+                                                std::string_view method) {
+  const auto holder = parts.supervisor.starter().check_token(token);
+  if (!holder) return nullptr;
+  if (!is_for_servers(method))
+    throw Error(Code::kDenied, "a server that the sidecar has started may not call {}", method);
+  TokenRecord record;
+  record.set_tenant(holder->ref.tenant);
+  record.set_branch(holder->ref.branch);
+  return std::make_shared<control::Grant>(record, holder->branch_id);
+}
+
+std::shared_ptr<control::Grant> authenticate(const control::Parts& parts, Audience audience,
+                                             std::string_view method,
                                              const grpc::ServerContext& context) {
+  if (audience == Audience::kOwner) return nullptr;
   constexpr std::string_view kScheme = "Bearer ";
   const auto& metadata = context.client_metadata();
   const auto found = metadata.find("authorization");
@@ -14,7 +36,10 @@ std::shared_ptr<control::Grant> authenticate(const control::Tokens& tokens,
     throw Error(Code::kUnauthenticated, "this sidecar needs a token")
         .with_hint("Get one from \"varve token create\", for VARVE_TOKEN or varve.token_file.");
   }
-  if (auto grant = tokens.find(value.substr(kScheme.size()))) return grant;
+  const std::string_view token = value.substr(kScheme.size());
+  if (auto grant = audience == Audience::kServers ? grant_of_server(parts, token, method)
+                                                  : parts.tokens.find(token))
+    return grant;
   throw Error(Code::kUnauthenticated, "the token is wrong, or has been revoked");
 }
 
@@ -51,19 +76,19 @@ auto into(Response* response, Operation operation) {
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types.
 #define UNARY(Name, In, Out, operation)                                       \
   grpc::Status Name(Context* call, const v1::In* in, v1::Out* out) override { \
-    return answer(call, into(out, control::operation), *in);                  \
+    return answer(#Name, call, into(out, control::operation), *in);           \
   }
 #define CLIENT_STREAM(Name, In, Out, operation)                                             \
   grpc::Status Name(Context* call, grpc::ServerReader<v1::In>* in, v1::Out* out) override { \
-    return answer(call, into(out, control::operation), source(in));                         \
+    return answer(#Name, call, into(out, control::operation), source(in));                  \
   }
 #define SERVER_STREAM(Name, In, Out, operation)                                                   \
   grpc::Status Name(Context* call, const v1::In* in, grpc::ServerWriter<v1::Out>* out) override { \
-    return answer(call, control::operation, *in, sink(out));                                      \
+    return answer(#Name, call, control::operation, *in, sink(out));                               \
   }
-#define BIDI(Name, In, Out, operation)                                       \
-  grpc::Status Name(Context* call, Stream<v1::Out, v1::In>* both) override { \
-    return answer(call, control::operation, source(both), sink(both));       \
+#define BIDI(Name, In, Out, operation)                                        \
+  grpc::Status Name(Context* call, Stream<v1::Out, v1::In>* both) override {  \
+    return answer(#Name, call, control::operation, source(both), sink(both)); \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -82,8 +107,14 @@ class Service final : public v1::Sidecar::Service {
   SERVER_STREAM(ListBranches, ListBranchesRequest, BranchInfo, list_branches)
   UNARY(DeleteBranch, DeleteBranchRequest, Done, delete_branch)
   UNARY(ProtectBranch, ProtectBranchRequest, Done, protect_branch)
+  UNARY(SetExpiry, SetExpiryRequest, BranchInfo, set_expiry)
   UNARY(ResetBranch, ResetBranchRequest, BranchInfo, reset_branch)
   UNARY(RestoreBranch, RestoreBranchRequest, BranchInfo, restore_branch)
+  UNARY(GetUrl, GetUrlRequest, GetUrlResponse, get_url)
+  UNARY(WakeServer, WakeServerRequest, Done, wake_server)
+  SERVER_STREAM(DescribePast, DescribePastRequest, PastTable, describe_past)
+  SERVER_STREAM(ReadPast, ReadPastRequest, PastRows, read_past)
+  SERVER_STREAM(ListChangedBlocks, ListChangedBlocksRequest, ChangedBlocks, list_changed_blocks)
   UNARY(ResolvePoint, ResolvePointRequest, ResolvePointResponse, resolve_point)
   SERVER_STREAM(ListCommits, ListCommitsRequest, ListCommitsResponse, list_commits)
   SERVER_STREAM(ListRowChanges, ListRowChangesRequest, ListRowChangesResponse, list_row_changes)
@@ -117,16 +148,18 @@ class Service final : public v1::Sidecar::Service {
 
   grpc::Status OpenChannel(Context* call,
                            Stream<v1::OpenChannelResponse, v1::OpenChannelRequest>* both) override {
-    return answer(call, std::bind_front(&Channels::open, &channels_), source(both), sink(both));
+    return answer("OpenChannel", call, std::bind_front(&Channels::open, &channels_), source(both),
+                  sink(both));
   }
 
  private:
   // Finds out who calls, and turns what the operation throws into the call's status.
   template <typename Operation, typename... Arguments>
-  grpc::Status answer(Context* call, const Operation& operation, const Arguments&... arguments) {
+  grpc::Status answer(std::string_view method, Context* call, const Operation& operation,
+                      const Arguments&... arguments) {
     try {
       const control::Caller caller(
-          parts_, audience_ == Audience::kOwner ? nullptr : authenticate(parts_.tokens, *call),
+          parts_, authenticate(parts_, audience_, method, *call),
           [call] { return call->IsCancelled(); }, [call] { call->TryCancel(); });
       operation(caller, arguments...);
       return grpc::Status::OK;

@@ -7,8 +7,8 @@
 
 namespace varve::api {
 
-// The sidecar's own user needs no token.
-enum class Audience { kOwner, kGuests };
+// The sidecar's own user needs no token. The servers that it starts have a kind of their own.
+enum class Audience { kOwner, kGuests, kServers };
 
 std::unique_ptr<grpc::Service> make_service(control::Parts& parts, Channels& channels,
                                             Audience audience);

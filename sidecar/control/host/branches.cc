@@ -21,11 +21,14 @@ compute::StartOptions options_of(const compute::ComputeDirectory& directory,
   return options;
 }
 
-// Runs `rewind` with the branch's server stopped, and then starts it again, whatever happened.
+// Runs `rewind` with the branch's server stopped, and then starts it again, whatever happened. The
+// sidecar stops its own.
 void with_server_stopped(const Client& client, const BranchRef& ref,
                          const std::function<void()>& rewind) {
+  const bool was_awake = compute::is_supervised(ref) && compute::find_server(ref);
   std::optional<compute::StartOptions> again;
-  if (const auto directory = compute::ComputeDirectory::last_used(ref)) {
+  if (const auto directory = compute::ComputeDirectory::last_used(ref);
+      directory && !compute::is_supervised(ref)) {
     if (const auto server = directory->server()) again = options_of(*directory, *server);
     compute::stop_server(*directory, false);
   }
@@ -35,8 +38,13 @@ void with_server_stopped(const Client& client, const BranchRef& ref,
     if (again && error.code() != Code::kUnavailable) compute::start_server(client, ref, *again);
     throw;
   }
-  compute::remove_computes(ref);
-  if (again) compute::start_server(client, ref, *again);
+  {
+    const PlainFile lock = compute::lock_branch(ref);
+    // A client may have woken it already.
+    if (!compute::is_supervised(ref)) compute::remove_computes(ref);
+  }
+  if (again && !compute::is_supervised(ref)) compute::start_server(client, ref, *again);
+  if (was_awake) ensure_server(client, ref);
 }
 
 v1::BranchInfo create_masked(const Client& client, const v1::CreateBranchRequest& request,
@@ -50,11 +58,25 @@ v1::BranchInfo create_masked(const Client& client, const v1::CreateBranchRequest
       .publish(request.name(), request.expires_us(), false);
 }
 
+v1::BranchInfo existing_branch(const Client& client, const BranchRef& ref, const Moment& from,
+                               const BranchOptions& options) {
+  const auto all = client.branches(ref.tenant);
+  const auto found = std::ranges::find(all, ref.branch, &v1::BranchInfo::name);
+  if (found == all.end()) throw Error(Code::kExists, "branch {} already exists", ref.text());
+  if (!options.masking.file.empty() && !found->is_masked())
+    throw Error(Code::kExists, "branch {} already exists, and is not masked", ref.text());
+  if (!found->parent().empty() && found->parent() != from.ref.branch) {
+    throw Error(Code::kExists, "branch {} already exists, and was made from {}", ref.text(),
+                found->parent());
+  }
+  client.notice("{} is there already.", ref.text());
+  return options.lifetime ? set_expiry(client, ref, options.lifetime) : *found;
+}
+
 }  // namespace
 
-void create_branch(const Client& client, const BranchRef& ref, const Moment& from,
-                   std::optional<std::chrono::microseconds> lifetime,
-                   const compute::MaskingOptions& masking) {
+v1::BranchInfo create_branch(const Client& client, const BranchRef& ref, const Moment& from,
+                             const BranchOptions& options) {
   if (ref.tenant != from.ref.tenant) {
     throw Error(Code::kInvalid, "{} cannot be a branch of {}, which is another tenant's",
                 ref.text(), from.ref.text());
@@ -63,23 +85,44 @@ void create_branch(const Client& client, const BranchRef& ref, const Moment& fro
   proto::set_branch(*request.mutable_from(), from.ref);
   proto::set_point(*request.mutable_point(), from.point.value_or(HeadPoint{}));
   request.set_name(ref.branch);
-  if (lifetime) request.set_expires_us(to_us(now() + *lifetime));
-  const auto made = masking.file.empty()
-                        ? client.call(&Client::Stub::CreateBranch, request)
-                        : create_masked(client, request, compute::read_masking(masking));
-  client.notice("Made {} from {} at {}.", ref.text(), from.ref.text(), Lsn{made.fork_lsn()});
+  if (options.lifetime) request.set_expires_us(to_us(now() + *options.lifetime));
+  try {
+    auto made = options.masking.file.empty()
+                    ? client.call(&Client::Stub::CreateBranch, request)
+                    : create_masked(client, request, compute::read_masking(options.masking));
+    client.notice("Made {} from {} at {}.", ref.text(), from.ref.text(), Lsn{made.fork_lsn()});
+    return made;
+  } catch (const Error& error) {
+    if (error.code() != Code::kExists || !options.may_exist) throw;
+  }
+  return existing_branch(client, ref, from, options);
 }
 
-void delete_branch(const Client& client, const BranchRef& ref, bool force) {
+v1::BranchInfo set_expiry(const Client& client, const BranchRef& ref,
+                          std::optional<std::chrono::microseconds> lifetime) {
+  auto request = request_for<v1::SetExpiryRequest>(ref);
+  if (lifetime) request.set_expires_us(to_us(now() + *lifetime));
+  return client.call(&Client::Stub::SetExpiry, request);
+}
+
+void delete_branch(const Client& client, const BranchRef& ref, bool force, bool may_be_missing) {
   auto request = request_for<v1::DeleteBranchRequest>(ref);
   request.set_force(force);
   if (const auto directory = compute::ComputeDirectory::last_used(ref);
-      !force && directory && directory->server()) {
+      !force && directory && directory->server() && !compute::is_supervised(ref)) {
     throw Error(Code::kRefused, "{} has a running compute, in \"{}\"", ref.text(),
                 directory->path().native())
         .with_hint("Stop it first, or use --force.");
   }
-  client.call(&Client::Stub::DeleteBranch, request);
+  try {
+    client.call(&Client::Stub::DeleteBranch, request);
+  } catch (const Error& error) {
+    // A token is refused whatever it names that is not there.
+    if (!may_be_missing || (error.code() != Code::kNotFound && error.code() != Code::kDenied) ||
+        std::ranges::count(client.branches(ref.tenant), ref.branch, &v1::BranchInfo::name) > 0)
+      throw;
+    client.notice("There is no branch {}.", ref.text());
+  }
 }
 
 void reset_branch(const Client& client, const BranchRef& ref,
@@ -115,7 +158,7 @@ void restore_branch(const Client& client, const BranchRef& ref, const Point& poi
   client.call(&Client::Stub::RestoreBranch, request);
 
   uint64_t commits = 0;
-  client.list_commits(ref, lsn, 0, "", [&](const v1::Commit&) { ++commits; });
+  client.list_commits(ref, lsn, 0, [&](const v1::Commit&) { ++commits; });
   client.notice("Restoring {} to {} sets aside {} commit{}. The old head is kept as a branch.",
                 ref.text(), lsn, commits, commits == 1 ? "" : "s");
   confirm();

@@ -173,7 +173,7 @@ void write_cluster(const Client& client, const BranchRef& ref,
   const auto control = wal::ControlFile::parse(
       read_file(directory.path() / kControlFile).value_or(""), branch.pg_major());
   compute::Words command = plain_command;
-  compute::keep_library_loaded(command);
+  compute::keep_library_loaded(directory, command);
   if (laid.foreign) compute::admit_caller(command);
   compute::disown_subscriptions(client, ref, command);
   compute::replay_wal(client, ref, directory);

@@ -8,12 +8,6 @@
 
 namespace varve::control::host {
 
-// REF, or REF@POINT.
-struct Moment {
-  BranchRef ref;
-  std::optional<Point> point;
-};
-
 // Throws unless the user agrees.
 using Confirm = std::function<void()>;
 
@@ -40,14 +34,36 @@ void export_cluster(const Client& client, const Moment& moment, const std::strin
                     const std::string& tablespaces);
 
 // branches.cc
-void create_branch(const Client& client, const BranchRef& ref, const Moment& from,
-                   std::optional<std::chrono::microseconds> lifetime,
-                   const compute::MaskingOptions& masking);
-void delete_branch(const Client& client, const BranchRef& ref, bool force);
+struct BranchOptions {
+  std::optional<std::chrono::microseconds> lifetime;
+  compute::MaskingOptions masking;
+  bool may_exist = false;  // Then its lifetime begins anew.
+};
+v1::BranchInfo create_branch(const Client& client, const BranchRef& ref, const Moment& from,
+                             const BranchOptions& options);
+// With no `lifetime`, it never expires.
+v1::BranchInfo set_expiry(const Client& client, const BranchRef& ref,
+                          std::optional<std::chrono::microseconds> lifetime);
+void delete_branch(const Client& client, const BranchRef& ref, bool force, bool may_be_missing);
 void reset_branch(const Client& client, const BranchRef& ref,
                   const compute::MaskingOptions& masking);
 void restore_branch(const Client& client, const BranchRef& ref, const Point& point,
                     const Confirm& confirm);
+
+// servers.cc
+bool has_router(const Client& client, const BranchRef& ref);
+// The branch's server on this host. If there is none, the router starts one, or else we do.
+compute::RunningServer ensure_server(const Client& client, const BranchRef& ref);
+struct UrlOptions {
+  // These two may be empty.
+  std::string role;
+  std::string database;
+  bool renews_password = false;
+  bool of_replica = false;
+};
+std::string router_url(const Client& client, const Moment& moment, const UrlOptions& options);
+// That, unless nothing is asked that needs the router and a server was started by hand.
+std::string find_url(const Client& client, const Moment& moment, const UrlOptions& options);
 
 // tenants.cc. sync() does all tenants, if none is named.
 void sync(const Client& client, const std::string& tenant);

@@ -48,9 +48,10 @@ void collect_garbage(const Client& client, const std::string& tenant) {
 
 void delete_tenant(const Client& client, const std::string& tenant, bool force,
                    const Confirm& confirm) {
-  if (const auto running =
-          force ? std::vector<BranchRef>() : compute::running_branches(client, tenant);
-      !running.empty()) {
+  auto running = force ? std::vector<BranchRef>() : compute::running_branches(client, tenant);
+  std::erase_if(running,
+                compute::is_supervised);  // The sidecar stops those, unless they are in use.
+  if (!running.empty()) {
     throw Error(Code::kRefused, "{} has a running compute", running[0].text())
         .with_hint("Stop it first, or use --force.");
   }
@@ -67,6 +68,7 @@ void unload_tenant(const Client& client, const std::string& tenant) {
     client.call(&Client::Stub::UnloadTenant, request_for<v1::UnloadTenantRequest>(tenant));
   }
   for (const BranchRef& ref : running) {
+    if (!compute::find_server(ref)) continue;
     client.notice("The server of {} waits until varve.sidecar names a sidecar that has loaded it.",
                   ref.text());
   }

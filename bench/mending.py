@@ -1,0 +1,83 @@
+"""The past in SQL: as_of, diff and undo on large tables."""
+
+import os
+import statistics
+
+from measure import MB, report, seconds
+from servers import new_compute, psql
+
+from harness import Compute, Sidecar, run
+from past import commit, moment
+
+ROWS = 10_000_000
+
+
+def load(server: Compute, table: str, rows: int, has_key: bool = True) -> None:
+    server.sql(
+        f"CREATE TABLE {table} AS SELECT g AS id, g % 1000 AS n, md5(g::text) AS note"
+        f" FROM generate_series(1, {rows}) g",
+        f"ALTER TABLE {table} ADD PRIMARY KEY (id)" if has_key else "SELECT",
+        f"VACUUM ANALYZE {table}",
+        "CHECKPOINT",
+    )
+    server.sidecar.varve("compact", "t")
+
+
+def look_back(server: Compute) -> None:
+    with server.session() as session:
+        query = "SELECT * FROM varve.as_of(NULL::big, '{}') WHERE id = 7"
+        points = [moment(server) for _ in range(7)]
+        firsts = [seconds(lambda: session.sql(query.format(point))) for point in points]
+        report("the first as_of at a new moment", statistics.median(firsts) * 1000, "ms")
+        session.sql(f"SELECT varve.mount('past', '{points[-1]}')")
+        lookup = "SELECT * FROM past.big WHERE id = {}"
+        times = [seconds(lambda: session.sql(lookup.format(n))) for n in range(1, ROWS, 19997)]
+        report("a lookup in a mounted table", statistics.median(times) * 1000, "ms")
+
+
+def mend_a_few(server: Compute, table: str, rows: int, scan: float) -> None:
+    diffs, undos = [], []
+    for _ in range(3):
+        keys = ", ".join(str(n) for n in range(1, rows, rows // 100))
+        xid = commit(server, f"UPDATE {table} SET n = -1 WHERE id IN ({keys})")
+        diffs.append(seconds(lambda: server.sidecar.varve("diff", f"t@xid:{xid}", "t")))
+        undos.append(seconds(lambda: server.sidecar.varve("undo", "t", "--xid", xid, "--apply")))
+    report(f"diff of 100 of {rows} rows", statistics.median(diffs), "s", scan)
+    report(f"undo of 100 of {rows} rows", statistics.median(undos), "s", scan)
+
+
+def undo_a_delete(server: Compute, table: str, rows: int) -> None:
+    file = server.sidecar.root / "rows"
+    delete = f"DELETE FROM {table} WHERE id <= {rows}"
+    psql(server.url, f"\\copy (SELECT * FROM {table} WHERE id <= {rows}) TO {file}", delete)
+    server.sql(f"VACUUM {table}")
+    copy = seconds(lambda: psql(server.url, f"\\copy {table} FROM {file}"))
+    xid = commit(server, delete)
+    server.sql(f"VACUUM {table}", "CHECKPOINT")
+    timed = "/usr/bin/time", "-f", "%e %M", "varve", "undo", "t", "--apply", "--xid", xid
+    taken, peak_kb = run(*timed, env=server.sidecar.environment).stderr.split()[-2:]
+    report(f"COPY of {rows} rows into {table}", copy, "s")
+    report("undo of their DELETE", float(taken), "s", copy)
+    report("its peak RSS", int(peak_kb) * 1024 / MB, "MB")
+
+
+def mending() -> None:
+    """as_of, diff and undo on 10 million rows. BIGGER=yes adds a table of ten times as many"""
+    with Sidecar() as sidecar:
+        server = new_compute(sidecar, "t")
+        load(server, "big", ROWS)
+        look_back(server)
+        server.sql("SELECT varve.evict()")
+        scan = seconds(lambda: server.sql("SELECT sum(n) FROM big"))
+        report("a cold scan", scan, "s")
+        mend_a_few(server, "big", ROWS, scan)
+        other = ROWS * 10 if os.environ.get("BIGGER") else ROWS // 10
+        load(server, "other", other)
+        mend_a_few(server, "other", other, scan)
+        undo_a_delete(server, "big", ROWS // 100)
+        undo_a_delete(server, "big", ROWS // 10)
+        load(server, "keyless", ROWS // 5, has_key=False)
+        undo_a_delete(server, "keyless", ROWS // 10)
+
+
+BENCHMARKS = [mending]

@@ -1,0 +1,35 @@
+// Writes the statements that turn one side of a comparison into the other.
+#pragma once
+
+#include "sidecar/compare/row_script.h"
+#include "sidecar/compare/schema_script.h"
+
+namespace varve::compare {
+
+struct TableJob {
+  const TablePair* pair;
+  // What the first side's table has become by the time that the script runs. Null if there is none.
+  const Table* now;
+  uint64_t updates = 0;     // Of its rows, between the two sides, if that is known.
+  bool keeps_rows = false;  // It is made anew, and only its definition is to change.
+};
+
+struct Migration {
+  const Comparison& comparison;
+  const Snapshot& now;  // What the script will run on.
+  const SchemaScript& ddl;
+  std::vector<TableJob> jobs;
+  OnConflict on_conflict = OnConflict::kStop;
+  // The script runs on a later state than the first side's, whose writes it must keep.
+  bool is_undo = false;
+};
+
+struct MigrationOutcome {
+  RowCounts counts;
+  bool changes_views_or_sequences = false;
+  std::vector<std::string> remarks;
+};
+
+MigrationOutcome write_migration(Script& script, const Migration& migration);
+
+}  // namespace varve::compare

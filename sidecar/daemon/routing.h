@@ -1,0 +1,16 @@
+// Sets the router up from the settings.
+#pragma once
+
+#include "sidecar/daemon/config.h"
+#include "sidecar/router/router.h"
+
+namespace varve::daemon {
+
+control::RouterAddress router_address(const Config& config);
+compute::ServerLimits server_limits(const Config& config);
+// Null if it is on loopback, and has no certificate. Elsewhere it makes its own.
+io::TlsContext router_tls(const fs::path& home, const Config& config);
+// Null without router.listen.
+std::unique_ptr<router::Router> start_router(const control::Parts& parts, const Config& config);
+
+}  // namespace varve::daemon

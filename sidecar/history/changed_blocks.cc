@@ -1,0 +1,67 @@
+#include "sidecar/history/changed_blocks.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include "sidecar/wal/xid.h"
+
+namespace varve::history {
+
+void BlockSet::add(uint32_t first, uint32_t last) {
+  auto next = runs_.upper_bound(first);
+  if (next != runs_.begin() && std::prev(next)->second + 1 >= first) --next;
+  if (next != runs_.end() && next->first <= first && next->second >= last) return;
+  for (; next != runs_.end() && next->first <= last + 1; next = runs_.erase(next)) {
+    first = std::min(first, next->first);
+    last = std::max(last, next->second);
+  }
+  runs_.emplace_hint(next, first, last);
+}
+
+void BlockSet::add(const BlockSet& other) {
+  for (const auto& [first, last] : other.runs_) add(first, last);
+}
+
+Lsn start_of_commits(const branch::History& history, Lsn since, Lsn until) {
+  if (since <= history.horizon()) return history.horizon();
+  std::optional<uint32_t> oldest;
+  history.scan(since, [&](Lsn, const wal::Record& record, const auto& decoded) {
+    if (record.end > until) return false;
+    const auto end = history.transaction_end(decoded);
+    if (end && end->committed && (!oldest || wal::xid_precedes(end->xid, *oldest)))
+      oldest = end->xid;
+    return true;
+  });
+  return oldest ? std::min(since, history.start_of(*oldest)) : since;
+}
+
+bool add_changed_blocks(const branch::History& history, Lsn since, Lsn until,
+                        BlocksByFile& changed) {
+  if (since < history.horizon()) return false;
+  if (since == until) return true;
+  absl::flat_hash_map<uint32_t, BlocksByFile> running;
+  bool is_complete = true;
+  const auto visit = [&](Lsn, const wal::Record& record, const wal::DecodedRecord& decoded) {
+    if (record.end > until) return false;
+    if (wal::row_change(decoded)) {
+      for (const wal::BlockReference& each : decoded.blocks) {
+        if (each.page.file.fork == Fork::kMain)
+          running[decoded.xid][each.page.file.relation].add(each.page.block, each.page.block);
+      }
+    }
+    auto end = history.transaction_end(decoded);
+    if (!end) return true;
+    const bool counts = end->committed && record.end > since;
+    if (counts && history.may_precede_horizon(end->xid)) is_complete = false;
+    end->subtransactions.push_back(end->xid);
+    for (const uint32_t xid : end->subtransactions) {
+      const auto entry = running.extract(xid);
+      if (entry.empty() || !counts) continue;
+      for (const auto& [file, blocks] : entry.mapped()) changed[file].add(blocks);
+    }
+    return is_complete;
+  };
+  history.scan(start_of_commits(history, since, until), visit);
+  return is_complete;
+}
+
+}  // namespace varve::history

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
+
+#include <string>
+#include <string_view>
+
+namespace varve::io {
+
+// As OpenSSL takes bytes.
+inline const unsigned char* octets(std::string_view bytes) {
+  return reinterpret_cast<const unsigned char*>(bytes.data());
+}
+inline unsigned char* writable_octets(std::string& bytes) {
+  return reinterpret_cast<unsigned char*>(bytes.data());
+}
+
+inline std::string sha256(std::string_view message) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(octets(message), message.size(), writable_octets(digest));
+  return digest;
+}
+
+inline std::string hmac_sha256(std::string_view key, std::string_view message) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), octets(message), message.size(),
+       writable_octets(digest), nullptr);
+  return digest;
+}
+
+// Its time does not show where they differ.
+inline bool secrets_match(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
+}
+
+}  // namespace varve::io

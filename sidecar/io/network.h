@@ -1,0 +1,19 @@
+// Listening on TCP, with TLS.
+#pragma once
+
+#include <memory>
+
+#include "common/posix.h"
+
+struct ssl_ctx_st;
+
+namespace varve::io {
+
+// `address` is HOST:PORT. The socket does not block.
+UniqueFd listen_on_port(const std::string& address);
+
+// A server's context. Throws, naming the setting, unless the files are in PEM and go together.
+using TlsContext = std::shared_ptr<ssl_ctx_st>;
+TlsContext load_tls_files(const fs::path& certificate, const fs::path& key);
+
+}  // namespace varve::io
