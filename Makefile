@@ -69,7 +69,8 @@ version-check:
 
 # The tests that most depend on the version of Postgres.
 quick_tests := test_sql or test_oracle or no_wait or test_restarts or test_undo or dumps \
-  or there_and_back or skeletons_roll or past_moment or replica_follows
+  or there_and_back or skeletons_roll or past_moment or replica_follows or test_log.py \
+  or test_as_of or like_any_other or script_for_the_schema
 quick-check:
 	$(MAKE) check ONLY='$(quick_tests)'
 

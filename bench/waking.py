@@ -65,6 +65,7 @@ def sleeping() -> None:
                     at_url(sidecar, url).sql("SELECT")
             wait_until(lambda: not sidecar.activity().tenants[0].open_branches, "all are closed")
             wait_until(lambda: not children(sidecar.pid()), "the redo workers have stopped")
+            time.sleep(2)  # It gives memory back once a second.
             return memory(sidecar)
 
         one = settle(range(1))

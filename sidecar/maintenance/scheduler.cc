@@ -1,5 +1,7 @@
 #include "sidecar/maintenance/scheduler.h"
 
+#include <malloc.h>
+
 #include "sidecar/io/threads.h"
 #include "sidecar/maintenance/collection.h"
 #include "sidecar/maintenance/compaction.h"
@@ -59,8 +61,9 @@ void keep_refreshing(const std::stop_token& stop, tenant::Registry& registry,
   }).run(stop, kTidyInterval);
 }
 
-// WAL on its way to layer files may have half, and indexes have the rest.
-void share_out_memory(const tenant::Registry& registry, store::IndexBudget::Amount budget) {
+// WAL on its way to layer files may have half, and indexes have the rest. Returns how many
+// branches are open.
+size_t share_out_memory(const tenant::Registry& registry, store::IndexBudget::Amount budget) {
   const auto tenants = registry.open_tenants();
   std::vector<std::pair<uint64_t, std::shared_ptr<branch::Branch>>> branches;
   for (const auto& tenant : tenants) {
@@ -75,6 +78,7 @@ void share_out_memory(const tenant::Registry& registry, store::IndexBudget::Amou
   }
   store::IndexBudget::of_the_process().set_limit(
       {budget.bytes - std::min(used, budget.bytes / 2), budget.files});
+  return branches.size();
 }
 
 void keep_governing(const std::stop_token& stop, const tenant::Registry& registry,
@@ -82,9 +86,16 @@ void keep_governing(const std::stop_token& stop, const tenant::Registry& registr
   io::name_thread("varve memory");
   std::mutex mutex;
   std::condition_variable_any never;
+  size_t most_open = 0;
   for (std::unique_lock lock(mutex); !stop.stop_requested();
-       never.wait_for(lock, stop, kTidyInterval, [] { return false; }))
-    share_out_memory(registry, {tuning.memory_bytes, tuning.open_layer_files});
+       never.wait_for(lock, stop, kTidyInterval, [] { return false; })) {
+    const size_t open = share_out_memory(registry, {tuning.memory_bytes, tuning.open_layer_files});
+    most_open = std::max(most_open, open);
+    if (2 * open >= most_open) continue;
+    // The heap would keep what the closed branches had.
+    ::malloc_trim(0);
+    most_open = open;
+  }
 }
 
 }  // namespace
