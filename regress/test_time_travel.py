@@ -112,3 +112,9 @@ def test_time_with_no_zone_is_local(past):
         env={**sidecar.environment, "TZ": "JST-9"},
     )
     assert result.stdout == "2\n" and "as local time (JST)" in result.stderr
+
+
+def test_a_chosen_port_is_reserved_against_servers_that_start_at_the_same_time(idle):
+    shown = idle.varve("psql", "t@now", "--", "-c", r"\echo :PORT", "-c", r"\! cat /proc/net/unix")
+    port, sockets = shown.stdout.split("\n", 1)
+    assert f"@varve-port-{port}" in sockets

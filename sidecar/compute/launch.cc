@@ -8,12 +8,15 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/shm.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <deque>
 #include <fstream>
+#include <mutex>
 #include <thread>
 
 #include "common/claim_file.h"
@@ -40,6 +43,22 @@ int try_port(int port) {
   if (::bind(probe.get(), generic, size) != 0 || ::getsockname(probe.get(), generic, &size) != 0)
     return 0;
   return ntohs(address.sin_port);
+}
+
+// Until its server has started, only this keeps another thread or process from choosing a port. It
+// holds an abstract socket, which leaves nothing behind.
+bool reserve_port(int port) {
+  constexpr size_t kMostReserved = 64;
+  static std::mutex mutex;
+  static std::deque<UniqueFd> reserved;
+  UniqueFd name(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{AF_UNIX};
+  fmt::format_to(&address.sun_path[1], "varve-port-{}", port);
+  if (::bind(name.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) return false;
+  const std::lock_guard lock(mutex);
+  if (reserved.size() == kMostReserved) reserved.pop_front();
+  reserved.push_back(std::move(name));
+  return true;
 }
 
 fs::path socket_lock(const fs::path& directory, int port) {
@@ -88,7 +107,8 @@ int free_port(int preferred) {
   for (int attempt = 0, port = preferred; attempt < 100; ++attempt, port = 0) {
     port = try_port(port);
     // A server that listens only on its socket holds no TCP port.
-    if (port != 0 && !is_held(socket_lock(socket_directory(), port))) return port;
+    if (port == 0 || is_held(socket_lock(socket_directory(), port))) continue;
+    if (reserve_port(port) || port == preferred) return port;
   }
   throw Error(Code::kExhausted, "could not find a free port");
 }
