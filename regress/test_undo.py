@@ -349,6 +349,8 @@ SKIP = "--on-conflict", "skip"
     ],
 )
 def test_no_value_is_lost_or_bent_in_silence(server, setup, mistake, later, words, outcome):
+    if "icu" in setup and not server.sql("SELECT FROM pg_collation WHERE collprovider = 'i'"):
+        pytest.skip("ICU is not in this Postgres")
     server.sql(f"DROP TABLE IF EXISTS edge; {setup}")
     xid = commit(server, mistake)
     server.sql(later or "SELECT")

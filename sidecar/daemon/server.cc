@@ -57,15 +57,11 @@ void check_bucket(remote::Bucket& bucket, bool has_tenants) {
   }
 }
 
-std::unique_ptr<remote::Tier> make_tier(io::Disk& disk, remote::Bucket& bucket,
-                                        const fs::path& home, const Config& config) {
+remote::TierOptions tier_options(const fs::path& home, const Config& config) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   ::gethostname(host.data(), host.size() - 1);
-  const remote::TierOptions options{fmt::format("{}:{}", host.data(), home.native()),
-                                    config.upload_lag, config.disk_limit_bytes,
-                                    config.bucket.timeout};
-  return std::unique_ptr<remote::Tier>(
-      new remote::Tier{disk, bucket, options, placement::check_before_upload});
+  return {fmt::format("{}:{}", host.data(), home.native()), config.upload_lag,
+          config.disk_limit_bytes, config.bucket.timeout};
 }
 
 tenant::Options tenant_options(const Config& config, std::shared_ptr<const tenant::Tuning> tuning,
@@ -108,7 +104,10 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
       home, {config.io_uring, config.io_direct, config.io_scheduler, home / kTenantsFolder});
   for (const auto& fallback : disk.fallbacks()) log::warn("{}", fallback);
   const auto bucket = config.bucket.url.empty() ? nullptr : remote::open_bucket(config.bucket);
-  const auto tier = bucket ? make_tier(disk, *bucket, home, config) : nullptr;
+  const std::unique_ptr<remote::Tier> tier(bucket ? new remote::Tier{disk, *bucket,
+                                                                     tier_options(home, config),
+                                                                     placement::check_before_upload}
+                                                  : nullptr);
 
   control::Tokens tokens(disk, home);
   tenant::Registry registry(disk, tier.get(), home, tenant_options(config, tuning, socket, tokens));
