@@ -273,6 +273,7 @@ def test_a_followed_server_is_mended_where_it_runs(server):
     assert source.sql("TABLE t") == [(1,)]
 
 
+ICU_COLLATIONS = "SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"
 SPELLINGS = """CREATE COLLATION loosely
     (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
   CREATE TABLE edge (id numeric PRIMARY KEY, v text COLLATE loosely);
@@ -349,7 +350,7 @@ SKIP = "--on-conflict", "skip"
     ],
 )
 def test_no_value_is_lost_or_bent_in_silence(server, setup, mistake, later, words, outcome):
-    if "icu" in setup and not server.sql("SELECT FROM pg_collation WHERE collprovider = 'i'"):
+    if "icu" in setup and not server.value(ICU_COLLATIONS):
         pytest.skip("ICU is not in this Postgres")
     server.sql(f"DROP TABLE IF EXISTS edge; {setup}")
     xid = commit(server, mistake)
