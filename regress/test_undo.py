@@ -273,7 +273,7 @@ def test_a_followed_server_is_mended_where_it_runs(server):
     assert source.sql("TABLE t") == [(1,)]
 
 
-ICU_COLLATIONS = "SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"
+ICU_COLLATIONS = "SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'"
 SPELLINGS = """CREATE COLLATION loosely
     (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
   CREATE TABLE edge (id numeric PRIMARY KEY, v text COLLATE loosely);
