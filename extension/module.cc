@@ -19,6 +19,7 @@
 #include "extension/smgr/lazy_checkpoint.h"
 #include "extension/smgr/reader.h"
 #include "extension/start/configuration.h"
+#include "extension/start/directory_sync.h"
 #include "extension/start/skeleton_uploader.h"
 #include "extension/start/slot_guard.h"
 #include "extension/start/start.h"
@@ -134,6 +135,7 @@ void on_transaction_event(XactEvent event, void*) {
 void install_hooks() {
   start::check_configuration(branch_setting);
   start::install_slot_guard();
+  start::narrow_directory_sync();
   const bool is_plain = start::find_role() == start::Role::kPlain;
   wal::install_hook(is_plain);
   wal::install_retention();

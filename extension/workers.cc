@@ -7,6 +7,7 @@
 #include "extension/moving/release.h"
 #include "extension/pg/guard.h"
 #include "extension/pg/registered_workers.h"
+#include "extension/pg/standby.h"
 #include "extension/start/skeleton_uploader.h"
 #include "extension/start/slot_guard.h"
 #include "extension/wal/hook.h"
@@ -61,6 +62,7 @@ class Releaser {
     const client::Progress progress = client::sidecar().progress(wait);
     wal::keep_from(progress.uploaded);
     client::set_at_quota(progress.at_quota);
+    pg::hold_back_vacuum(progress.replica_xmin);
     if (progress.head < acknowledged) wal::send_again();
   }
 
@@ -141,11 +143,11 @@ void run_uploader() {
   start::set_uploader_running(true);
   pg::call([] { on_shmem_exit([](int, Datum) { start::set_uploader_running(false); }, 0); });
   start::SkeletonUploader uploader;
+  start::CheckpointPacer pacer;
   repeat("upload a skeleton", kSkeletonInterval, [&](bool reloaded) {
     if (reloaded || client::is_plain()) uploader.force();
     if (client::is_plain()) return;
-    if (const uint64_t megabytes = start::checkpoint_distance_mb; megabytes > 0)
-      start::checkpoint_if_beyond(megabytes << 20, false);
+    pacer.step();
     Wait wait(Wait::Kind::kBackground);
     uploader.upload_if_due(wait);
   });

@@ -11,11 +11,10 @@ if get_option('sidecar')
               '--python_out=@OUTDIR@',
               '--plugin=protoc-gen-grpc=' + find_program('grpc_cpp_plugin').full_path(),
               contract_directory / 'varve.proto'])
-  # gRPC serves health by itself, but reflection can describe it only if its contract is linked in.
-  health_directory = '/usr/share/grpc-proto/grpc/health/v1'
   health = custom_target(
+    input: 'health.proto',
     output: ['health.pb.h', 'health.pb.cc'],
-    command: [protoc, '-I', health_directory, '--cpp_out=@OUTDIR@', 'health.proto'])
+    command: [protoc, '-I', contract_directory, '--cpp_out=@OUTDIR@', 'health.proto'])
   health = static_library('health', health, cpp_args: '-w', dependencies: protobuf)
   rpc = declare_dependency(
     sources: [generated[0], generated[1]],

@@ -73,15 +73,16 @@ class Minio(contextlib.AbstractContextManager):
 
 
 class Proxy(http.server.ThreadingHTTPServer):
-    """`fault` is None, "down", "stuck", "503", "flaky" or "unconditional".
+    """`fault` is None, "down", "stuck", "503", "403", "flaky" or "unconditional".
 
-    It meets the requests that `picks` says yes to. "deaf" drops the answer.
+    It meets the requests that `picks` says yes to. "deaf" drops the answer, and "empty" answers 200
+    with nothing done.
     """
 
     request_queue_size = 128
 
-    def __init__(self, port):
-        super().__init__(("127.0.0.1", 0), Forwarder)
+    def __init__(self, port, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or Forwarder)
         self.upstream = port
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.fault = None
@@ -120,14 +121,22 @@ class Forwarder(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def unconditional(self, body):
-        """The request's headers without its conditions, which takes a new signature."""
+    def signed_anew(self, body, **headers):
+        """These in place of the request's own."""
         request = botocore.awsrequest.AWSRequest(
-            self.command, f"http://{self.headers['Host']}{self.path}", data=body
+            self.command, f"http://{self.headers['Host']}{self.path}", headers, body
         )
         credentials = botocore.credentials.Credentials(KEY_ID, SECRET)
         botocore.auth.S3SigV4Auth(credentials, "s3", "us-east-1").add_auth(request)
         return {"Host": self.headers["Host"], **request.headers}
+
+    def answer(self, headers, body):
+        with contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", self.server.upstream)
+        ) as link:
+            link.request(self.command, self.path, body, headers)
+            answer = link.getresponse()
+            return answer.status, answer.getheaders(), answer.read()
 
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -141,17 +150,14 @@ class Forwarder(http.server.BaseHTTPRequestHandler):
             return
         if fault == "503" or fault == "flaky" and len(self.server.requests) % 4 == 0:
             return self.reply(503, [], b"")
-        headers = self.unconditional(body) if fault == "unconditional" else dict(self.headers)
-        with contextlib.closing(
-            http.client.HTTPConnection("127.0.0.1", self.server.upstream)
-        ) as link:
-            link.request(self.command, self.path, body, headers)
-            answer = link.getresponse()
-            status, content = answer.status, answer.read()
+        if fault in ("403", "empty"):
+            return self.reply(403 if fault == "403" else 200, [], b"")
+        headers = self.signed_anew(body) if fault == "unconditional" else dict(self.headers)
+        answer = self.answer(headers, body)
         if fault == "deaf" or fault == "flaky" and len(self.server.requests) % 5 == 0:
             self.close_connection = True  # It was done, but the answer is lost.
             return
-        self.reply(status, answer.getheaders(), content)
+        self.reply(*answer)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 
@@ -210,9 +216,9 @@ class S3Bucket(Bucket):
         self.minio, self.s3 = minio, minio.s3
         self.callback(shutil.rmtree, minio.root / "varve" / self.prefix, ignore_errors=True)
 
-    def proxy(self):
+    def proxy(self, handler=None):
         """Returns it, and the option that sends a sidecar through it."""
-        proxy = self.enter_context(Proxy(self.minio.port))
+        proxy = self.enter_context(Proxy(self.minio.port, handler))
         return proxy, f"remote.endpoint={proxy.endpoint}"
 
     def sizes(self):
@@ -227,6 +233,20 @@ class S3Bucket(Bucket):
 
     def put(self, key, data):
         self.s3.put_object(Bucket="varve", Key=self.prefix + key, Body=data)
+
+
+@contextlib.contextmanager
+def unstarted(bucket, *options):
+    sidecar = bucket.unstarted(*options)
+    try:
+        yield sidecar
+    finally:
+        sidecar.varve("down")
+        shutil.rmtree(sidecar.root)
+
+
+def refusal(sidecar):
+    return sidecar.refused("up", *sidecar.options)
 
 
 def uploaded_lsn(sidecar, ref):

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import shutil
 import threading
 
 import grpc
@@ -10,7 +9,7 @@ import psycopg2
 import pytest
 
 import varve_pb2 as pb
-from buckets import CREDENTIALS, KEY_ID, SECRET, lose, uploaded_lsn, wait_for_upload
+from buckets import lose, refusal, unstarted, uploaded_lsn, wait_for_upload
 from harness import disk_usage, wait_until
 from plain import assert_balanced, dump, load_pgbench, lsn_of, under_pgbench, wait_for_more
 
@@ -304,20 +303,6 @@ def test_a_clean_stop_acknowledges_no_commit_that_it_does_not_upload(directory, 
     assert int(second.psql("t", "SELECT count(*) FROM t")) >= len(acknowledged)
 
 
-@contextlib.contextmanager
-def unstarted(bucket, *options):
-    sidecar = bucket.unstarted(*options)
-    try:
-        yield sidecar
-    finally:
-        sidecar.varve("down")
-        shutil.rmtree(sidecar.root)
-
-
-def refusal(sidecar):
-    return sidecar.refused("up", *sidecar.options)
-
-
 def test_a_bad_bucket_is_reported_at_the_start(s3):
     proxy, through_proxy = s3.proxy()
     for option, fault, said in [
@@ -332,39 +317,3 @@ def test_a_bad_bucket_is_reported_at_the_start(s3):
         with unstarted(s3, option, "remote.timeout=1s") as sidecar:
             assert said in refusal(sidecar)
     assert s3.sizes() == {}
-
-
-def test_credentials_come_from_variables_or_the_shared_file(s3):
-    session = s3.minio.client("sts").assume_role(
-        RoleArn="arn:minio:iam:::role/x", RoleSessionName="test"
-    )
-    with unstarted(s3) as sidecar:
-        environment = sidecar.environment
-        environment["AWS_SECRET_ACCESS_KEY"] = "wrong"
-        assert "refuses our credentials" in refusal(sidecar)
-
-        environment["AWS_ACCESS_KEY_ID"] = session["Credentials"]["AccessKeyId"]
-        environment["AWS_SECRET_ACCESS_KEY"] = session["Credentials"]["SecretAccessKey"]
-        assert "refuses our credentials" in refusal(sidecar)
-        environment["AWS_SESSION_TOKEN"] = session["Credentials"]["SessionToken"]
-        sidecar.up()
-        sidecar.varve("down")
-
-        for name in *CREDENTIALS, "AWS_SESSION_TOKEN":
-            del environment[name]
-        assert "no credentials" in refusal(sidecar)
-        shared = sidecar.root / "credentials"
-        shared.write_text(
-            "[default]\r\naws_access_key_id=a\r\naws_secret_access_key=b\r\n\r\n# Ours.\r\n"
-            f"[ours]\r\naws_access_key_id = {KEY_ID}\r\naws_secret_access_key = {SECRET}\r\n"
-            "[session]\n  aws_access_key_id = {AccessKeyId}\n  aws_session_token = {SessionToken}\n"
-            "  aws_secret_access_key = {SecretAccessKey}\n".format(**session["Credentials"])
-        )
-        environment.update(AWS_SHARED_CREDENTIALS_FILE=str(shared), AWS_PROFILE="ours")
-        sidecar.up()
-        assert SECRET not in sidecar.log() + sidecar.varve("status").stdout
-        sidecar.varve("down")
-        environment["AWS_PROFILE"] = "x" * 49
-        assert "more than 48 characters" in refusal(sidecar)
-        environment["AWS_PROFILE"] = "session"  # Its token is on a line of some 400 bytes.
-        sidecar.up()

@@ -66,3 +66,10 @@ def test_a_copy_or_a_move_of_a_database_gets_a_full_checkpoint(eager, copies):
         eager.sql("ALTER DATABASE source SET TABLESPACE other")
     query = "SELECT count(*), nextval('s') FROM t"
     assert eager.sql(query, dbname="copy" if copies else "source") == [(500, 502)]
+
+
+def test_a_server_that_falls_quiet_leaves_little_for_a_branch_to_replay(sidecar):
+    compute = sidecar.new_compute()
+    compute.sql("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 20000000))")
+    end = parse_lsn(compute.value("SELECT pg_current_wal_flush_lsn()::text"))
+    wait_until(lambda: parse_lsn(sidecar.status("t")["skeleton_lsn"]) >= end, "it has a skeleton")

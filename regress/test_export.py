@@ -156,3 +156,37 @@ def test_export_upgrade_attach_beside_the_old_major(sidecar):
     for server in old, new:
         assert_balanced(server)
     assert len({each["pg_major"] for each in sidecar.json("tenant", "list")}) == 2
+
+
+@needs_two_majors
+def test_a_major_upgrade_is_one_command_and_keeps_the_old_history(sidecar):
+    initdb = "--", "-E", "LATIN1", "--locale=C", "--wal-segsize=32"
+    sidecar.varve("init", "old", "--pg-config", os.environ["OTHER_PG_CONFIG"], *initdb)
+    sidecar.varve("tenant", "set", "old", "retention=30d")
+    old = sidecar.compute("old").start()
+    old.sql(
+        "CREATE EXTENSION varve",
+        f"CREATE TABLESPACE s LOCATION '{sidecar.root}'",
+        "CREATE TABLE t TABLESPACE s AS SELECT generate_series(1, 9000) AS n",
+        "SELECT pg_create_restore_point('whole')",
+        "DELETE FROM t WHERE n > 10",
+        "CREATE TABLE unfit (p regproc)",
+        "ALTER SYSTEM SET work_mem = '7MB'",
+    )
+    command = "upgrade", "old", "new", "--pg-config", os.environ["PG_CONFIG"]
+    assert "running server" in sidecar.refused(*command)
+    old.stop()
+    assert "public.unfit" in sidecar.refused(*command)
+    old.start().sql("DROP TABLE unfit")
+    old.stop()
+    sidecar.varve(*command)
+
+    assert sidecar.status("new")["pg_major"] == PG_MAJOR
+    assert {each["retention"] for each in sidecar.json("tenant", "list")} == {"30d"}
+    queries = "SELECT count(*) FROM t", "SHOW work_mem", "SHOW server_encoding"
+    assert sidecar.psql("new", *queries).split() == ["10", "7MB", "LATIN1"]
+    assert sidecar.psql("old@whole", queries[0]) == "9000"
+    assert "upgraded to tenant new" in sidecar.refused("start", "old")
+    assert not list(sidecar.home.glob("**/pg_upgrade*"))
+    sidecar.varve("upgrade", "old", "--undo")
+    assert old.start().value(queries[0]) == 10

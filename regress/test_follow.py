@@ -379,3 +379,19 @@ def test_role_for_replication_alone_still_brings_the_libraries(source):
     branch = source.sidecar.compute("f/b").start()
     assert branch.value("SHOW shared_preload_libraries") == "varve,pg_stat_statements"
     assert not any("sesame" in path.read_text() for path in branch.pgdata.glob("*.conf*"))
+
+
+def test_a_branch_and_a_take_over_get_the_sources_present_settings(source):
+    sidecar = source.sidecar
+    sidecar.varve("follow", "f", source.url)
+    shown = "SHOW work_mem", "SHOW lock_timeout"
+    source.sql("ALTER SYSTEM SET work_mem = '7MB'", "ALTER SYSTEM SET lock_timeout = '9min'")
+    source.sql("SELECT pg_reload_conf()")
+    wait_until(lambda: source.value("SHOW work_mem") == "7MB", "it has reloaded")
+    sidecar.branch("f/b", "f")
+    assert sidecar.psql("f/b", *shown).split() == ["7MB", "9min"]
+    source.stop()
+    sidecar.varve("down")
+    sidecar.up()
+    sidecar.varve("start", "f", "--take-over")
+    assert sidecar.psql("f", *shown).split() == ["7MB", "9min"]

@@ -172,3 +172,45 @@ def test_replay_fetches_ahead(compute):
     catch_up(replica, compute)
     assert replica.value("SELECT readahead_used FROM varve.stats") > 20
     assert replica.value("SELECT count(*) FROM t WHERE n = 0") == 200
+
+
+@pytest.mark.parametrize("is_followed", [False, True])
+def test_hot_standby_feedback_holds_vacuum_back(sidecar, is_followed):
+    primary = Plain(sidecar).initdb().start() if is_followed else sidecar.new_compute()
+    primary.sql("CREATE TABLE t AS SELECT generate_series(1, 1000) AS n")
+    if is_followed:
+        sidecar.varve("follow", "t", primary.url)
+    replica = replica_of(sidecar, hot_standby_feedback="on", wal_receiver_status_interval=1)
+
+    def keeps_dead_rows():
+        primary.sql("DROP TABLE IF EXISTS probe", "CREATE TABLE probe AS SELECT 1")
+        primary.sql("DELETE FROM probe", "VACUUM probe")
+        return primary.value("SELECT pg_relation_size('probe') > 0")
+
+    catch_up(replica, primary)
+    with replica.session() as reader:
+        reader.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t")
+        wait_until(keeps_dead_rows, "the primary has the feedback")
+        primary.sql("DELETE FROM t", "VACUUM t")
+        catch_up(replica, primary)
+        assert reader.value("SELECT count(*) FROM t") == 1000
+    replica.stop("--replica")
+    wait_until(lambda: not keeps_dead_rows(), "the primary has let go")
+
+
+def test_a_replica_opens_beside_a_transaction_with_many_subtransactions(compute):
+    compute.sql("CREATE TABLE t (n int)")
+    with compute.session() as writer:
+        writer.sql("BEGIN;" + "SAVEPOINT s; INSERT INTO t VALUES (1);" * 200)
+        for _ in range(2):
+            compute.sql("INSERT INTO t VALUES (2)", "CHECKPOINT")
+            redo = parse_lsn(compute.value("SELECT redo_lsn::text FROM pg_control_checkpoint()"))
+            wait_until(
+                lambda: parse_lsn(compute.sidecar.status("t")["skeleton_lsn"]) >= redo,
+                "its skeleton is there",
+            )
+        replica = replica_of(compute.sidecar)
+        assert replica.value("SELECT count(*) FROM t") == 2
+        writer.sql("COMMIT")
+    catch_up(replica, compute)
+    assert replica.value("SELECT count(*) FROM t") == 202

@@ -360,3 +360,41 @@ def test_no_value_is_lost_or_bent_in_silence(server, setup, mistake, later, word
         assert server.value("SELECT string_agg(e::text, ' ' ORDER BY id) FROM edge e") == outcome
     else:
         assert outcome in refused(server, xid, *words)
+
+
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY", "PRIMARY KEY REFERENCES wide"])
+def test_many_deleted_rows_come_back(server, key):
+    server.sql(
+        "DROP TABLE IF EXISTS many, wide",
+        "CREATE TABLE wide AS SELECT generate_series(1, 12000) AS id",
+        "ALTER TABLE wide ADD PRIMARY KEY (id)",
+        f"CREATE TABLE many (note text, id int GENERATED ALWAYS AS IDENTITY {key})",
+        "INSERT INTO many SELECT nullif(E'\\\\.\\t' || id % 3, E'\\\\.\\t0') FROM wide",
+    )
+    before = server.sql("TABLE many ORDER BY id")
+    xid = commit(server, "DELETE FROM many WHERE id > 5")
+    script = server.sidecar.varve("undo", "t", "--xid", xid).stdout
+    assert ("COPY public.many" in script) == ("REFERENCES" not in key)
+
+    server.sql("ALTER TABLE many ADD CONSTRAINT later FOREIGN KEY (id) REFERENCES wide")
+    server.sql("DELETE FROM wide WHERE id = 99")
+    with pytest.raises(AssertionError, match="would not hold"):
+        run_script(server.url, script)
+    server.sql("INSERT INTO wide VALUES (99)")
+    run_script(server.url, script)
+    assert server.sql("TABLE many ORDER BY id") == before
+
+
+def test_a_remade_child_keeps_the_order_of_its_columns(server):
+    server.sql(
+        "CREATE SCHEMA kin",
+        "CREATE TABLE kin.parent (id int, twice int GENERATED ALWAYS AS (id * 2) STORED)",
+        """CREATE TABLE kin.child (own text COLLATE "C" NOT NULL DEFAULT E'\nINHERITS (;\n',
+           thrice int GENERATED ALWAYS AS (id * 3) STORED) INHERITS (kin.parent)""",
+        "ALTER TABLE kin.parent ADD later text DEFAULT 'x'",
+        "ALTER TABLE kin.parent ALTER later SET STORAGE EXTERNAL",
+        "INSERT INTO kin.child (id) VALUES (1)",
+    )
+    before = sorted_dump(server.url, "-nkin"), server.sql("TABLE kin.child")
+    apply(server, commit(server, "DROP TABLE kin.child"))
+    assert (sorted_dump(server.url, "-nkin"), server.sql("TABLE kin.child")) == before

@@ -148,8 +148,9 @@ Progress Sidecar::get_pages(const PageRequest& wanted, WaitPolicy& policy) {
     ensure(response.pages(i).size() == kPageSize, "the sidecar sends whole pages");
     response.pages(i).copy(wanted.pages[i], kPageSize);
   }
-  return {Lsn{response.lsn()}, Lsn{response.head_lsn()}, uploaded_in(response),
-          response.awaits_first_upload(), response.at_quota()};
+  return {Lsn{response.lsn()},   Lsn{response.head_lsn()},
+          uploaded_in(response), response.awaits_first_upload(),
+          response.at_quota(),   response.replica_xmin()};
 }
 
 std::unique_ptr<Link> Sidecar::open_link(bool shared_memory, bool exact, WaitPolicy& policy) const {
@@ -271,10 +272,12 @@ void Sidecar::release(const std::string& token, bool discard, WaitPolicy& policy
   });
 }
 
-Lsn Sidecar::replicate(Lsn from, Lsn replayed, std::string& wal, WaitPolicy& policy) {
+Lsn Sidecar::replicate(Lsn from, Lsn replayed, uint64_t xmin, std::string& wal,
+                       WaitPolicy& policy) {
   v1::ReplicateRequest request;
   request.set_from_lsn(from.value);
   request.set_replayed_lsn(replayed.value);
+  request.set_xmin(xmin);
   auto stream = std::move(replica_stream_);
   if (!stream) {
     stream = open("Replicate");

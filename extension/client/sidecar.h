@@ -53,6 +53,7 @@ struct Progress {
   std::optional<Lsn> uploaded;
   bool awaits_first_upload = false;
   bool at_quota = false;
+  uint64_t replica_xmin = 0;
 };
 
 struct SkeletonEnd {
@@ -115,7 +116,7 @@ class Sidecar {
   // With `discard`, the tenant is deleted.
   void release(const std::string& token, bool discard, WaitPolicy& policy);
   // A replica's next WAL, or after a short wait none. Returns the head. Tried only once.
-  Lsn replicate(Lsn from, Lsn replayed, std::string& wal, WaitPolicy& policy);
+  Lsn replicate(Lsn from, Lsn replayed, uint64_t xmin, std::string& wal, WaitPolicy& policy);
 
  private:
   std::unique_ptr<Stream> open(std::string_view method) const;

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
+#include <vector>
 
 namespace varve::pg {
 namespace {
@@ -15,6 +15,12 @@ template <typename T>
 T* at_address(uintptr_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
+
+struct Region {
+  std::span<void*> words;
+  int protection;
+  bool shares_last_page = true;  // With writable data, so that page is not protected.
+};
 
 class Executable {
  public:
@@ -36,6 +42,21 @@ class Executable {
         return {at_address<T>(base_ + each.p_vaddr), each.p_memsz / sizeof(T)};
     }
     return {};
+  }
+
+  // Constants that hold addresses lie in the first if the program can be relocated. Otherwise they
+  // lie in one of the others.
+  std::vector<Region> read_only_regions() const {
+    std::vector<Region> regions{{segment<void*>(PT_GNU_RELRO), PROT_READ}};
+    for (const auto& each : segments_) {
+      if (each.p_type != PT_LOAD || (each.p_flags & (PF_R | PF_W)) != PF_R) continue;
+      const uintptr_t skipped = -each.p_vaddr % sizeof(void*);
+      regions.push_back({{at_address<void*>(base_ + each.p_vaddr + skipped),
+                          (each.p_memsz - skipped) / sizeof(void*)},
+                         PROT_READ | ((each.p_flags & PF_X) != 0 ? PROT_EXEC : 0),
+                         false});
+    }
+    return regions;
   }
 
   uintptr_t dynamic_value(int64_t tag) const {
@@ -71,29 +92,42 @@ void protect(uintptr_t begin, uintptr_t end, int protection) {
 
 Error cannot_hook(std::string_view reason) {
   return Error(Code::kRefused, "this PostgreSQL cannot be hooked: {}", reason)
-      .with_hint(
-          "Use a build made by GCC, such as the distribution's, and build varve against it.");
+      .with_hint("Use one of the builds that varve's README lists, and build varve against it.");
 }
 
 void** find_table(std::span<void* const> entries, std::string_view name) {
-  const std::span<void*> data = Executable().segment<void*>(PT_GNU_RELRO);
-  const auto first = std::search(data.begin(), data.end(), entries.begin(), entries.end());
-  if (first == data.end()) throw cannot_hook(fmt::format("it has no table of {}", name));
-  if (std::search(first + 1, data.end(), entries.begin(), entries.end()) != data.end()) {
-    throw cannot_hook(fmt::format("it has more than one table of {}", name));
+  std::vector<void**> found;
+  for (const Region& region : Executable().read_only_regions()) {
+    const auto end = region.words.end();
+    for (auto at = region.words.begin();
+         (at = std::search(at, end, entries.begin(), entries.end())) != end; ++at)
+      found.push_back(&*at);
   }
-  return &*first;
+  if (found.size() == 1) return found[0];
+  throw cannot_hook(
+      found.empty()
+          ? fmt::format("its compiler has left no table of {}, as Clang does, and calls them "
+                        "directly",
+                        name)
+          : fmt::format("it has more than one table of {}", name));
 }
 
 void overwrite(void** at, std::span<void* const> entries) {
-  // The loader protects just the whole pages of the segment. The rest is writable already.
   const uintptr_t page = ::sysconf(_SC_PAGESIZE);
-  const std::span<char> data = Executable().segment<char>(PT_GNU_RELRO);
-  const uintptr_t begin = reinterpret_cast<uintptr_t>(data.data()) / page * page;
-  const uintptr_t end = reinterpret_cast<uintptr_t>(data.data() + data.size()) / page * page;
-  protect(begin, end, PROT_READ | PROT_WRITE);
+  const auto page_of = [&](void** word) { return reinterpret_cast<uintptr_t>(word) / page * page; };
+  const uintptr_t begin = page_of(at);
+  uintptr_t end = begin;
+  int protection = PROT_READ;
+  for (const Region& region : Executable().read_only_regions()) {
+    void** const limit = region.words.data() + region.words.size();
+    if (at < region.words.data() || at >= limit) continue;
+    end = page_of(at + entries.size() - 1) + page;
+    if (region.shares_last_page) end = std::min(end, page_of(limit));
+    protection = region.protection;
+  }
+  protect(begin, end, protection | PROT_WRITE);
   std::copy(entries.begin(), entries.end(), at);
-  protect(begin, end, PROT_READ);
+  protect(begin, end, protection);
 }
 
 void* replace_import(const char* name, void* replacement) {
@@ -103,19 +137,23 @@ void* replace_import(const char* name, void* replacement) {
   Dl_info ours{};
   ::dladdr(replacement, &ours);
 
+  const std::string plain_name = name;
+  const std::string large_file_name = plain_name + "64";
   void* previous = nullptr;
   for (const auto& [table, size] :
        {std::pair(DT_JMPREL, DT_PLTRELSZ), std::pair(DT_RELA, DT_RELASZ)}) {
     const std::span relocations(executable.dynamic_table<ElfW(Rela)>(table),
                                 executable.dynamic_value(size) / sizeof(ElfW(Rela)));
     for (const auto& relocation : relocations) {
-      if (std::strcmp(names + symbols[ELF64_R_SYM(relocation.r_info)].st_name, name) != 0) continue;
+      // Meson's builds ask for 64-bit offsets, and so get the same function by another name.
+      const char* imported = names + symbols[ELF64_R_SYM(relocation.r_info)].st_name;
+      if (imported != plain_name && imported != large_file_name) continue;
       void** slot = executable.slot(relocation);
       if (*slot == replacement) continue;
       // With lazy binding the slot leads to the resolver, which would overwrite ours.
       Dl_info owner{};
       const bool is_ours = ::dladdr(*slot, &owner) != 0 && owner.dli_fbase == ours.dli_fbase;
-      previous = is_ours ? *slot : ::dlsym(RTLD_DEFAULT, name);
+      previous = is_ours ? *slot : ::dlsym(RTLD_DEFAULT, imported);
       overwrite(slot, {&replacement, 1});
     }
   }

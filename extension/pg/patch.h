@@ -9,7 +9,7 @@
 
 namespace varve::pg {
 
-// The one place in the executable's relocated data that holds exactly these pointers.
+// The one place in the executable's read-only data that holds exactly these pointers.
 void** find_table(std::span<void* const> entries, std::string_view name);
 void overwrite(void** at, std::span<void* const> entries);
 

@@ -6,9 +6,11 @@
 #include "extension/pg/guard.h"
 
 extern "C" {
+#include <access/transam.h>
 #include <access/xlogrecovery.h>
 #include <postmaster/startup.h>
 #include <replication/walreceiver.h>
+#include <storage/proc.h>
 #include <utils/timestamp.h>
 }
 
@@ -20,6 +22,7 @@ WalFetcher fetch_wal = nullptr;
 // The receiver has one connection for its life.
 struct Feed {
   Lsn next;
+  uint64_t xmin = 0;
   std::string wal;
   std::string message;
   bool has_answered = false;
@@ -29,7 +32,7 @@ Feed* feed = nullptr;
 
 // As a WAL sender would frame it: WAL, or else a keepalive.
 void fetch_message() {
-  const Lsn end = fetch_wal(feed->next, feed->wal);
+  const Lsn end = fetch_wal(feed->next, feed->xmin, feed->wal);
   feed->message = feed->wal.empty() ? "k" : "w";
   if (!feed->wal.empty()) append(feed->message, htobe64(feed->next.value));
   append(feed->message, htobe64(end.value));
@@ -46,6 +49,15 @@ int on_receive(WalReceiverConn*, char** buffer, pgsocket* wait_for) {
   guard(fetch_message);
   *buffer = feed->message.data();
   return static_cast<int>(feed->message.size());
+}
+
+// Of its replies, only the feedback matters: a letter, a time, and then an xid and its epoch.
+void on_send(WalReceiverConn*, const char* message, int size) {
+  std::array<uint32_t, 2> xid_and_epoch{};
+  if (size < 17 || message[0] != 'h') return;
+  std::memcpy(xid_and_epoch.data(), message + 9, sizeof xid_and_epoch);
+  const uint32_t xid = be32toh(xid_and_epoch[0]);
+  feed->xmin = TransactionIdIsNormal(xid) ? uint64_t{be32toh(xid_and_epoch[1])} << 32 | xid : 0;
 }
 
 WalReceiverConn* open_feed() {
@@ -66,6 +78,24 @@ void process_replica_interrupts() {
   if (MyBackendType == B_STARTUP) HandleStartupProcInterrupts();
   if (MyBackendType == B_WAL_RECEIVER) ProcessWalRcvInterrupts();
 #endif
+}
+
+void hold_back_vacuum(uint64_t xmin) {
+  static uint64_t held = 0;
+  static bool is_counted = false;
+  if (std::exchange(held, xmin) == xmin) return;
+  call([&] {
+    if (!std::exchange(is_counted, true)) {
+      // A worker with no database is not otherwise among the processes that horizons come from.
+      MyProc->statusFlags |= PROC_AFFECTS_ALL_HORIZONS;
+      InitProcessPhase2();
+    }
+    const uint64_t next = U64FromFullTransactionId(ReadNextFullTransactionId());
+    const bool is_recent = xmin <= next && next - xmin < INT32_MAX;
+    MyProc->xmin = is_recent && TransactionIdIsNormal(static_cast<TransactionId>(xmin))
+                       ? static_cast<TransactionId>(xmin)
+                       : InvalidTransactionId;
+  });
 }
 
 void feed_wal_receiver(WalFetcher fetcher) {
@@ -92,7 +122,7 @@ void feed_wal_receiver(WalFetcher fetcher) {
     return true;
   };
   ours.walrcv_receive = on_receive;
-  ours.walrcv_send = [](auto...) {};
+  ours.walrcv_send = on_send;
   ours.walrcv_endstreaming = [](auto...) {};
   ours.walrcv_disconnect = [](auto...) {};
   WalReceiverFunctions = &ours;

@@ -27,10 +27,10 @@ void refuse_promotion() {
           errhint("Start a primary with \"varve start\"."));
 }
 
-Lsn fetch_replica_wal(Lsn from, std::string& wal) {
+Lsn fetch_replica_wal(Lsn from, uint64_t xmin, std::string& wal) {
   try {
     Wait wait(Wait::Kind::kReplay);
-    return sidecar().replicate(from, cache::read_lsn(), wal, wait);
+    return sidecar().replicate(from, cache::read_lsn(), xmin, wal, wait);
   } catch (const Error& error) {
     if (error.code() == Code::kSuperseded || error.code() == Code::kNotFound)
       client::stop_superseded_server(error);

@@ -24,6 +24,11 @@ namespace {
 // A busy slot moves all the time.
 constexpr std::chrono::seconds kSlotPositionInterval{3};
 
+// A server is quiet if it writes less than this in that time.
+constexpr uint64_t kQuietBytes = 64 << 10;
+constexpr std::chrono::seconds kQuietTime{1};
+constexpr uint64_t kQuietDistanceDivisor = 16;
+
 Lsn checkpoint_in(std::string_view control_file) {
   return read_at<Lsn>(control_file, offsetof(ControlFileData, checkPoint), kControlFile);
 }
@@ -51,6 +56,18 @@ void checkpoint_if_beyond(uint64_t bytes, bool wait) {
   // Forced, since Postgres takes itself for idle if all that WAL came during the last checkpoint.
   const int flags = CHECKPOINT_IMMEDIATE | CHECKPOINT_FORCE | (wait ? CHECKPOINT_WAIT : 0);
   pg::call([&] { RequestCheckpoint(flags); });
+}
+
+void CheckpointPacer::step() {
+  const auto time = std::chrono::steady_clock::now();
+  if (const Lsn end{GetXLogInsertRecPtr()}; end > busy_until_ + kQuietBytes) {
+    busy_until_ = end;
+    busy_at_ = time;
+  }
+  const uint64_t distance = static_cast<uint64_t>(checkpoint_distance_mb) << 20;
+  if (distance == 0) return;
+  checkpoint_if_beyond(time < busy_at_ + kQuietTime ? distance : distance / kQuietDistanceDivisor,
+                       false);
 }
 
 std::string read_control_file() {

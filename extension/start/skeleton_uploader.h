@@ -11,6 +11,17 @@ extern int checkpoint_distance_mb;
 // A new directory replays all WAL since the last skeleton's checkpoint, so this bounds a start.
 void checkpoint_if_beyond(uint64_t bytes, bool wait);
 
+// Applies varve.checkpoint_distance. A server that has fallen quiet does not wait for all of it,
+// since a checkpoint then holds nobody up.
+class CheckpointPacer {
+ public:
+  void step();
+
+ private:
+  Lsn busy_until_;
+  std::chrono::steady_clock::time_point busy_at_;
+};
+
 std::string read_control_file();
 // For this server's directory.
 SkeletonCopier make_skeleton_copier();

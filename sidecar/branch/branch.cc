@@ -190,8 +190,7 @@ Lsn Branch::boundary_before(Lsn lsn) const {
   return std::max(log_.boundary_before(lsn), start_);
 }
 
-Branch::FoundSkeleton Branch::newest_skeleton() const {
-  Lsn lsn = Lsn::max();
+Branch::FoundSkeleton Branch::newest_skeleton(Lsn lsn) const {
   for (const Branch* each = this; each != nullptr; each = each->base_.get()) {
     if (auto index = each->skeletons_.find(lsn)) {
       const std::lock_guard lock(mutex_);

@@ -85,7 +85,8 @@ class Branch {
     SkeletonIndex index;
     bool inherited;  // It was made by a server that ran under another name.
   };
-  FoundSkeleton newest_skeleton() const;
+  // Of those that had ended by then.
+  FoundSkeleton newest_skeleton(Lsn lsn = Lsn::max()) const;
 
   const std::string& id() const { return id_; }
   Lsn start() const { return start_; }

@@ -10,33 +10,48 @@
 
 namespace varve::branch {
 
-// How far a branch's connected replicas have replayed. They read pages as of there.
+// What a branch's connected replicas still need.
 class Replicas {
  public:
-  // The replica counts for as long as this lives.
-  using Position = std::shared_ptr<std::atomic<Lsn>>;
+  struct Feedback {
+    std::atomic<Lsn> replayed;       // It reads pages as of there.
+    std::atomic<uint64_t> xmin = 0;  // See ReplicateRequest.
+  };
 
-  Position add(Lsn replayed) {
-    auto position = std::make_shared<std::atomic<Lsn>>(replayed);
+  // The replica counts for as long as the result lives.
+  std::shared_ptr<Feedback> add(Lsn replayed) {
+    auto feedback = std::make_shared<Feedback>(replayed);
     const std::lock_guard lock(mutex_);
-    positions_.remove_if([](const auto& each) { return each.expired(); });
-    positions_.push_back(position);
-    return position;
+    all_.remove_if([](const auto& each) { return each.expired(); });
+    all_.push_back(feedback);
+    return feedback;
   }
 
   // Lsn::max() if there are none.
   Lsn slowest() const {
     Lsn least = Lsn::max();
     const std::lock_guard lock(mutex_);
-    for (const auto& each : positions_) {
-      if (const Position position = each.lock()) least = std::min(least, position->load());
+    for (const auto& each : all_) {
+      if (const auto feedback = each.lock()) least = std::min(least, feedback->replayed.load());
+    }
+    return least;
+  }
+
+  // 0 if none has any.
+  uint64_t least_xmin() const {
+    uint64_t least = 0;
+    const std::lock_guard lock(mutex_);
+    for (const auto& each : all_) {
+      const auto feedback = each.lock();
+      const uint64_t xmin = feedback ? feedback->xmin.load() : 0;
+      if (xmin != 0 && (least == 0 || xmin < least)) least = xmin;
     }
     return least;
   }
 
  private:
   mutable std::mutex mutex_;
-  std::list<Position::weak_type> positions_;
+  std::list<std::weak_ptr<Feedback>> all_;
 };
 
 }  // namespace varve::branch

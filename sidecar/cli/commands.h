@@ -39,7 +39,8 @@ std::vector<std::string> tenant_setting_names();
 void set_tenant(const std::string& tenant, const std::vector<std::string>& settings,
                 bool confirmed);
 // `pg_config` may be empty.
-void load_tenant(const std::string& tenant, bool take_over, const std::string& pg_config);
+void load_tenant(const std::string& tenant, bool take_over, bool unencrypted,
+                 const std::string& pg_config);
 
 // verify.cc. Says whether all is sound, or has been mended.
 bool verify(const std::string& tenant, bool dry_run, bool json);

@@ -116,6 +116,25 @@ void add_moving_commands(CLI::App& app, Arguments& arguments) {
   });
 }
 
+void add_upgrade(CLI::App& app, Arguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("upgrade", "Copy a branch to a new tenant on a later major version");
+  command->footer("Stop its server first. It cannot be written afterwards, and keeps its history.");
+  add_ref(command, arguments)->required();
+  CLI::App* what = command->add_option_group("What")->require_option(1);
+  add_tenant(what, arguments)->description("The new tenant's name");
+  what->add_flag("--undo", arguments.off, "Let the old branch be written again");
+  command
+      ->add_option("--pg-config", arguments.init.pg_config,
+                   "Of the new version; by default one that has the extension")
+      ->type_name("FILE");
+  command->callback([&] {
+    if (arguments.off) return host::undo_upgrade(connect(), arguments.branch());
+    arguments.init.tenant = arguments.tenant;
+    host::upgrade(connect(), arguments.branch(), arguments.init);
+  });
+}
+
 void add_start(CLI::App& app, Arguments& arguments) {
   CLI::App* command = app.add_subcommand("start", "Start a server on a branch, and print its URL");
   compute::StartOptions& options = arguments.start;
@@ -207,6 +226,7 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   add_sidecar_commands(app, arguments);
   add_init(app, arguments);
   add_moving_commands(app, arguments);
+  add_upgrade(app, arguments);
   add_start(app, arguments);
   add_url(app, arguments);
   add_compute_commands(app, arguments);

@@ -114,7 +114,8 @@ void add_tenant_commands(CLI::App& app, Arguments& arguments) {
   command = tenant.add_subcommand("set", "Change a tenant's settings");
   add_tenant(command, arguments)->required();
   add_pairs(command, "SETTING", arguments.overrides,
-            "retention=7d, weight=3, max_iops=5000, max_bandwidth=100MB or quota=50GB")
+            "retention=7d, weight=3, max_iops=5000, max_bandwidth=100MB, quota=50GB or "
+            "pg_config=FILE")
       ->allow_extra_args()
       ->required();
   command->add_flag("-y,--yes", arguments.confirmed, "Do not ask before discarding history");
@@ -142,11 +143,14 @@ void add_tenant_commands(CLI::App& app, Arguments& arguments) {
   command = tenant.add_subcommand("load", "Take a tenant from the bucket, and serve it");
   add_tenant(command, arguments)->required();
   command->add_flag("--take-over", arguments.force, "Even though its sidecar has not unloaded it");
+  command->add_flag("--unencrypted", arguments.off,
+                    "Even though it was uploaded with no key; it is then encrypted");
   command
       ->add_option("--pg-config", arguments.file,
                    "Of this host's Postgres, if it lies elsewhere than the last host's")
       ->type_name("FILE");
-  command->callback([&] { load_tenant(arguments.tenant, arguments.force, arguments.file); });
+  command->callback(
+      [&] { load_tenant(arguments.tenant, arguments.force, arguments.off, arguments.file); });
 }
 
 void add_store_commands(CLI::App& app, Arguments& arguments) {

@@ -57,6 +57,7 @@ Json bucket_json(const v1::GetStatusResponse& status) {
   const v1::BucketStatus& bucket = status.bucket();
   return {{"url", bucket.url()},
           {"problem", or_null(bucket.problem())},
+          {"encrypted", bucket.encrypted()},
           {"disk_bytes", bucket.disk_bytes()},
           {"disk_limit_bytes", limit_json(bucket.disk_limit_bytes())},
           {"uploaded_bytes", bucket.uploaded_bytes()},
@@ -68,8 +69,9 @@ Json bucket_json(const v1::GetStatusResponse& status) {
 
 void print_bucket(const v1::BucketStatus& bucket) {
   const uint64_t limit = bucket.disk_limit_bytes();
-  fmt::print("Bucket: {}, with {}{} on the local disk\n", bucket.url(),
-             pretty_size(bucket.disk_bytes()), limit == 0 ? "" : " of " + pretty_size(limit));
+  fmt::print("Bucket: {}{}, with {}{} on the local disk\n", bucket.url(),
+             bucket.encrypted() ? ", encrypted" : "", pretty_size(bucket.disk_bytes()),
+             limit == 0 ? "" : " of " + pretty_size(limit));
   if (!bucket.problem().empty()) fmt::print("  {}\n", bucket.problem());
 }
 

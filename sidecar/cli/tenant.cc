@@ -29,6 +29,11 @@ void add_setting(v1::SetTenantRequest& request, const std::string& name, const s
     return request.set_max_bytes_per_second(
         size(value.substr(0, value.ends_with("/s") ? value.size() - 2 : value.size())));
   if (name == "quota") return request.set_quota_bytes(size(value));
+  if (name == "pg_config") {
+    const compute::Installation postgres = compute::find_installation(value);
+    request.set_pg_bindir(postgres.bindir);
+    return request.set_pg_major(postgres.major);
+  }
   throw Error(Code::kInvalid, "a tenant has no setting \"{}\"", name)
       .with_hint(spelling_hint(name, tenant_setting_names()));
 }
@@ -71,6 +76,7 @@ void echo_settings(const v1::SetTenantRequest& request) {
   echo("max_iops", request.has_max_iops(), request.max_iops(), std::to_string(request.max_iops()));
   echo("max_bandwidth", request.has_max_bytes_per_second(), request.max_bytes_per_second(),
        pretty_size(request.max_bytes_per_second()) + "/s");
+  echo("PostgreSQL", !request.pg_bindir().empty(), true, "in " + request.pg_bindir());
   echo("quota", request.has_quota_bytes(), request.quota_bytes(),
        pretty_size(request.quota_bytes()));
 }
@@ -102,7 +108,7 @@ void list_tenants(bool json) {
 }
 
 std::vector<std::string> tenant_setting_names() {
-  return {"retention", "weight", "max_iops", "max_bandwidth", "quota"};
+  return {"retention", "weight", "max_iops", "max_bandwidth", "quota", "pg_config"};
 }
 
 void set_tenant(const std::string& tenant, const std::vector<std::string>& settings,
@@ -118,9 +124,11 @@ void set_tenant(const std::string& tenant, const std::vector<std::string>& setti
   echo_settings(request);
 }
 
-void load_tenant(const std::string& tenant, bool take_over, const std::string& pg_config) {
+void load_tenant(const std::string& tenant, bool take_over, bool unencrypted,
+                 const std::string& pg_config) {
   auto request = request_for<v1::LoadTenantRequest>(tenant);
   request.set_take_over(take_over);
+  request.set_unencrypted(unencrypted);
   if (!pg_config.empty()) {
     const compute::Installation postgres = compute::find_installation(pg_config);
     request.set_pg_bindir(postgres.bindir);

@@ -218,6 +218,7 @@ class MigrationWriter {
       after_rows_ += fmt::format("INSERT INTO {} {} SELECT * FROM {};\n", pair.to->sql_name,
                                  column_list(target.fields), target.table);
     }
+    target.has_foreign_keys = job.now == nullptr || job.now->has_foreign_keys;
     const RowCounts counts = rows_.emplace_back(script_, shape, target, migration_.on_conflict)
                                  .stage(comparison_, pair, job.updates);
     outcome_.counts.add(counts);

@@ -59,9 +59,9 @@ class Spool {
 
   void add(std::string_view row) {
     file_ << row << '\n';
-    is_empty_ = false;
+    ++size_;
   }
-  bool is_empty() const { return is_empty_; }
+  uint64_t size() const { return size_; }
 
   void rewind(bool sorts) {
     file_.close();
@@ -83,7 +83,7 @@ class Spool {
  private:
   fs::path path_;
   std::fstream file_;
-  bool is_empty_ = true;
+  uint64_t size_ = 0;
   bool is_done_ = false;
   std::string row_;
 };
@@ -171,7 +171,8 @@ std::string_view first_fields(std::string_view row, size_t count) {
 }
 
 RowCounts compare_rows(const Comparison& comparison, const TablePair& pair, const RowShape& shape,
-                       const RowVisitor& visit) {
+                       const RowVisitor& visit,
+                       const std::function<void(uint64_t)>& on_only_added) {
   RowCounts counts;
   if (const Runs* runs = comparison.changed_blocks(pair);
       (runs != nullptr && runs->empty()) || !pair.is_logged())
@@ -180,7 +181,8 @@ RowCounts compare_rows(const Comparison& comparison, const TablePair& pair, cons
   Spool from(scratch.path() / "from");
   Spool to(scratch.path() / "to");
   spool_differences(comparison, pair, shape, from, to);
-  const bool must_match = !from.is_empty() && !to.is_empty();
+  if (from.size() == 0 && on_only_added) on_only_added(to.size());
+  const bool must_match = from.size() > 0 && to.size() > 0;
   from.rewind(must_match);
   to.rewind(must_match);
 

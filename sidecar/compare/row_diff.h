@@ -39,8 +39,10 @@ struct RowCounts {
 
 // Rows are in COPY's text, with a tab after every field. One that a side lacks is empty.
 using RowVisitor = std::function<void(RowChange, std::string_view from, std::string_view to)>;
+// If rows are only added, `on_only_added` is told their number before the first is visited.
 RowCounts compare_rows(const Comparison& comparison, const TablePair& pair, const RowShape& shape,
-                       const RowVisitor& visit);
+                       const RowVisitor& visit,
+                       const std::function<void(uint64_t)>& on_only_added = nullptr);
 
 // The first fields of such a row.
 std::string_view first_fields(std::string_view row, size_t count);

@@ -80,11 +80,19 @@ std::string RowScript::unskippable() const {
   return fmt::format("'{{{}}}'", absl::StrJoin(kinds, ","));
 }
 
-void RowScript::begin_staging() {
+// Staging would double the work, and serves only to find conflicts and to check foreign keys.
+bool RowScript::can_copy_in(uint64_t added_rows) const {
+  return added_rows > kMostInsertsLookedUp && !target_.has_foreign_keys &&
+         !target_.fields.empty() && (on_conflict_ == OnConflict::kStop || !shape_.has_key);
+}
+
+void RowScript::begin_rows() {
   staged_ = script_.new_name("rows");
   const size_t count = shape_.fields.size();
   script_.add("\n-- {}\n", printable(target_.title));
   script_.add("CALL pg_temp.varve_prepare({});\n", literal(target_.table));
+  if (copies_in_)
+    return script_.add("COPY {} {} FROM stdin;\n", target_.table, column_list(target_.fields));
   script_.add(
       "CREATE TEMP TABLE {} ON COMMIT DROP AS SELECT NULL::\"char\" AS op,\n  {}\n  {}\n"
       "  NULL::tid AS place FROM ONLY {} t LIMIT 0;\nCOPY {} FROM stdin;\n",
@@ -97,16 +105,23 @@ RowCounts RowScript::stage(const Comparison& comparison, const TablePair& pair, 
   const std::string no_row = nulls(shape_.fields.size());
   const std::string after_key = nulls(shape_.fields.size() - key_size);
   std::ostream& out = script_.stream();
-  counts_ = compare_rows(comparison, pair, shape_, [&](RowChange change, auto from, auto to) {
-    if (staged_.empty()) begin_staging();
+  const auto write = [&](RowChange change, std::string_view from, std::string_view to) {
+    if (staged_.empty()) begin_rows();
+    if (copies_in_) {
+      out << to.substr(0, to.size() - 1) << '\n';
+      return;
+    }
     out << static_cast<char>(change) << '\t' << from;
     if (change == RowChange::kAdded) out << first_fields(to, key_size) << after_key;
     out << (change == RowChange::kRemoved ? no_row : to) << "\\N\n";
-  });
-  if (!counts_.any()) return counts_;
+  };
+  counts_ = compare_rows(comparison, pair, shape_, write,
+                         [&](uint64_t rows) { copies_in_ = can_copy_in(rows); });
+  if (counts_.any()) script_.add("\\.\n");
+  if (!counts_.any() || copies_in_) return counts_;
   // An update of what identifies a row is staged as a removal and an addition.
   may_have_halves_ = updates > counts_.changed && counts_.added > 0 && counts_.removed > 0;
-  script_.add("\\.\nANALYZE {} (op);\n", staged_);
+  script_.add("ANALYZE {} (op);\n", staged_);
   if (!shape_.has_key && counts_.removed + counts_.filled > 0) find_places();
   return counts_;
 }
@@ -164,7 +179,7 @@ void RowScript::replace_changed_rows() {
 }
 
 void RowScript::apply() {
-  if (!counts_.any()) return;
+  if (!counts_.any() || copies_in_) return;
   const bool overwrites = on_conflict_ == OnConflict::kOverwrite && shape_.has_key;
   if (overwrites) {
     script_.add(
@@ -190,6 +205,9 @@ void RowScript::apply() {
 
 void RowScript::check_keys() {
   if (!counts_.any()) return;
+  // It may get a key before the script runs.
+  if (copies_in_)
+    return script_.add("CALL pg_temp.varve_check_keys({}, NULL, NULL);\n", literal(target_.table));
   std::vector<std::string> names;
   // Otherwise a row may now be partly as it was staged, and partly not.
   for (size_t i = 0; on_conflict_ == OnConflict::kStop && i < target_.fields.size(); ++i)

@@ -11,6 +11,7 @@ struct RowTarget {
   std::string title;
   std::vector<const Column*> fields;  // As in the RowShape.
   std::vector<const Column*> others;  // These keep their values, or get their defaults.
+  bool has_foreign_keys = true;
 };
 
 // The statements that change one table's rows. The differences are staged in a temporary table,
@@ -38,7 +39,8 @@ class RowScript {
   std::string matches(const char* staged = "s") const;
   std::string unskippable() const;
   std::string is_conflict() const;
-  void begin_staging();
+  bool can_copy_in(uint64_t added_rows) const;
+  void begin_rows();
   void find_places();
   void replace_changed_rows();
 
@@ -49,6 +51,7 @@ class RowScript {
   std::string staged_;
   RowCounts counts_;
   bool may_have_halves_ = false;
+  bool copies_in_ = false;  // The rows go straight to their table, and none is staged.
 };
 
 // A null of the column's type, without a domain's constraints or a limit on its length.

@@ -41,6 +41,7 @@ class Schema {
   static Schema of_archive(std::string_view archive, bool has_public);
 
   void add(Object object);
+  Object& edit(const std::string& key) { return objects_[places_.at(key)]; }
   const std::vector<Object>& objects() const { return objects_; }
   // Null if there is none.
   const Object* find(const std::string& key) const;

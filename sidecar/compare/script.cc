@@ -69,6 +69,7 @@ BEGIN
 END $$;
 
 -- Checks the foreign keys from and to a table: just for the staged rows, if their columns suffice.
+-- With no staged table, rows have only been added.
 CREATE PROCEDURE pg_temp.varve_check_keys(changed regclass, staged text, fields name[])
 LANGUAGE plpgsql AS $$
 DECLARE fk record; suspects text; orphan text;
@@ -88,7 +89,8 @@ BEGIN
       array_position(fields, CASE WHEN is_child THEN c.attname ELSE p.attname END) field,
       LATERAL (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
                FROM pg_operator WHERE oid = operator) o (equals)
-    WHERE contype = 'f' AND conparentid = 0 AND (convalidated OR NOT is_child)
+    WHERE contype = 'f' AND conparentid = 0
+      AND CASE WHEN is_child THEN convalidated ELSE staged IS NOT NULL END
       AND to_jsonb(k) ->> 'conenforced' IS DISTINCT FROM 'false'
       AND CASE WHEN is_child THEN conrelid ELSE confrelid END IN
         (SELECT changed UNION SELECT pg_partition_ancestors(changed))

@@ -4,6 +4,7 @@
 #include <absl/strings/str_split.h>
 
 #include "common/text.h"
+#include "sidecar/compare/column_order.h"
 #include "sidecar/io/process.h"
 
 namespace varve::compare {
@@ -114,6 +115,9 @@ void Snapshot::read_tables() {
     if (table(oid_in(row, 1)) != nullptr) tables_[oid_in(row, 1)].has_children = true;
     if (table(oid_in(row, 0)) != nullptr) tables_[oid_in(row, 0)].parents.push_back(oid_in(row, 1));
   }
+  for (const Row& row : session_.query("SELECT conrelid FROM pg_constraint WHERE contype = 'f'")) {
+    if (table(oid_in(row, 0)) != nullptr) tables_[oid_in(row, 0)].has_foreign_keys = true;
+  }
   for (const Row& row : session_.query(kChecksQuery)) {
     if (table(oid_in(row, 0)) != nullptr)
       tables_[oid_in(row, 0)].checks[row[1].value()] = row[2].value();
@@ -167,9 +171,11 @@ const Schema& Snapshot::schema() const {
   io::run_checked({bindir_ / "pg_dump", "--schema-only", "--format=custom", "--no-subscriptions",
                    "--no-sync", "--encoding=" + encoding_, "--file", scratch.path() / "archive",
                    compute::own_session_url(server_, database_)});
-  return schema_.emplace(Schema::of_archive(
+  schema_.emplace(Schema::of_archive(
       read_file(scratch.path() / "archive").value_or(""),
       !session_.query("SELECT FROM pg_namespace WHERE nspname = 'public'").empty()));
+  keep_order_of_inherited_columns(*schema_, *this);
+  return *schema_;
 }
 
 }  // namespace varve::compare

@@ -37,6 +37,7 @@ struct Table {
   std::string traits;    // All of its definition that is not here.
   std::vector<uint32_t> parents;
   bool has_children = false;
+  bool has_foreign_keys = false;
   std::vector<Column> columns;
   std::map<std::string, std::string> checks;  // By their quoted names.
 

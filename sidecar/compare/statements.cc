@@ -10,20 +10,6 @@ namespace {
 
 constexpr size_t kNowhere = std::string::npos;
 
-// The same length, with all that is in quotes blanked, so that it can be searched for keywords.
-std::string outside_quotes(std::string sql) {
-  char quote = 0;
-  for (char& each : sql) {
-    if (quote == 0 && (each == '"' || each == '\'')) {
-      quote = each;
-    } else if (quote != 0) {
-      if (each == quote) quote = 0;
-      each = '_';
-    }
-  }
-  return sql;
-}
-
 std::string up_to(const std::string& sql, const char* keyword) {
   return sql.substr(0, outside_quotes(sql).find(keyword));
 }
@@ -62,6 +48,19 @@ std::string opposite_of_grants(const std::string& sql) {
 }
 
 }  // namespace
+
+std::string outside_quotes(std::string sql) {
+  char quote = 0;
+  for (char& each : sql) {
+    if (quote == 0 && (each == '"' || each == '\'')) {
+      quote = each;
+    } else if (quote != 0) {
+      if (each == quote) quote = 0;
+      each = '_';
+    }
+  }
+  return sql;
+}
 
 bool is_identity_sequence(const Object& object) {
   return object.kind == "SEQUENCE" && object.create.starts_with("ALTER TABLE");

@@ -5,6 +5,9 @@
 
 namespace varve::compare {
 
+// The same length, with all that is in quotes blanked, so that it can be searched for keywords.
+std::string outside_quotes(std::string sql);
+
 // Its own statement to drop it, or else one that takes back what it did. Throws if there is none.
 std::string removal_of(const Object& object);
 // Nothing for the kinds that have no owner of their own.

@@ -216,7 +216,8 @@ class Undoer {
   }
 
   void write_step(const v1::Commit& commit) {
-    const MomentPair moments(client_, {ref_, Lsn{commit.lsn()}}, {ref_, BeforeXid{commit.xid()}},
+    // An LSN inside the commit's record means the end of the one before.
+    const MomentPair moments(client_, {ref_, Lsn{commit.lsn()}}, {ref_, Lsn{commit.lsn() - 1}},
                              true);
     const Comparison comparison(moments, database(), Snapshot::Encoding::kOwn);
     const Scope scope(comparison, options_.table);

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "common/error.h"
-#include "sidecar/remote/signed_http.h"
+#include "sidecar/remote/http.h"
 
 namespace varve::compute {
 namespace {

@@ -13,7 +13,7 @@
 #include "common/error.h"
 #include "common/home.h"
 #include "common/settings.h"
-#include "sidecar/remote/signed_http.h"
+#include "sidecar/remote/http.h"
 
 namespace varve::compute {
 namespace {

@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/posix.h"
 #include "sidecar/io/process.h"
+#include "sidecar/redo/worker.h"
 #include "sidecar/wal/control_file.h"
 
 namespace varve::compute {
@@ -77,8 +78,12 @@ Installation find_installation(uint32_t major) {
 
 fs::path bindir_for(const Client& client, const BranchRef& ref) {
   const v1::BranchStatus branch = client.describe(ref);
-  return HostAndPort::parse(client.address()) ? find_installation(branch.pg_major()).bindir
-                                              : fs::path(branch.pg_bindir());
+  if (HostAndPort::parse(client.address())) return find_installation(branch.pg_major()).bindir;
+  const fs::path bindir = branch.pg_bindir();
+  if (bindir.empty() || fs::exists(bindir / "postgres")) return branch.pg_bindir();
+  throw Error(Code::kRefused, "the PostgreSQL of {} is no longer in \"{}\"", ref.tenant,
+              bindir.native())
+      .with_hint(redo::kMovedHint);
 }
 
 void refuse_root() {

@@ -12,7 +12,7 @@
 #include "sidecar/compute/start.h"
 #include "sidecar/io/compression.h"
 #include "sidecar/io/process.h"
-#include "sidecar/remote/signed_http.h"
+#include "sidecar/remote/http.h"
 
 namespace varve::compute {
 namespace {

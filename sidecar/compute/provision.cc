@@ -16,8 +16,9 @@ namespace {
 
 // Returns a message without its pieces.
 v1::SkeletonPieces write_pieces(const Client& client, const BranchRef& ref,
-                                const fs::path& directory) {
+                                const fs::path& directory, Purpose purpose) {
   auto request = request_for<v1::GetSkeletonRequest>(ref);
+  request.set_for_replica(purpose == Purpose::kReplica);
   v1::SkeletonPieces about;
   client.read(&Client::Stub::GetSkeleton, request, [&](const v1::SkeletonPieces& message) {
     about.set_inherited(message.inherited());
@@ -81,7 +82,7 @@ bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirector
   make_private_directories(directory.path() / kComputeFolder);
   replace_file_durably(directory.path() / kUnrecoveredMark, "");
   save_token(client, directory);
-  const v1::SkeletonPieces about = write_pieces(client, ref, directory.path());
+  const v1::SkeletonPieces about = write_pieces(client, ref, directory.path(), purpose);
   require_trusted_writers(client, ref);  // One may have come meanwhile.
   if (purpose == Purpose::kReplica) {
     ClaimFile{.ref = ref, .token = about.branch_id(), .take_overs = about.take_overs()}.save(

@@ -26,6 +26,9 @@ bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirector
 // In source_settings.cc, for the skeleton of an attached or followed server. Writes a configuration
 // with those of that server's settings that work here. Says what it leaves out.
 void adopt_source_settings(const Client& client, const fs::path& directory, const fs::path& bindir);
+// The same from one plain directory to another, whose Postgres may have lost some settings.
+void carry_settings(const Client& client, const fs::path& from, const fs::path& to,
+                    const fs::path& bindir);
 
 // In hba.cc. A compute's socket is not where the cluster's was, so those whom it trusted may be
 // others now. This turns `trust` into `peer` or a password, in pg_hba.conf and what that includes

@@ -45,8 +45,8 @@ std::vector<std::string> installed_libraries(const Client& client, const std::st
   return kept;
 }
 
-void write_settings_file(const fs::path& directory, const SettingLines& lines) {
-  std::string text = "# The source's settings, less those that suit only its own host.\n";
+void write_settings_file(const fs::path& directory, std::string text, const SettingLines& lines) {
+  text += '\n';
   for (const auto& [name, line] : lines) text += line;
   write_file(directory / "postgresql.conf", text);
 }
@@ -62,7 +62,7 @@ bool drop_rejected(const Client& client, const fs::path& directory, const fs::pa
        each != end; ++each) {
     const auto line = lines.extract(absl::AsciiStrToLower(each->str(1)));
     if (!line) continue;
-    client.notice("This setting of the source does not work here, and is left out: {}",
+    client.notice("This setting does not work here, and is left out: {}",
                   std::string(absl::StripTrailingAsciiWhitespace(line.mapped())));
     dropped = true;
   }
@@ -70,6 +70,19 @@ bool drop_rejected(const Client& client, const fs::path& directory, const fs::pa
 }
 
 }  // namespace
+
+void carry_settings(const Client& client, const fs::path& from, const fs::path& to,
+                    const fs::path& bindir) {
+  SettingLines lines;
+  for (const char* name : {"postgresql.conf", kAutoSettingsFile})
+    read_settings(read_file(from / name).value_or(""), lines);
+  for (const char* name : {"include", "include_dir", "include_if_exists"}) {
+    if (lines.erase(name) > 0) client.notice("The files that the settings include are left out.");
+  }
+  do {
+    write_settings_file(to, "# Carried over from an earlier major version.", lines);
+  } while (drop_rejected(client, to, bindir, lines));
+}
 
 void adopt_source_settings(const Client& client, const fs::path& directory,
                            const fs::path& bindir) {
@@ -90,7 +103,8 @@ void adopt_source_settings(const Client& client, const fs::path& directory,
     lines[name] = setting_line(name, absl::StrJoin(kept, ","));
   }
   do {
-    write_settings_file(directory, lines);
+    write_settings_file(directory,
+                        "# The source's settings, less those that suit only its own host.", lines);
   } while (drop_rejected(client, directory, bindir, lines));
 }
 

@@ -9,7 +9,7 @@
 #include "sidecar/compute/certificate.h"
 #include "sidecar/compute/connection.h"
 #include "sidecar/io/process.h"
-#include "sidecar/remote/signed_http.h"
+#include "sidecar/remote/http.h"
 
 namespace varve::compute {
 namespace {

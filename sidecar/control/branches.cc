@@ -16,6 +16,7 @@ v1::BranchInfo describe(const Caller& caller, const std::string& tenant,
   info.set_created_us(branch->created_us());
   info.set_expires_us(branch->expires_us());
   info.set_is_protected(branch->is_protected());
+  info.set_successor(branch->successor());
   info.set_is_masked(branch->wal_floor_lsn() != 0);
   if (const BranchRecord* parent = catalog.with_id(branch->parent_id())) {
     if (caller.may_use(catalog, parent->name())) info.set_parent(parent->name());
@@ -134,6 +135,21 @@ void protect_branch(const Caller& caller, const v1::ProtectBranchRequest& reques
   caller.whole_tenant(request.branch().tenant())
       ->edit(branch_name(request.branch()),
              [&](BranchRecord& record) { record.set_is_protected(request.is_protected()); });
+}
+
+void set_successor(const Caller& caller, const v1::SetSuccessorRequest& request) {
+  caller.require_admin();
+  if (!request.successor().empty()) check_name("tenant", request.successor());
+  const Target branch(caller, request.branch());
+  const BranchRef ref{branch.tenant().name(), branch_name(request.branch())};
+  const auto paused = caller.parts().supervisor.pause(ref, true);
+  if (!request.successor().empty()) {
+    branch->acceptor().require_own_writer("be upgraded", "Make a branch of it, and upgrade that.");
+    if (branch->acceptor().stays_connected())
+      throw Error(Code::kRefused, "{} has a running server", ref.text()).with_hint("Stop it.");
+  }
+  branch.tenant().edit(ref.branch,
+                       [&](BranchRecord& record) { record.set_successor(request.successor()); });
 }
 
 v1::BranchInfo set_expiry(const Caller& caller, const v1::SetExpiryRequest& request) {

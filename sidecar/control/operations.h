@@ -21,6 +21,7 @@ v1::BranchInfo publish_branch(const Caller&, const v1::PublishBranchRequest&);
 void list_branches(const Caller&, const v1::ListBranchesRequest&, const Sink<v1::BranchInfo>&);
 void delete_branch(const Caller&, const v1::DeleteBranchRequest&);
 void protect_branch(const Caller&, const v1::ProtectBranchRequest&);
+void set_successor(const Caller&, const v1::SetSuccessorRequest&);
 v1::BranchInfo set_expiry(const Caller&, const v1::SetExpiryRequest&);
 v1::BranchInfo reset_branch(const Caller&, const v1::ResetBranchRequest&);
 v1::BranchInfo restore_branch(const Caller&, const v1::RestoreBranchRequest&);

@@ -43,6 +43,7 @@ v1::GetPageResponse read_pages(const Target& branch, const v1::GetPageRequest& r
   response.set_head_lsn(branch->head().value);
   if (!keys.empty()) return response;
   response.set_at_quota(branch.tenant().quota().is_reached());
+  response.set_replica_xmin(branch->replicas().least_xmin());
   response.set_awaits_first_upload(branch->awaits_first_upload());
   if (const auto from = branch->unuploaded_from()) response.set_uploaded_lsn(from->value);
   return response;

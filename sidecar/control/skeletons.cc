@@ -1,18 +1,42 @@
 // The operations that take skeletons in and give them out.
 #include "common/data_directory.h"
+#include "common/settings.h"
 #include "proto/convert.h"
+#include "sidecar/branch/points.h"
 #include "sidecar/control/operations.h"
 
 namespace varve::control {
 namespace {
 
 // Recovery must have room for whatever the servers after the skeleton's have logged.
-size_t add_control_file(v1::SkeletonPieces& message, const SkeletonPiece& piece, uint32_t pg_major,
-                        const wal::Limits& limits) {
+std::string with_room(const SkeletonPiece& piece, uint32_t pg_major, const wal::Limits& limits) {
   wal::Parameters parameters = wal::ControlFile::parse(piece.data, pg_major).parameters;
   parameters.limits.raise_to(limits);
-  const std::string bytes = wal::with_parameters(std::string(piece.data), pg_major, parameters);
-  return proto::add_piece(message, {.path = piece.path, .hash = hash_chunk(bytes), .data = bytes});
+  return wal::with_parameters(std::string(piece.data), pg_major, parameters);
+}
+
+// A standby opens once it has met a whole list of the running transactions. Postgres logs none
+// while one of them has over 64 subtransactions, so begin from before that, within the window.
+branch::Branch::FoundSkeleton skeleton_for_replica(const Target& branch) {
+  const branch::History history(*branch, branch.caller().cancelled());
+  Lsn searched_from = Lsn::max();
+  for (auto found = branch->newest_skeleton();;
+       found = branch->newest_skeleton(Lsn{found.index.end_lsn() - 1})) {
+    const Lsn redo{found.index.redo_lsn()};
+    bool opens = false;
+    history.scan(std::max(branch->boundary_before(redo), branch->wal_start()),
+                 [&](Lsn, const wal::Record& record, const wal::DecodedRecord& decoded) {
+                   opens = record.end > redo && wal::lists_all_transactions(decoded);
+                   return !opens && record.end <= searched_from;
+                 });
+    if (opens) return found;
+    if (Lsn{found.index.end_lsn()} <= history.horizon()) return branch->newest_skeleton();
+    searched_from = redo;
+  }
+}
+
+size_t add_text(v1::SkeletonPieces& message, std::string_view path, std::string_view text) {
+  return proto::add_piece(message, {.path = path, .hash = hash_chunk(text), .data = text});
 }
 
 }  // namespace
@@ -42,17 +66,26 @@ void put_skeleton(const Caller& caller, const Source<v1::PutSkeletonRequest>& re
 void get_skeleton(const Caller& caller, const v1::GetSkeletonRequest& request,
                   const Sink<v1::SkeletonPieces>& send) {
   const Target branch(caller, request.branch());
-  const auto [owner, index, inherited] = branch->newest_skeleton();
+  const auto [owner, index, inherited] =
+      request.for_replica() ? skeleton_for_replica(branch) : branch->newest_skeleton();
   v1::SkeletonPieces message;
   message.set_inherited(inherited);
   message.set_branch_id(branch->id());
   message.set_take_overs(branch.tenant().take_overs());
   const wal::Limits limits = branch->parameters_at(Lsn{}, caller.cancelled()).limits;
+  // A guest could put that file in a masked branch's skeleton, to be told the source's settings.
+  const std::string settings =
+      owner->guests().empty() ? branch.tenant().catalog().record().source_settings() : "";
+  bool has_sent_settings = false;
   size_t size = 0;
   owner->skeletons().read(index, [&](const SkeletonPiece& piece) {
-    size += piece.path == kControlFile
-                ? add_control_file(message, piece, branch->cluster().pg_major, limits)
-                : proto::add_piece(message, piece);
+    if (piece.path == kControlFile) {
+      size += add_text(message, piece.path, with_room(piece, branch->cluster().pg_major, limits));
+    } else if (piece.path != kSourceSettingsFile || settings.empty()) {
+      size += proto::add_piece(message, piece);
+    } else if (!std::exchange(has_sent_settings, true)) {
+      size += add_text(message, piece.path, settings);
+    }
     if (size < proto::kChunkBytes) return;
     send(message);
     message.clear_pieces();

@@ -32,6 +32,7 @@ void describe_upload(const tenant::Tenant& tenant, const std::string& id, Lsn he
 void describe_bucket(const remote::Tier& tier, v1::BucketStatus& out) {
   out.set_url(tier.bucket.url());
   out.set_problem(tier.bucket.problem());
+  out.set_encrypted(tier.options.keys.encrypts());
   out.set_disk_bytes(tier.evictor.used_bytes());
   out.set_disk_limit_bytes(tier.evictor.limit_bytes());
   out.set_uploaded_bytes(tier.traffic.uploaded_bytes);
@@ -40,9 +41,10 @@ void describe_bucket(const remote::Tier& tier, v1::BucketStatus& out) {
   out.set_evictions(tier.traffic.evictions);
 }
 
-void describe_stored_tenants(remote::Bucket& bucket, v1::BucketStatus& out) {
+void describe_stored_tenants(remote::Tier& tier, v1::BucketStatus& out) {
   try {
-    for (const std::string& name : remote::tenants_in(bucket)) out.add_tenants(name);
+    for (const auto& each : remote::tenants_in(tier.bucket, tier.options.keys))
+      out.add_tenants(each.name);
   } catch (const Error& error) {
     out.set_problem(error.what());
   }
@@ -241,7 +243,7 @@ v1::GetStatusResponse get_status(const Caller& caller, const v1::GetStatusReques
   } else {
     describe_tenants(caller, response);
     if (response.has_bucket() && response.branches().empty())
-      describe_stored_tenants(caller.parts().registry.tier()->bucket, *response.mutable_bucket());
+      describe_stored_tenants(*caller.parts().registry.tier(), *response.mutable_bucket());
   }
   for (v1::BranchStatus& status : *response.mutable_branches())
     describe_source(caller.parts().followers, status);

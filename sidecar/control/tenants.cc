@@ -21,6 +21,21 @@ void set_limits(Limits& limits, const v1::SetTenantRequest& request) {
     limits.set_quota_bytes(std::min<uint64_t>(request.quota_bytes(), INT64_MAX));
 }
 
+void move_postgres(const Caller& caller, tenant::Tenant& tenant,
+                   const v1::SetTenantRequest& request) {
+  caller.require_admin();
+  check_bindir(request.pg_bindir());
+  TenantRecord record = tenant.record();
+  if (request.pg_major() != record.pg_major()) {
+    throw Error(Code::kInvalid, "tenant \"{}\" needs PostgreSQL {}, not {}", tenant.name(),
+                record.pg_major(), request.pg_major())
+        .with_hint("\"varve upgrade\" moves it to a later major version.");
+  }
+  record.set_pg_bindir(request.pg_bindir());
+  caller.registry().try_redo(record);
+  tenant.set_pg_bindir(request.pg_bindir());
+}
+
 }  // namespace
 
 v1::ListTenantsResponse list_tenants(const Caller& caller, const v1::ListTenantsRequest&) {
@@ -52,6 +67,9 @@ void set_tenant(const Caller& caller, const v1::SetTenantRequest& request) {
       request.has_quota_bytes())
     caller.require_admin();
   constexpr uint64_t kLongest = std::chrono::seconds(std::chrono::years(1000)).count();
+  Limits checked;  // So that a mistake in one setting changes none.
+  set_limits(checked, request);
+  if (!request.pg_bindir().empty()) move_postgres(caller, *tenant, request);
   tenant->configure([&](tenant::Catalog& catalog) {
     set_limits(catalog.limits(), request);
     if (request.has_retention_seconds())
@@ -89,8 +107,10 @@ void unload_tenant(const Caller& caller, const v1::UnloadTenantRequest& request)
 void load_tenant(const Caller& caller, const v1::LoadTenantRequest& request) {
   caller.require_admin();
   if (!request.pg_bindir().empty()) check_bindir(request.pg_bindir());
-  caller.parts().ownership.load(
-      {request.tenant(), request.take_over(), request.pg_bindir(), request.pg_major()});
+  caller.parts().ownership.load({request.tenant(),
+                                 {request.take_over(), request.unencrypted()},
+                                 request.pg_bindir(),
+                                 request.pg_major()});
 }
 
 }  // namespace varve::control

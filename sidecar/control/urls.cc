@@ -4,7 +4,7 @@
 #include "sidecar/branch/points.h"
 #include "sidecar/control/logins.h"
 #include "sidecar/control/operations.h"
-#include "sidecar/remote/signed_http.h"
+#include "sidecar/remote/http.h"
 
 namespace varve::control {
 namespace {

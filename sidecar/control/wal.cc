@@ -92,12 +92,15 @@ void replicate(const Caller& caller, const Source<v1::ReplicateRequest>& receive
   if (!receive(request)) return;
   const v1::Branch named = request.branch();
   const Target branch(caller, named);
-  const auto position = branch->replicas().add(Lsn{request.replayed_lsn()});
+  const auto feedback = branch->replicas().add(Lsn{request.replayed_lsn()});
+  // A guest must not make a followed or attached server's tables grow.
+  const bool may_hold_back = caller.is_admin() || branch->acceptor().writer() == WRITER_COMPUTE;
   const auto tail = branch->log().keep_tail();
   std::deque<v1::WalChunk> ready;
   do {
     const Target still_named(caller, named);
-    *position = Lsn{request.replayed_lsn()};
+    feedback->replayed = Lsn{request.replayed_lsn()};
+    if (may_hold_back) feedback->xmin = request.xmin();
     if (const Lsn from{request.from_lsn()}; ready.empty() || ready.front().lsn() != from.value) {
       if (from < branch->wal_start())
         throw branch->outside_window(fmt::format("LSN {}", from), true);

@@ -15,10 +15,22 @@ void await_upload(const Target& branch) {
     mirror->await_round();
 }
 
+// What was written here would be missing there.
+void require_no_successor(const Target& branch) {
+  const std::string successor = branch.tenant().record_of(branch->id()).successor();
+  if (successor.empty()) return;
+  throw Error(Code::kRefused, "{} has been upgraded to tenant {}", branch->name(), successor)
+      .with_hint(fmt::format("Use that. {0}@now can still be read, and \"varve upgrade {0} "
+                             "--undo\" lets it be written again.",
+                             branch->name()));
+}
+
 }  // namespace
 
 void claim(const Caller& caller, const v1::ClaimRequest& request) {
   const Target branch(caller, request.branch());
+  require_no_successor(branch);
+  caller.parts().followers.refresh_settings(branch.tenant().name());
   branch.tenant().note_guest(*branch, caller.guest_id());
   branch->acceptor().claim(request.token(), request.take_over());
   await_upload(branch);
@@ -28,6 +40,7 @@ v1::BeginEpochResponse begin_epoch(const Caller& caller, const v1::BeginEpochReq
   v1::BeginEpochResponse response;
   caller.tenant_of(request.branch(), !request.last_branch_id().empty());
   const Target branch(caller, request.branch());
+  require_no_successor(branch);
   branch.tenant().redo().notice_upgrade();
   if (request.last_branch_id() == branch->id())
     branch->acceptor().resume(Epoch{request.last_epoch()}, request.token());

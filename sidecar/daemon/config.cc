@@ -111,7 +111,10 @@ const std::map<std::string, Setter>& setters() {
       {"redo.workers",
        [](auto& config, auto& text) { config.redo_workers = parse_count(text, 64); }},
       {"remote.endpoint", [](auto& config, auto& text) { config.bucket.endpoint = text; }},
+      {"remote.key_file", [](auto& config, auto& text) { config.key_file = text; }},
       {"remote.lag", [](auto& config, auto& text) { config.upload_lag = parse_wait(text); }},
+      {"remote.previous_key_file",
+       [](auto& config, auto& text) { config.previous_key_file = text; }},
       {"remote.region", [](auto& config, auto& text) { config.bucket.region = text; }},
       {"remote.timeout",
        [](auto& config, auto& text) { config.bucket.timeout = parse_wait(text); }},
@@ -199,6 +202,11 @@ uint64_t parse_size(std::string_view text) {
       .with_hint("Write a size as 512kB, 64MB or 1.5 GiB.");
 }
 
+remote::Keyring Config::read_keyring(const fs::path& home) const {
+  const auto in_home = [&](const fs::path& file) { return file.empty() ? file : home / file; };
+  return remote::Keyring::read(in_home(key_file), in_home(previous_key_file));
+}
+
 std::vector<std::string> Config::keys() {
   std::vector<std::string> all;
   all.reserve(setters().size());
@@ -230,6 +238,8 @@ Config Config::load(const fs::path& home, const std::vector<std::string>& overri
     throw Error(Code::kInvalid, "disk_limit needs a bucket to evict files to")
         .with_hint("Set remote.url.");
   }
+  if (!config.previous_key_file.empty() && config.key_file.empty())
+    throw Error(Code::kInvalid, "remote.previous_key_file needs remote.key_file");
   if (!config.tcp_address.empty() && (config.tls_certificate.empty() || config.tls_key.empty())) {
     throw Error(Code::kInvalid, "listen needs tls.certificate and tls.key");
   }

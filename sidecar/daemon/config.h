@@ -11,7 +11,7 @@
 
 #include <map>
 #include "sidecar/io/compression.h"
-#include "sidecar/remote/bucket.h"
+#include "sidecar/remote/keyring.h"
 
 namespace varve::daemon {
 
@@ -26,6 +26,8 @@ struct Config {
   io::Codec codec = io::Codec::kLz4;
   std::chrono::microseconds gc_interval = std::chrono::minutes(10);
   remote::BucketOptions bucket;  // None if its URL is empty.
+  std::filesystem::path key_file;
+  std::filesystem::path previous_key_file;
   std::chrono::microseconds upload_lag = std::chrono::seconds(10);
   uint64_t disk_limit_bytes = 0;
   bool io_scheduler = true;
@@ -47,6 +49,8 @@ struct Config {
 
   // Each key that was set, with its text.
   std::map<std::string, std::string> given;
+
+  remote::Keyring read_keyring(const std::filesystem::path& home) const;
 
   static std::vector<std::string> keys();
   // In the order in which they are read. They need not exist.

@@ -1,8 +1,13 @@
 #include "sidecar/daemon/doctor.h"
+
+#include <absl/strings/str_join.h>
+
 #include "common/home.h"
+#include "common/text.h"
 #include "sidecar/client/client.h"
 #include "sidecar/compute/confinement.h"
 #include "sidecar/compute/installation.h"
+#include "sidecar/remote/lease.h"
 
 namespace varve::daemon {
 namespace {
@@ -77,14 +82,30 @@ bool check_restart(Checkup& checkup) {
   return has_bucket_in_effect;
 }
 
-void check_object_store(Checkup& checkup, const Config& config, const v1::BucketStatus& in_use) {
+void check_encryption(Checkup& checkup, remote::Bucket& bucket, const remote::Keyring& keys) {
+  keys.check(bucket);
+  std::vector<std::string> behind;
+  for (const remote::StoredTenant& each : remote::tenants_in(bucket, keys)) {
+    if (!each.is_under_key) behind.push_back(each.name);
+  }
+  if (!keys.encrypts()) return;
+  if (behind.empty()) return checkup.pass("encryption", "every tenant is wholly under the key");
+  checkup.warn(
+      "encryption", "not yet wholly under the key: " + printable(absl::StrJoin(behind, ", ")),
+      "Load those that are unloaded, and run \"varve sync\". Keep any previous key until then.");
+}
+
+void check_object_store(Checkup& checkup, const fs::path& home, const Config& config,
+                        const v1::BucketStatus& in_use) {
   const std::string remedy =
       "Check remote.url, remote.endpoint and the credentials, which need to list, read, write and "
       "delete.";
   checkup.attempt("bucket", remedy, [&] {
     if (!in_use.problem().empty()) return checkup.fail("bucket", in_use.problem(), remedy);
     if (!config.bucket.url.empty()) {
-      remote::open_bucket(config.bucket)->check();
+      const auto bucket = remote::open_bucket(config.bucket);
+      bucket->check();
+      check_encryption(checkup, *bucket, config.read_keyring(home));
       return checkup.pass("bucket",
                           config.bucket.url + " takes writes, and honours their conditions");
     }
@@ -124,7 +145,8 @@ Checkup examine_host(const std::vector<std::string>& overrides) {
   }
   check_each_postgres(checkup, bindirs);
   check_confinement(checkup, config, status);
-  if (!is_here || check_restart(checkup)) check_object_store(checkup, config, status.bucket());
+  if (!is_here || check_restart(checkup))
+    check_object_store(checkup, home, config, status.bucket());
   return checkup;
 }
 

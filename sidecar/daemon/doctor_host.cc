@@ -106,7 +106,9 @@ void check_disk(Checkup& checkup, const fs::path& home, const Config& config) {
   const ScratchDirectory scratch(directory);
   io::LocalDisk disk(scratch.path(), {config.io_uring, config.io_direct});
   // The reason for io_uring comes first.
-  if (disk.uses_uring()) {
+  if (disk.needs_workers()) {
+    checkup.warn("io_uring", disk.fallbacks().front(), "Put the store on ext4 or XFS.");
+  } else if (disk.uses_uring()) {
     checkup.pass("io_uring", "works");
   } else {
     checkup.warn("io_uring", disk.fallbacks().front(),

@@ -44,8 +44,7 @@ void check_each_postgres(Checkup& checkup, const std::set<fs::path>& bindirs_in_
     try {
       postgres = compute::find_installation(bindir / "pg_config");
     } catch (const Error& error) {
-      const std::string remedy =
-          error.hint().empty() ? "Install that PostgreSQL again." : error.hint();
+      const std::string remedy = error.hint().empty() ? redo::kMovedHint : error.hint();
       checkup.warn("postgres", error.what(), remedy);
       if (bindirs_in_use.contains(bindir)) checkup.findings.back().level = Checkup::Level::kFailure;
       continue;
@@ -53,7 +52,8 @@ void check_each_postgres(Checkup& checkup, const std::set<fs::path>& bindirs_in_
     has_any = true;
     checkup.attempt(
         "postgres",
-        fmt::format("Build the extension again: \"make install PG_CONFIG={}/pg_config\".",
+        fmt::format("Unless that names another cure, build the extension again: \"make install "
+                    "PG_CONFIG={}/pg_config\".",
                     bindir.native()),
         [&] {
           try_out(postgres);

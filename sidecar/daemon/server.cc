@@ -48,11 +48,16 @@ void prepare_process() {
 }
 
 // A bucket that is merely down must not keep the tenants that are here from being served.
-void check_bucket(remote::Bucket& bucket, bool has_tenants) {
+void check_bucket(remote::Tier& tier, const tenant::Registry& registry) {
+  const std::vector<std::string> tenants = registry.names();
+  for (const std::string& name : tenants)
+    remote::Mirror::check_key(tier, registry.directory_of(name));
   try {
-    bucket.check();
+    tier.bucket.check();
+    tier.options.keys.mark(tier.bucket);
+    tier.bucket.list(".probe/");
   } catch (const Error& error) {
-    if (error.code() != Code::kTimedOut || !has_tenants) throw;
+    if (error.code() != Code::kTimedOut || tenants.empty()) throw;
     log::warn("starting without the bucket: {}", error.what());
   }
 }
@@ -61,7 +66,7 @@ remote::TierOptions tier_options(const fs::path& home, const Config& config) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   ::gethostname(host.data(), host.size() - 1);
   return {fmt::format("{}:{}", host.data(), home.native()), config.upload_lag,
-          config.disk_limit_bytes, config.bucket.timeout};
+          config.disk_limit_bytes, config.bucket.timeout, config.read_keyring(home)};
 }
 
 tenant::Options tenant_options(const Config& config, std::shared_ptr<const tenant::Tuning> tuning,
@@ -111,7 +116,7 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
 
   control::Tokens tokens(disk, home);
   tenant::Registry registry(disk, tier.get(), home, tenant_options(config, tuning, socket, tokens));
-  if (bucket) check_bucket(*bucket, !registry.names().empty());
+  if (bucket) check_bucket(*tier, registry);
   importing::Followers followers(registry);
   placement::Ownership ownership(registry, followers, home / "rescue");
   api::Loops loops(disk.uses_uring() ? config.io_loops : 0, config.io_sqpoll);

@@ -40,11 +40,13 @@ Follower::Follower(std::shared_ptr<tenant::Tenant> tenant, std::shared_ptr<Acces
       access_(std::move(access)),
       record_(kSourceFile.read(disk_, tenant_->directory())),
       status_{.slot = record_.slot()},
+      settings_(*tenant_, *access_, [this] { return status().streaming; }),
       thread_([this](const std::stop_token& stop) { run(stop); }),
       sweeper_([this](const std::stop_token& stop) { sweep(stop); }) {}
 
 void Follower::stop() {
   thread_.request_stop();
+  settings_.stop();
   sweeper_ = {};
   thread_ = {};
 }
@@ -190,6 +192,7 @@ void Follower::stream(Source& source, const Cancelled& cancelled) {
       if (objection) throw std::move(*objection);
     }
     stream.confirm(branch->head());
+    stream.hold_back_vacuum(branch->replicas().least_xmin());
     const Lsn kept = first_wanted(*tenant_, *branch);
     if (standing == Standing::kNamed) stream.release(kept, true);
     if (!stream.has_ended() && !release(stream, standing, kept, cancelled)) return;

@@ -6,6 +6,7 @@
 #include <string>
 #include <thread>
 
+#include "sidecar/import/settings_watcher.h"
 #include "sidecar/import/slot.h"
 #include "sidecar/import/source_access.h"
 #include "sidecar/tenant/tenant.h"
@@ -32,6 +33,7 @@ class Follower {
 
   void stop();
   Access& access() const { return *access_; }
+  SettingsWatcher& settings() { return settings_; }
   FollowerStatus status() const;
   // Returns once it streams or has failed to.
   FollowerStatus await_start() const;
@@ -59,6 +61,7 @@ class Follower {
   mutable std::mutex mutex_;
   mutable std::condition_variable_any changed_;
   FollowerStatus status_;
+  SettingsWatcher settings_;
   std::jthread thread_;
   std::jthread sweeper_;  // Of the slots on former servers.
 };

@@ -107,6 +107,13 @@ std::optional<FollowerStatus> Followers::status(const std::string& tenant) const
   return found == followers_.end() ? std::nullopt : std::optional(found->second->status());
 }
 
+void Followers::refresh_settings(const std::string& tenant) const {
+  std::unique_lock lock(mutex_);
+  const auto follower = followers_.contains(tenant) ? followers_.at(tenant) : nullptr;
+  lock.unlock();
+  if (follower) follower->settings().refresh();
+}
+
 std::string Followers::end(const std::string& tenant) {
   const std::lock_guard change(change_mutex_);
   stop(tenant);

@@ -19,6 +19,8 @@ class Followers {
   // if a slot stays at the old one.
   std::string follow(const FollowRequest& request);
   std::optional<FollowerStatus> status(const std::string& tenant) const;
+  // Reads its source's settings, if it has a source that answers soon.
+  void refresh_settings(const std::string& tenant) const;
   // Stops its follower, if it has one, and drops the slot. Returns a warning if that stays.
   std::string end(const std::string& tenant);
   // The same, but the slot stays, for resume() here or in another sidecar.

@@ -10,6 +10,7 @@
 #include "common/settings.h"
 #include "sidecar/import/base_backup.h"
 #include "sidecar/import/importer.h"
+#include "sidecar/import/settings_watcher.h"
 #include "sidecar/import/slot.h"
 #include "sidecar/import/source_access.h"
 
@@ -50,11 +51,7 @@ uint64_t segment_size_of(Source& source) {
 class FileSorter {
  public:
   FileSorter(Importer& importer, Source& source) : importer_(importer) {
-    std::string settings;
-    for (const Source::Row& row : source.query("SHOW ALL")) {
-      if (is_portable_setting(row.at(0))) settings += setting_line(row[0], row.at(1));
-    }
-    add_text(kSourceSettingsFile, settings);
+    add_text(kSourceSettingsFile, portable_settings_of(source));
   }
 
   void add(const BaseBackup::Entry& entry, const std::function<void()>& after_each_read) {

@@ -105,13 +105,15 @@ std::string with_keys(const std::string& conninfo, const Keys& keys) {
   return conninfo_of(all);
 }
 
-Source::Source(const std::string& conninfo, Protocol protocol, Cancelled cancelled)
+Source::Source(const std::string& conninfo, Protocol protocol, Cancelled cancelled,
+               Timeouts timeouts)
     : connection_(nullptr, PQfinish),
       message_(nullptr, PQfreemem),
       cancelled_(std::move(cancelled)),
       own_options_(keys_of(parse_conninfo(conninfo))["options"]) {
   if (own_options_.empty()) own_options_ = environment("PGOPTIONS");
-  const std::string options = fmt::format("{} {}", kSessionOptions, own_options_);
+  const std::string options =
+      fmt::format("{} {}", timeouts == Timeouts::kNone ? kSessionOptions : "", own_options_);
   // The conninfo overrides what comes before it.
   const std::array<const char*, 10> keys{
       "connect_timeout", "keepalives_idle", "keepalives_interval",       "keepalives_count",

@@ -30,9 +30,12 @@ class Source {
   using Row = std::vector<std::string>;  // A null is empty.
   using Rows = std::vector<Row>;
   enum class Protocol { kReplication, kSql };
+  // The source's could end a connection that waits, so they are only for reading their values.
+  enum class Timeouts { kNone, kTheSources };
 
   // Every wait ends with an error once `cancelled` says so.
-  Source(const std::string& conninfo, Protocol protocol, Cancelled cancelled);
+  Source(const std::string& conninfo, Protocol protocol, Cancelled cancelled,
+         Timeouts timeouts = Timeouts::kNone);
 
   uint32_t pg_major() const { return version() / 10000; }
   uint32_t version() const;

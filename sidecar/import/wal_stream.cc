@@ -97,6 +97,15 @@ void WalStream::release(Lsn lsn, bool stands) {
   if (!stands) release(Lsn{}, true);
 }
 
+void WalStream::hold_back_vacuum(uint64_t xmin) {
+  if (has_ended() || std::exchange(xmin_, xmin) == xmin) return;
+  std::string message = "h";
+  append(message, htobe64(to_us(now()) - kPostgresEpochUs));
+  for (const uint64_t field : {xmin, xmin >> 32, uint64_t{0}, uint64_t{0}})
+    append(message, htobe32(static_cast<uint32_t>(field)));
+  source_.send(message);
+}
+
 void WalStream::report(bool wants_reply) {
   std::string message = "r";
   for (const Lsn lsn : {written_, flushed_, durable_}) append(message, htobe64(lsn.value));

@@ -44,6 +44,8 @@ class WalStream {
   // The slot may let go of the WAL before this. A source counts a standby as synchronous only
   // while that reports such a position, so it is taken back at once unless `stands`.
   void release(Lsn lsn, bool stands = false);
+  // Passes on the replicas' hot standby feedback: an xid with its epoch, or 0.
+  void hold_back_vacuum(uint64_t xmin);
   // The end of the source's WAL, when it last said.
   Lsn source_end() const { return source_end_; }
   // When the source had no more WAL than has been confirmed.
@@ -58,6 +60,7 @@ class WalStream {
   Lsn flushed_;
   Lsn durable_;
   Lsn source_end_;
+  std::optional<uint64_t> xmin_;  // At first, the slot may still have an earlier stream's.
   Clock::time_point heard_at_ = Clock::now();
   Clock::time_point asked_at_ = Clock::now();
   Clock::time_point questioned_at_;

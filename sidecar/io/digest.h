@@ -2,10 +2,13 @@
 
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
+#include <openssl/rand.h>
 #include <openssl/sha.h>
 
 #include <string>
 #include <string_view>
+
+#include "common/error.h"
 
 namespace varve::io {
 
@@ -28,6 +31,12 @@ inline std::string hmac_sha256(std::string_view key, std::string_view message) {
   HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), octets(message), message.size(),
        writable_octets(digest), nullptr);
   return digest;
+}
+
+inline std::string random_bytes(size_t size) {
+  std::string bytes(size, '\0');
+  ensure(RAND_bytes(writable_octets(bytes), static_cast<int>(size)) == 1, "there are random bits");
+  return bytes;
 }
 
 // Its time does not show where they differ.

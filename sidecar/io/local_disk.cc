@@ -31,6 +31,17 @@ size_t probe_direct_io(const Path& directory, size_t assumed) {
   return std::max(status.stx_dio_offset_align, status.stx_dio_mem_align);
 }
 
+// tmpfs, for one, takes O_DIRECT but not this.
+bool takes_no_wait(RingPool& rings, const Path& directory, size_t alignment) {
+  const Path path = directory / "probe.tmp";
+  const PlainFile file(path, O_RDWR | O_CREAT | O_DIRECT);
+  ::unlink(path.c_str());
+  const AlignedBuffer buffer(alignment, alignment);
+  Operation read{Operation::Kind::kRead, file.fd(), true, 0, buffer.span()};
+  rings.run({&read, 1});
+  return read.result != -EOPNOTSUPP;
+}
+
 }  // namespace
 
 LocalDisk::LocalDisk(const Path& directory, const DiskOptions& options)
@@ -48,6 +59,9 @@ LocalDisk::LocalDisk(const Path& directory, const DiskOptions& options)
   } catch (const Error& error) {
     fallbacks_.push_back(fmt::format("using buffered I/O, not O_DIRECT: {}", error.what()));
   }
+  no_wait_ = rings_ && direct_ && takes_no_wait(*rings_, directory, alignment_);
+  if (needs_workers())
+    fallbacks_.emplace_back("using io_uring's kernel workers: the filesystem refuses RWF_NOWAIT");
 }
 
 std::shared_ptr<Share> LocalDisk::share_of(const Path& path) {
@@ -59,7 +73,7 @@ std::shared_ptr<Share> LocalDisk::share_of(const Path& path) {
 
 std::unique_ptr<File> LocalDisk::open_with(const Path& path, int flags) {
   return std::make_unique<LocalFile>(path, flags | (direct_ ? O_DIRECT : 0), rings_.get(),
-                                     share_of(path));
+                                     share_of(path), no_wait_);
 }
 
 std::unique_ptr<File> LocalDisk::open(const Path& path) {

@@ -21,7 +21,9 @@ class LocalDisk final : public Disk {
 
   bool uses_uring() const { return rings_ != nullptr; }
   bool uses_direct_io() const { return direct_; }
-  // Says, for each of the two that is not in use, why not.
+  // With both, whether the filesystem makes io_uring hand transfers to kernel workers.
+  bool needs_workers() const { return uses_uring() && direct_ && !no_wait_; }
+  // Says, in that order, why each of those is not as it should be.
   const std::vector<std::string>& fallbacks() const { return fallbacks_; }
 
   Scheduler& scheduler() { return scheduler_; }
@@ -48,6 +50,7 @@ class LocalDisk final : public Disk {
   std::string owners_;
   std::unique_ptr<RingPool> rings_;
   bool direct_ = false;
+  bool no_wait_ = false;
   size_t alignment_ = 4096;
   std::vector<std::string> fallbacks_;
 };

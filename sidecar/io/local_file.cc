@@ -9,21 +9,18 @@
 
 namespace varve::io {
 
-LocalFile::LocalFile(const Path& path, int flags, RingPool* rings, std::shared_ptr<Share> share)
-    : File(path),
-      file_(path, flags),
-      direct_((flags & O_DIRECT) != 0),
-      rings_(rings),
-      share_(std::move(share)) {}
+LocalFile::LocalFile(const Path& path, int flags, RingPool* rings, std::shared_ptr<Share> share,
+                     bool no_wait)
+    : File(path), file_(path, flags), no_wait_(no_wait), rings_(rings), share_(std::move(share)) {}
 
 Operation LocalFile::operation(Operation::Kind kind, uint64_t offset, std::span<char> bytes) const {
   const size_t most = share_->piece_bytes(kind == Operation::Kind::kRead);
-  return {kind, fd(), direct_, offset, bytes.first(std::min(bytes.size(), most))};
+  return {kind, fd(), no_wait_, offset, bytes.first(std::min(bytes.size(), most))};
 }
 
 // A ring cannot take a write that grows the file. If this fails, the write will say why.
 void LocalFile::allocate(uint64_t end) {
-  if (rings_ == nullptr || !direct_ || end <= allocated_) return;
+  if (rings_ == nullptr || !no_wait_ || end <= allocated_) return;
   ::fallocate(fd(), 0, static_cast<off_t>(allocated_), static_cast<off_t>(end - allocated_));
   allocated_ = end;
 }

@@ -9,7 +9,8 @@ namespace varve::io {
 class LocalFile final : public File {
  public:
   // Without `rings`, it uses plain system calls.
-  LocalFile(const Path& path, int flags, RingPool* rings, std::shared_ptr<Share> share);
+  LocalFile(const Path& path, int flags, RingPool* rings, std::shared_ptr<Share> share,
+            bool no_wait);
 
   uint64_t size() const override { return file_.size(); }
   void write(uint64_t offset, std::string_view bytes) override;
@@ -18,7 +19,7 @@ class LocalFile final : public File {
 
   Share& share() const { return *share_; }
   int fd() const { return file_.fd(); }
-  bool is_direct() const { return direct_; }
+  bool no_wait() const { return no_wait_; }
   // Expires before the descriptor's number can pass to another file.
   std::weak_ptr<void> lifetime() const { return lifetime_; }
 
@@ -30,7 +31,7 @@ class LocalFile final : public File {
   void allocate(uint64_t end);
 
   PlainFile file_;
-  bool direct_;
+  bool no_wait_;  // See Operation.
   RingPool* rings_;
   std::shared_ptr<Share> share_;
   uint64_t allocated_ = 0;

@@ -101,7 +101,7 @@ void LoopReads::submit() {
     const auto& file = static_cast<const LocalFile&>(*part.file);
     const bool is_registered = register_file(file);
     io_uring_sqe* entry = loop_.next_entry();
-    Operation{Operation::Kind::kRead, file.fd(), file.is_direct(), part.read.offset, part.read.into}
+    Operation{Operation::Kind::kRead, file.fd(), file.no_wait(), part.read.offset, part.read.into}
         .prepare(entry);
     if (!part.whole.registered_.empty()) entry->opcode = IORING_OP_READ_FIXED;
     if (is_registered) entry->flags |= IOSQE_FIXED_FILE;

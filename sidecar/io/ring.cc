@@ -57,7 +57,7 @@ void run_system_call(Operation& operation) {
 void Operation::prepare(io_uring_sqe* entry) const {
   io_uring_prep_rw(kind == Kind::kRead ? IORING_OP_READ : IORING_OP_WRITE, entry, fd, bytes.data(),
                    bytes.size(), offset);
-  if (direct) entry->rw_flags = RWF_NOWAIT;
+  if (no_wait) entry->rw_flags = RWF_NOWAIT;
 }
 
 void check_entered(int result) {

@@ -20,12 +20,11 @@ struct Operation {
 
   Kind kind = Kind::kRead;
   int fd = -1;
-  bool direct = false;
+  bool no_wait = false;  // If it would block, it fails, and does not go to a kernel worker.
   uint64_t offset = 0;
   std::span<char> bytes;
   int result = 0;  // Bytes moved, or a negated errno.
 
-  // A direct transfer that would block then fails, and does not go to a kernel worker.
   void prepare(io_uring_sqe* entry) const;
   bool should_retry() const { return result == -EINTR || result == -EAGAIN; }
 };

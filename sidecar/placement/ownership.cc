@@ -90,7 +90,7 @@ void Ownership::unload(tenant::Tenant& tenant, const Cancelled& cancelled) {
 }
 
 void Ownership::load(const Load& request) {
-  tenant::Staging staging(registry_, request.tenant, request.take_over);
+  tenant::Staging staging(registry_, request.tenant, request.options);
   choose_postgres(staging, request);
   staging.adopt();
   log::info("loaded tenant {}", request.tenant);

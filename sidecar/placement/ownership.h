@@ -13,7 +13,7 @@ class Ownership {
  public:
   struct Load {
     std::string tenant;
-    bool take_over = false;
+    remote::LoadOptions options;
     std::string pg_bindir;  // Empty for the last owner's.
     uint32_t pg_major = 0;
   };

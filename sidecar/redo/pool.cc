@@ -38,11 +38,24 @@ void Pool::park(std::unique_ptr<Worker> worker) {
   parked_.push_back(std::move(worker));
 }
 
+WorkerRecipe Pool::recipe() const {
+  const std::lock_guard lock(recipe_mutex_);
+  return recipe_;
+}
+
+void Pool::move_to(const fs::path& bindir) {
+  std::unique_lock lock(recipe_mutex_);
+  recipe_.pg_bindir = bindir;
+  lock.unlock();
+  notice_upgrade();
+}
+
 void Pool::notice_upgrade() {
   std::array<std::vector<std::unique_ptr<Worker>>, 2> stopped;  // After the lock has gone.
-  const uint64_t program = program_id(recipe_);
+  const WorkerRecipe current = recipe();
+  const uint64_t program = program_id(current);
   if (program == 0 || (program == program_ && minor())) return;
-  minor_ = program_minor(recipe_);
+  minor_ = program_minor(current);
   const std::lock_guard lock(mutex_);
   if (program_.exchange(program) == program) return;
   stopped[0].swap(idle_);
@@ -80,7 +93,7 @@ void Pool::run_request(const Request& request) {
     try {
       if (!worker || is_outdated(*worker)) {
         notice_upgrade();
-        worker = std::make_unique<Worker>(recipe_);
+        worker = std::make_unique<Worker>(recipe());
       }
       worker->run(request);
       return;

@@ -27,6 +27,8 @@ class Pool {
 
   // WAL can change in a minor release. So once `postgres` has been replaced, its workers are.
   void notice_upgrade();
+  fs::path bindir() const { return recipe().pg_bindir; }
+  void move_to(const fs::path& bindir);
   // Of that `postgres`, if it runs. Never waits.
   std::optional<uint32_t> minor() const { return minor_; }
   bool is_outdated(const Worker& worker) const { return worker.program() != program_; }
@@ -35,8 +37,10 @@ class Pool {
   void stop_if_idle(std::chrono::steady_clock::duration time);
 
  private:
+  WorkerRecipe recipe() const;
   void run_request(const Request& request);
 
+  mutable std::mutex recipe_mutex_;
   WorkerRecipe recipe_;
   std::atomic<uint64_t> program_ = 0;
   std::atomic<std::optional<uint32_t>> minor_;

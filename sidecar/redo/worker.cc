@@ -99,6 +99,10 @@ Worker::Worker(const WorkerRecipe& recipe) : program_(program_id(recipe)) {
   write_file(directory / "PG_VERSION", fmt::format("{}\n", recipe.pg_major));
   write_file(directory / kControlFile, recipe.control_file);
 
+  if (program_ == 0) {
+    throw Error(Code::kInternal, "there is no PostgreSQL in \"{}\"", recipe.pg_bindir.native())
+        .with_hint(kMovedHint);
+  }
   spawn(recipe, directory);
   try {
     const Request none;  // The greeting is a reply with no pages.

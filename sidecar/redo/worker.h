@@ -12,6 +12,9 @@
 
 namespace varve::redo {
 
+inline constexpr const char* kMovedHint =
+    "Install it there, or say where it is with \"varve tenant set TENANT pg_config=FILE\".";
+
 // What it takes to start one tenant's workers.
 struct WorkerRecipe {
   fs::path scratch_directory;

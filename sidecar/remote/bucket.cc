@@ -8,25 +8,35 @@
 
 namespace varve::remote {
 
-void Bucket::check() {
-  if (is_checked_) return;
+bool Bucket::honours_conditions() {
   const std::string key = ".probe-" + random_id();
   // Judged by what the object then holds, since the answer to a retried write proves nothing.
   const auto holds_after = [&](std::string_view bytes, const std::string& tag) {
     put_if(key, bytes, tag);
-    return get(key).value_or(Tagged());
+    return get(key).value_or(Tagged()).bytes;
   };
-  const Tagged first = holds_after("first", "");
-  const bool is_honoured = first.bytes == "first" && holds_after("again", "").bytes == "first" &&
-                           holds_after("second", first.tag).bytes == "second" &&
-                           holds_after("stale", first.tag).bytes == "second";
-  list(key + '/');
+  // With no condition, since its answer shows which kind the store has.
+  put(key, 5, [](uint64_t) { return std::string("first"); });
+  const std::string tag = tag_of(key).value_or("");
+  const bool guards = holds_after("again", "") == "first" &&
+                      holds_after("second", tag) == "second" &&
+                      holds_after("stale", tag) == "second";
   remove({&key, 1});
-  if (!is_honoured) {
-    throw Error(Code::kRefused, "{} does not honour conditional writes", url_)
-        .with_hint("varve needs If-None-Match and If-Match on PUT, to settle who owns a tenant.");
+  const bool creates = guards && holds_after("anew", "") == "anew";
+  remove({&key, 1});
+  return creates;
+}
+
+void Bucket::check() {
+  if (is_checked_) return;
+  const std::lock_guard lock(check_mutex_);
+  for (int ways = 2; !is_checked_ && ways > 0; --ways) {
+    is_checked_ = honours_conditions();
+    if (!is_checked_) vary_conditions();
   }
-  is_checked_ = true;
+  if (is_checked_) return;
+  throw Error(Code::kRefused, "{} does not honour conditional writes", url_)
+      .with_hint("varve needs If-None-Match and If-Match on PUT, to settle who owns a tenant.");
 }
 
 std::string Bucket::problem() const {

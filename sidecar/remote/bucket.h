@@ -72,7 +72,12 @@ class Bucket {
   const std::atomic<bool>& is_stopping() const { return is_stopping_; }
 
  private:
+  // For a store that may want them written in another way. Twice leads back to the first.
+  virtual void vary_conditions() {}
+  bool honours_conditions();
+
   std::string url_;
+  std::mutex check_mutex_;
   std::atomic<bool> is_checked_ = false;
   std::atomic<bool> is_stopping_ = false;
   mutable std::mutex mutex_;

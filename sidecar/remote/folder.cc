@@ -164,7 +164,8 @@ void Folder::read(std::span<io::Read> reads) {
   std::vector<std::shared_ptr<const io::File>> kept;
   std::vector<io::Read> local_reads;
   std::vector<io::Read*> origins;
-  std::vector<RangeRead> ranged;
+  std::vector<std::shared_ptr<const Copy>> copies;
+  std::vector<PartRead> ranged;
   for (io::Read& read : reads) {
     if (auto local = read.file->resident()) {
       local_reads.push_back({local.get(), read.offset, read.into});
@@ -178,14 +179,15 @@ void Folder::read(std::span<io::Read> reads) {
     if (read.done == 0 || read_from_stub(*file, read.offset, read.into.first(read.done))) continue;
     if (io::LocalOnly::is_on())
       throw Error(Code::kTimedOut, "\"{}\" has been evicted", read.file->name());
-    plan_reads(file->copy.load()->record, read.offset, read.into.first(read.done), ranged);
+    plan_reads(copies.emplace_back(file->copy.load())->record, read.offset,
+               read.into.first(read.done), ranged);
     // A log is read in order and in large pieces, and seldom twice.
     if (file->role != Role::kLog) download_soon(file);
   }
   local_.read(local_reads);
   for (size_t i = 0; i < origins.size(); ++i) origins[i]->done = local_reads[i].done;
   if (ranged.empty()) return;
-  tier_.bucket.read(ranged);
+  read_parts(tier_.bucket, ranged);
   tier_.traffic.ranged_reads += ranged.size();
 }
 

@@ -13,8 +13,8 @@ using RoleFinder = Role (*)(const io::Path& name);
 // One tenant's folder, as a disk on which evicted files still seem to be there. All changes pass
 // through it, so it can give a snapshot. Paths outside the folder go straight to the local disk.
 //
-// folder.cc has the disk, folder_opening.cc the start, and folder_transfers.cc the files' coming
-// and going.
+// folder.cc has the disk, folder_opening.cc the start, folder_transfers.cc the files' coming and
+// going, and folder_encryption.cc their conversion.
 class Folder final : public io::Disk,
                      public Evictor::Holder,
                      public std::enable_shared_from_this<Folder> {
@@ -35,6 +35,9 @@ class Folder final : public io::Disk,
   Snapshot snapshot_of(const Root& root) const;
   void upload(const OpenFile& file, uint64_t size);
   void upload_soon(const std::shared_ptr<StoredFile>& file);
+  // These replace the objects that were uploaded before there was a key.
+  void encrypt_all();
+  void encrypt_soon();
   // Whether room waits for the next root, and then forgets that.
   bool take_hurry() { return wants_root_.exchange(false); }
   // From now on roots will be published, so room can wait for them.
@@ -99,6 +102,9 @@ class Folder final : public io::Disk,
   void forget(const std::string& name);
   void link(const std::string& name, const std::shared_ptr<StoredFile>& file);
 
+  // Null if there is none. It passes over those whose objects are damaged, unless `insists`.
+  std::shared_ptr<StoredFile> find_unencrypted(bool insists) const;
+  void encrypt(StoredFile& file);
   bool upload_if_wanted(const std::shared_ptr<StoredFile>& file);
   // Returns false if the bucket has to be asked.
   bool read_from_stub(const StoredFile& file, uint64_t offset, std::span<char> into);
@@ -114,6 +120,7 @@ class Folder final : public io::Disk,
   std::atomic<uint64_t> changes_ = 1;
   std::atomic<bool> wants_root_ = false;
   std::atomic<bool> expects_roots_ = false;
+  std::atomic<bool> is_encrypting_ = false;
   std::shared_mutex uploading_;
 
   mutable std::mutex mutex_;
@@ -121,6 +128,7 @@ class Folder final : public io::Disk,
   std::map<std::string, std::shared_ptr<StoredFile>> files_;
   std::map<std::string, std::map<std::string, Snapshot::File>> frozen_;
   std::set<std::string> directories_;
+  std::vector<std::shared_ptr<const Copy>> in_doubt_;  // A stub may name their objects.
 
   bool is_closed_ = false;
 };

@@ -5,6 +5,7 @@
 #include "sidecar/io/checksum.h"
 #include "sidecar/io/compression.h"
 #include "sidecar/io/container.h"
+#include "sidecar/remote/parts.h"
 
 namespace varve::remote {
 namespace {
@@ -40,8 +41,10 @@ Error contested(const std::string& tenant) {
 
 }  // namespace
 
-Lease::Lease(Bucket& bucket, std::string tenant, std::string holder, LeaseRecord saved, Saver save)
+Lease::Lease(Bucket& bucket, const Keyring& keys, std::string tenant, std::string holder,
+             LeaseRecord saved, Saver save)
     : bucket_(bucket),
+      keys_(keys),
       tenant_(std::move(tenant)),
       key_(tenant_ + "/root"),
       holder_(std::move(holder)),
@@ -49,12 +52,22 @@ Lease::Lease(Bucket& bucket, std::string tenant, std::string holder, LeaseRecord
       record_(std::move(saved)),
       save_(std::move(save)) {}
 
+// Before anything is uploaded.
+void Lease::require_key() {
+  if (has_right_key_) return;
+  keys_.require(record_.key_id(), fmt::format("tenant \"{}\"", tenant_));
+  keys_.mark(bucket_);
+  has_right_key_ = true;
+}
+
 std::optional<Lease::Found> Lease::fetch() const {
   auto object = bucket_.get(key_);
   if (!object) return std::nullopt;
-  Found found{decode_root(object->bytes, bucket_.name_of(key_)), std::move(object->tag)};
-  if (found.root.tenant() != tenant_)
-    io::throw_damaged(bucket_.name_of(key_), "it is another tenant's");
+  const std::string name = bucket_.name_of(key_);
+  const auto [bytes, key_id] = keys_.open(object->bytes, name);
+  if (key_id.empty() && !record_.key_id().empty()) io::throw_damaged(name, "it is not encrypted");
+  Found found{decode_root(bytes, name), std::move(object->tag), key_id};
+  if (found.root.tenant() != tenant_) io::throw_damaged(name, "it is another tenant's");
   return found;
 }
 
@@ -71,6 +84,7 @@ void Lease::adopt(Found found) {
   LeaseRecord next;
   *next.mutable_root() = std::move(found.root);
   next.set_tag(std::move(found.tag));
+  next.set_key_id(found.key_id);
   next.set_is_outrun(record_.is_outrun() && !has_written_);
   save_(next);
   record_ = std::move(next);
@@ -78,9 +92,10 @@ void Lease::adopt(Found found) {
 
 bool Lease::try_to_write(Root next, const std::string& tag) {
   bucket_.check();
+  require_key();
   next.set_sequence(next.sequence() + 1);
   next.set_writer(writer_);
-  const std::string bytes = encode_root(next);
+  const std::string bytes = keys_.seal(encode_root(next));
   auto new_tag = bucket_.put_if(key_, bytes, tag);
   if (!new_tag) {
     auto there = bucket_.get(key_);
@@ -88,7 +103,7 @@ bool Lease::try_to_write(Root next, const std::string& tag) {
     new_tag = std::move(there->tag);
   }
   has_written_ = true;
-  adopt({std::move(next), std::move(*new_tag)});
+  adopt({std::move(next), std::move(*new_tag), keys_.id()});
   return true;
 }
 
@@ -108,7 +123,7 @@ void Lease::claim() {
   throw contested(tenant_);
 }
 
-void Lease::take(bool take_over) {
+void Lease::take(const LoadOptions& options) {
   for (int contest = 0; contest < kMaxContests; ++contest) {
     const auto found = fetch();
     if (!found || found->root.state() == Root::DELETED) {
@@ -121,8 +136,13 @@ void Lease::take(bool take_over) {
           .with_hint(fmt::format("If it never will, remove \"{}\" to free the name.",
                                  bucket_.name_of(key_)));
     }
+    if (keys_.encrypts() && found->key_id.empty() && !options.unencrypted) {
+      throw Error(Code::kRefused, "tenant \"{}\" is not encrypted, so the key cannot vouch for it",
+                  tenant_)
+          .with_hint("If it was uploaded before there was a key, use --unencrypted.");
+    }
     const bool is_owned = found->root.state() == Root::OWNED;
-    if (is_owned && !take_over) {
+    if (is_owned && !options.take_over) {
       throw Error(Code::kRefused,
                   "tenant \"{}\" belongs to the sidecar at {}, which has not unloaded it", tenant_,
                   found->root.holder())
@@ -140,6 +160,7 @@ void Lease::take(bool take_over) {
 
 void Lease::confirm() {
   if (root().generation() == 0) return claim();
+  require_key();
   if (bucket_.tag_of(key_) != record_.tag()) catch_up();
 }
 
@@ -186,15 +207,20 @@ void Lease::publish(Root contents) {
   throw contested(tenant_);
 }
 
-std::vector<std::string> tenants_in(Bucket& bucket) {
-  std::vector<std::string> names = bucket.list_folders();
-  std::erase_if(names, [&](const std::string& name) {
+std::vector<StoredTenant> tenants_in(Bucket& bucket, const Keyring& keys) {
+  std::vector<StoredTenant> tenants;
+  for (const std::string& name : bucket.list_folders()) {
     const std::string key = name + "/root";
     const auto object = bucket.get(key);
-    return !object || decode_root(object->bytes, bucket.name_of(key)).state() == Root::DELETED;
-  });
-  std::ranges::sort(names);
-  return names;
+    if (!object) continue;
+    const auto [bytes, key_id] = keys.open(object->bytes, bucket.name_of(key));
+    const Root root = decode_root(bytes, bucket.name_of(key));
+    if (root.state() == Root::DELETED) continue;
+    tenants.push_back({name, keys.encrypts() && key_id == keys.id() &&
+                                 std::ranges::all_of(root.files(), is_encrypted)});
+  }
+  std::ranges::sort(tenants, {}, &StoredTenant::name);
+  return tenants;
 }
 
 }  // namespace varve::remote

@@ -4,10 +4,17 @@
 
 #include <functional>
 
-#include "sidecar/remote/bucket.h"
+#include "sidecar/remote/keyring.h"
 #include "sidecar/remote/root.pb.h"
 
 namespace varve::remote {
+
+// What a load may do that it otherwise would not.
+struct LoadOptions {
+  bool take_over = false;
+  // Whoever can write to the bucket could have made a root that no key vouches for.
+  bool unencrypted = false;
+};
 
 // For one thread at a time. Once another sidecar has the tenant, calls throw kSuperseded.
 class Lease {
@@ -16,7 +23,8 @@ class Lease {
   using Saver = std::function<void(const LeaseRecord&)>;
 
   // `saved` is empty for a tenant that has never been in the bucket.
-  Lease(Bucket& bucket, std::string tenant, std::string holder, LeaseRecord saved, Saver save);
+  Lease(Bucket& bucket, const Keyring& keys, std::string tenant, std::string holder,
+        LeaseRecord saved, Saver save);
 
   // The last that we know the bucket to have.
   const Root& root() const { return record_.root(); }
@@ -24,7 +32,7 @@ class Lease {
   // Takes a name that no tenant has.
   void claim();
   // Begins a new generation. It stays unloaded, and so anybody's, until its first publish().
-  void take(bool take_over);
+  void take(const LoadOptions& options);
   // Claims the name if we never have.
   void confirm();
   // It fills in who owns `contents`. When this returns, no earlier write of
@@ -35,8 +43,10 @@ class Lease {
   struct Found {
     Root root;
     std::string tag;
+    std::string key_id;
   };
 
+  void require_key();
   std::optional<Found> fetch() const;
   Root next_generation(const Root& last) const;
   bool try_to_write(Root next, const std::string& tag);
@@ -45,6 +55,8 @@ class Lease {
   void adopt(Found found);
 
   Bucket& bucket_;
+  const Keyring& keys_;
+  bool has_right_key_ = false;
   std::string tenant_;
   std::string key_;
   std::string holder_;
@@ -54,7 +66,11 @@ class Lease {
   Saver save_;
 };
 
-// The tenants that a sidecar could load, sorted.
-std::vector<std::string> tenants_in(Bucket& bucket);
+struct StoredTenant {
+  std::string name;
+  bool is_under_key = false;  // All of it is encrypted, and needs no key but the present one.
+};
+// Those that a sidecar could load, sorted.
+std::vector<StoredTenant> tenants_in(Bucket& bucket, const Keyring& keys);
 
 }  // namespace varve::remote

@@ -1,6 +1,7 @@
 #include "sidecar/remote/mirror.h"
 
 #include "sidecar/io/container.h"
+#include "sidecar/io/logging.h"
 #include "sidecar/remote/restoration.h"
 #include "sidecar/remote/stub.h"
 
@@ -31,7 +32,7 @@ Mirror::Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseR
       take_overs_(saved.root().take_overs()),
       may_be_unloaded_(is_or_may_be_unloaded(saved)),
       directory_(std::move(directory)),
-      lease_(tier.bucket, tenant, tier.options.holder, std::move(saved),
+      lease_(tier.bucket, tier.options.keys, tenant, tier.options.holder, std::move(saved),
              [this](const LeaseRecord& record) {
                io::replace_document(tier_.local, directory_ / kLeaseFile, kLeaseFormat,
                                     record.SerializeAsString());
@@ -75,12 +76,13 @@ std::shared_ptr<Mirror> Mirror::create(Tier& tier, const std::string& tenant,
 
 std::shared_ptr<Mirror> Mirror::load(Tier& tier, const std::string& tenant,
                                      const io::Path& directory, RoleFinder role_of,
-                                     bool take_over) {
+                                     const LoadOptions& options) {
   Mirror taker(tier, tenant, directory, {});
-  taker.lease_.take(take_over);
+  taker.lease_.take(options);
   restore(tier, taker.lease_.root(), directory, role_of);
   auto mirror = open(tier, tenant, directory, role_of);
-  mirror->sync(no_heads, false);
+  // Not sync(), which would wait until all is encrypted.
+  mirror->run([&] { mirror->run_round(no_heads, {.is_complete = true}); });
   return mirror;
 }
 
@@ -94,6 +96,18 @@ void Mirror::do_without(io::Disk& disk, const io::Path& directory) {
   if (lease.is_outrun()) return;
   lease.set_is_outrun(true);
   io::replace_document(disk, directory / kLeaseFile, kLeaseFormat, lease.SerializeAsString());
+}
+
+void Mirror::check_key(Tier& tier, const io::Path& directory) {
+  std::string key_id;
+  try {
+    if (tier.local.has(directory / kLeaseFile))
+      key_id =
+          io::read_document<LeaseRecord>(tier.local, directory / kLeaseFile, kLeaseFormat).key_id();
+  } catch (const Error&) {
+    // Whoever uses the tenant is told.
+  }
+  tier.options.keys.require(key_id, fmt::format("tenant \"{}\"", directory.filename().native()));
 }
 
 MirrorStatus Mirror::status() const {
@@ -188,7 +202,22 @@ bool Mirror::is_ours() {
 }
 
 void Mirror::publish(const HeadFinder& heads) {
-  run([&] { run_round(heads, {.sweeps = Clock::now() >= sweep_at_}); });
+  run([&] { run_round(heads, {}); });
+  folder_->encrypt_soon();
+  // Afterwards, so that a listing that fails holds nothing up.
+  try {
+    if (Clock::now() >= sweep_at_.load()) find_orphans();
+  } catch (const Error& error) {
+    log::warn("could not look for unused objects: {}", error.what());
+  }
+}
+
+// The next round deletes them.
+void Mirror::find_orphans() {
+  sweep_at_ = Clock::now() + kSweepInterval;
+  const std::vector<std::string> keys = tier_.bucket.list(objects_->folder());
+  const std::lock_guard round(round_mutex_);
+  if (base_) objects_->note_orphans(keys);
 }
 
 // Outside any round, so that those go on meanwhile.
@@ -196,11 +225,17 @@ void Mirror::upload_everything() {
   if (objects_->generation() == 0) run([this] { confirm(); });
   Snapshot snapshot = folder_->snapshot();
   upload(snapshot, true);
+  snapshot = {};
+  folder_->encrypt_all();
 }
 
 void Mirror::sync(const HeadFinder& heads, bool sweep) {
   upload_everything();
-  run([&] { run_round(heads, {.is_complete = true, .sweeps = sweep}); });
+  const auto round = [&] { run_round(heads, {.is_complete = true}); };
+  run(round);
+  if (!sweep) return;
+  find_orphans();
+  if (objects_->has_garbage()) run(round);
 }
 
 void Mirror::unload(const HeadFinder& heads) {
@@ -248,10 +283,6 @@ void Mirror::run_round(const HeadFinder& find_heads, const Round& round) {
 
   const Snapshot& base = base_.value();
   const Heads uploaded = uploaded_with(base, heads);
-  if (round.sweeps) {
-    objects_->note_orphans(tier_.bucket.list(objects_->folder()));
-    sweep_at_ = Clock::now() + kSweepInterval;
-  }
   std::unique_lock lock(mutex_);
   const bool must_write = changes != published_changes_ || uploaded != uploaded_ ||
                           objects_->has_garbage() || lease_.root().state() != round.state ||

@@ -33,9 +33,11 @@ class Mirror {
                                         const io::Path& directory, RoleFinder role_of);
   static std::shared_ptr<Mirror> load(Tier& tier, const std::string& tenant,
                                       const io::Path& directory, RoleFinder role_of,
-                                      bool take_over);
+                                      const LoadOptions& options);
   // For a sidecar with no bucket. Throws if the folder needs the one that it was in.
   static void do_without(io::Disk& disk, const io::Path& directory);
+  // Throws if the tenant in that folder was uploaded with a key that the tier lacks.
+  static void check_key(Tier& tier, const io::Path& directory);
 
   Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseRecord saved);
 
@@ -75,7 +77,6 @@ class Mirror {
  private:
   struct Round {
     bool is_complete = false;
-    bool sweeps = false;
     Root::State state = Root::OWNED;
   };
 
@@ -83,6 +84,7 @@ class Mirror {
   void run(const std::function<void()>& work);
   void confirm();
   void upload_everything();
+  void find_orphans();
   void run_round(const HeadFinder& find_heads, const Round& round);
   void queue_uploads(const Snapshot& snapshot);
   void upload(Snapshot& snapshot, bool everything);
@@ -103,7 +105,7 @@ class Mirror {
   std::string damage_;               // That the last round got past.
   std::optional<Snapshot> base_;     // All uploaded: what is published.
   std::optional<Snapshot> pending_;  // A later one, which waits for large files.
-  Clock::time_point sweep_at_;
+  std::atomic<Clock::time_point> sweep_at_{};
 
   mutable std::mutex mutex_;
   std::condition_variable round_ended_;

@@ -26,7 +26,7 @@ class Host {
   }
 
   void create() { mirror = Mirror::create(new_tier(), "t", "/t", role_by_name); }
-  void load() { mirror = Mirror::load(new_tier(), "t", "/t", role_by_name, true); }
+  void load() { mirror = Mirror::load(new_tier(), "t", "/t", role_by_name, {.take_over = true}); }
   void lose_power(uint32_t seed) {
     mirror.reset();
     tier.reset();

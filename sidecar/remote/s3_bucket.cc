@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "common/posix.h"
+#include "sidecar/remote/signature.h"
 
 namespace varve::remote {
 namespace {
@@ -16,6 +17,8 @@ using namespace std::chrono_literals;
 
 // S3 wants at least 5 MiB in each part but the last.
 constexpr uint64_t kPartBytes = 8 << 20;
+// Google Cloud Storage ignores an ETag in a write's condition, so its tags are generations.
+constexpr std::string_view kGenerationTag = "generation ";
 constexpr auto kFirstBackoff = 20ms;
 constexpr auto kLongestBackoff = 1000ms;
 
@@ -54,24 +57,20 @@ std::string query_text(const std::map<std::string, std::string>& query) {
   return text;
 }
 
-// Empty if the response has none.
-std::string xml_field(const Response& response, const char* path) {
-  pugi::xml_document document;
-  document.load_buffer(response.body.data(), response.body.size());
-  return document.first_element_by_path(path).child_value();
-}
-
-bool is_success(const Response& response) { return response.status / 100 == 2; }
-
 bool is_passing(const Exchange& exchange) {
   const Response& response = exchange.response;
   // The completion of an upload sends its status first, and may fail afterwards.
-  if (is_success(response))
+  if (response.is_success())
     return exchange.request.method == "POST" && !xml_field(response, "Error/Code").empty();
   // 409 is for conditional writes that have raced.
   return response.status == 0 || response.status == 408 || response.status == 409 ||
          response.status == 429 || (response.status >= 500 && response.status != 501) ||
          xml_field(response, "Error/Code") == "RequestTimeout";
+}
+
+std::string tag_in(const Response& response) {
+  return response.generation.empty() ? response.tag
+                                     : std::string(kGenerationTag) + response.generation;
 }
 
 std::string complaint(const Response& response) {
@@ -91,7 +90,11 @@ std::chrono::milliseconds jittered(std::chrono::milliseconds limit) {
 }  // namespace
 
 S3Bucket::S3Bucket(const BucketOptions& options)
-    : Bucket(options.url), timeout_(options.timeout), http_(region_of(options), is_stopping()) {
+    : Bucket(options.url),
+      region_(region_of(options)),
+      timeout_(options.timeout),
+      http_(is_stopping()),
+      credentials_([this] { return find_credentials(http_, region_); }) {
   const std::string path = options.url.substr(std::string_view("s3://").size()) + '/';
   const std::string bucket = path.substr(0, path.find('/'));
   if (bucket.empty() || url_encoded(bucket) != bucket) {
@@ -111,6 +114,16 @@ void S3Bucket::fail(Error error) {
   throw std::move(error);
 }
 
+Http::Signer S3Bucket::signer() {
+  return [this](const Request& request) {
+    try {
+      return signature_headers(request, credentials_.get(), region_, now());
+    } catch (const Error& error) {
+      fail(error);
+    }
+  };
+}
+
 Error S3Bucket::refusal(const Response& response) const {
   const std::string code = xml_field(response, "Error/Code");
   const std::string said = complaint(response);
@@ -124,9 +137,7 @@ Error S3Bucket::refusal(const Response& response) const {
   }
   if (response.status == 401 || response.status == 403 || code.ends_with("Token")) {
     return Error(Code::kRefused, "{} refuses our credentials: {}", url(), said)
-        .with_hint(
-            "Check the AWS_* variables or the credentials file. They must allow us to get, put, "
-            "list and delete.");
+        .with_hint("They must allow us to get, put, list and delete.");
   }
   if (response.status == 501) {
     return {Code::kRefused,
@@ -143,12 +154,13 @@ void S3Bucket::send_all(std::span<Exchange> exchanges, Statuses tolerated) {
   auto deadline = std::chrono::steady_clock::now() + timeout_;
   for (auto backoff = kFirstBackoff;; backoff = std::min(2 * backoff, kLongestBackoff)) {
     // Half, so that one stuck connection leaves time for another.
-    http_.perform(left, timeout_ / 2);
+    http_.perform(left, timeout_ / 2, signer());
     const size_t done = std::erase_if(left, [&](const Exchange* each) {
       const Response& response = each->response;
+      if (!response.generation.empty()) has_generations_ = true;
       if (is_passing(*each)) return false;
-      if (is_success(response) || (std::ranges::count(tolerated, response.status) > 0 &&
-                                   xml_field(response, "Error/Code") != "NoSuchBucket")) {
+      if (response.is_success() || (std::ranges::count(tolerated, response.status) > 0 &&
+                                    xml_field(response, "Error/Code") != "NoSuchBucket")) {
         return true;
       }
       fail(refusal(response));
@@ -198,8 +210,8 @@ void S3Bucket::read(std::span<const RangeRead> reads) {
 
 std::optional<Tagged> S3Bucket::get(const std::string& key) {
   Response response = send({"GET", url_of(key)}, {404});
-  if (!is_success(response)) return std::nullopt;
-  return Tagged{std::move(response.body), std::move(response.tag)};
+  if (!response.is_success()) return std::nullopt;
+  return Tagged{std::move(response.body), tag_in(response)};
 }
 
 std::optional<std::string> S3Bucket::tag_of(const std::string& key) {
@@ -207,13 +219,13 @@ std::optional<std::string> S3Bucket::tag_of(const std::string& key) {
   // The answer to HEAD has no body to give the reason in.
   if (response.status == 400 || response.status == 403)
     send({"GET", url_of(key), {"Range: bytes=0-0"}}, {404});
-  return is_success(response) ? std::optional(response.tag) : std::nullopt;
+  return response.is_success() ? std::optional(tag_in(response)) : std::nullopt;
 }
 
 void S3Bucket::put(const std::string& key, uint64_t size, Source source) {
   if (size <= kPartBytes) {
-    send({"PUT", url_of(key), {}, source(size)});
-    return;
+    if (!send({"PUT", url_of(key), {}, source(size)}).tag.empty()) return;
+    fail({Code::kTimedOut, "{} has not confirmed the upload of \"{}\"", url(), key});
   }
   const std::string upload = xml_field(send({"POST", url_of(key, {{"uploads", ""}})}),
                                        "InitiateMultipartUploadResult/UploadId");
@@ -222,9 +234,7 @@ void S3Bucket::put(const std::string& key, uint64_t size, Source source) {
     put_parts(key, upload, size, source);
   } catch (const Error&) {
     // Once only: if the bucket is down, its lifecycle rule has to see to the parts.
-    Exchange abort{{"DELETE", url_of(key, {{"uploadId", upload}})}};
-    Exchange* const one = &abort;
-    http_.perform({&one, 1}, timeout_ / 2);
+    http_.perform({"DELETE", url_of(key, {{"uploadId", upload}})}, timeout_ / 2, signer());
     throw;
   }
 }
@@ -247,18 +257,29 @@ void S3Bucket::put_parts(const std::string& key, const std::string& upload, uint
   parts.save(text);
   const Response response =
       send({"POST", url_of(key, {{"uploadId", upload}}), {}, text.view(), 0, true}, {404});
-  // The upload is unknown if an earlier try has completed it.
-  if (!is_success(response) && !tag_of(key)) fail(refusal(response));
+  if (!xml_field(response, "CompleteMultipartUploadResult/ETag").empty()) return;
+  // The answer may have been cut short after its status, or an earlier try may have completed the
+  // upload. So see whether the object is there.
+  const std::string last_byte = fmt::format("{0}-{0}", size - 1);
+  if (send({"GET", url_of(key), {"Range: bytes=" + last_byte}}, {404, 416}).range !=
+      fmt::format("bytes {}/{}", last_byte, size))
+    fail({Code::kTimedOut, "{} has not completed the upload of \"{}\"", url(), key});
+}
+
+std::string S3Bucket::condition_for(const std::string& tag) const {
+  if (tag.starts_with(kGenerationTag))
+    return "x-goog-if-generation-match: " + tag.substr(kGenerationTag.size());
+  if (tag.empty()) return has_generations_ ? "x-goog-if-generation-match: 0" : "If-None-Match: *";
+  return "If-Match: " + (takes_bare_tags_ ? absl::StrReplaceAll(tag, {{"\"", ""}}) : tag);
 }
 
 std::optional<std::string> S3Bucket::put_if(const std::string& key, std::string_view bytes,
                                             const std::string& tag) {
-  const std::string condition = tag.empty() ? "If-None-Match: *" : "If-Match: " + tag;
-  const Response response = send({"PUT", url_of(key), {condition}, bytes}, {404, 412});
-  if (!is_success(response)) return std::nullopt;
+  const Response response = send({"PUT", url_of(key), {condition_for(tag)}, bytes}, {404, 412});
+  if (!response.is_success()) return std::nullopt;
   if (response.tag.empty())
     fail({Code::kRefused, "{} gives no ETag, which conditional writes need", url()});
-  return response.tag;
+  return tag_in(response);
 }
 
 std::vector<std::string> S3Bucket::list(const std::string& folder) {
@@ -278,15 +299,16 @@ std::vector<std::string> S3Bucket::list_pages(const std::string& folder, bool li
   for (;;) {
     const Response response = send({"GET", base_url_ + '/' + query_text(query)});
     pugi::xml_document document;
-    document.load_buffer(response.body.data(), response.body.size());
+    const bool is_whole = document.load_buffer(response.body.data(), response.body.size());
     const pugi::xml_node page = document.child("ListBucketResult");
-    if (page.empty()) fail({Code::kRefused, "{} does not list its objects as S3 does", url()});
+    const std::string next = page.child_value("NextContinuationToken");
+    if (!is_whole || page.empty() || (next.empty() && page.child("IsTruncated").text().as_bool()))
+      fail({Code::kRefused, "{} does not list its objects as S3 does", url()});
     for (const pugi::xml_node& object :
          page.children(lists_folders ? "CommonPrefixes" : "Contents")) {
       const std::string key = object.child_value(lists_folders ? "Prefix" : "Key");
       if (key.starts_with(prefix_ + folder)) keys.push_back(key.substr(prefix_.size()));
     }
-    const std::string next = page.child_value("NextContinuationToken");
     if (next.empty()) return keys;
     query["continuation-token"] = next;
   }

@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "sidecar/remote/bucket.h"
-#include "sidecar/remote/signed_http.h"
+#include "sidecar/remote/credentials.h"
 
 namespace varve::remote {
 
@@ -25,6 +25,10 @@ class S3Bucket final : public Bucket {
   void remove(std::span<const std::string> keys) override;
 
  private:
+  // Ceph and DigitalOcean Spaces match no ETag that is in its quotes.
+  void vary_conditions() override { takes_bare_tags_ = !takes_bare_tags_; }
+  std::string condition_for(const std::string& tag) const;
+  Http::Signer signer();
   std::vector<std::string> list_pages(const std::string& folder, bool lists_folders);
   using Query = std::map<std::string, std::string>;
   using Statuses = std::initializer_list<long>;
@@ -39,8 +43,12 @@ class S3Bucket final : public Bucket {
 
   std::string base_url_;  // Of the bucket, with no slash at its end.
   std::string prefix_;    // Empty, or with one.
+  std::string region_;
   std::chrono::milliseconds timeout_;
-  SignedHttp http_;
+  Http http_;
+  CredentialCache credentials_;
+  std::atomic<bool> has_generations_ = false;
+  std::atomic<bool> takes_bare_tags_ = false;
 };
 
 }  // namespace varve::remote

@@ -51,7 +51,8 @@ struct StoredFile {
   std::atomic<uint64_t> published_size = 0;
   std::atomic<std::shared_ptr<const Copy>> copy;
   std::mutex upload_mutex;
-  std::atomic<bool> is_queued = false;  // For an upload.
+  std::atomic<bool> is_queued = false;           // For an upload.
+  std::atomic<bool> resists_encryption = false;  // An object of it is damaged.
   // Why its last upload was refused.
   std::atomic<std::shared_ptr<const std::string>> damage;
   // It was written since the sidecar started, so no crash has left it a torn end.

@@ -37,14 +37,14 @@ std::string read_edges(io::Disk& disk, const io::File& file, const FileRecord& r
 
 std::string fetch_edges(Tier& tier, const FileRecord& record) {
   std::string edges(edge_bytes(record), '\0');
-  std::vector<RangeRead> reads;
+  std::vector<PartRead> reads;
   plan_reads(record, 0, std::span(edges).first(kEdgeUnitBytes), reads);
   plan_reads(record, record.index_offset(), std::span(edges).subspan(kEdgeUnitBytes), reads);
   try {
-    tier.bucket.read(reads);
+    read_parts(tier.bucket, reads);
     tier.traffic.downloaded_bytes += edges.size();
     if (io::crc32c(edges) == record.edges_crc()) return edges;
-    io::throw_damaged(tier.bucket.name_of(reads[0].key), "it fails its checksum");
+    io::throw_damaged(tier.bucket.name_of(reads[0].part->key()), "it fails its checksum");
   } catch (const Error& error) {
     if (error.code() != Code::kDamaged) throw;
     log::error("{}", error.what());

@@ -3,6 +3,7 @@
 #include "sidecar/io/disk.h"
 #include "sidecar/remote/bucket.h"
 #include "sidecar/remote/evictor.h"
+#include "sidecar/remote/keyring.h"
 #include "sidecar/remote/stored_file.h"
 #include "sidecar/remote/work_queue.h"
 
@@ -21,6 +22,7 @@ struct TierOptions {
   uint64_t disk_limit_bytes = 0;
   // See Evictor.
   Clock::duration timeout = std::chrono::seconds(10);
+  Keyring keys;
 };
 
 // Since the sidecar started.

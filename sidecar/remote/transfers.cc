@@ -51,39 +51,62 @@ void check(Tier& tier, StoredFile& stored, const io::File& file, uint64_t from, 
 
 void add_part(Tier& tier, Objects::Hold key, const io::File& file, uint64_t offset, uint64_t size,
               Copy& copy) {
-  ObjectRecord& part = *copy.record.add_parts();
-  part.set_key(*key);
-  part.set_size(size - offset);
-  tier.bucket.put(*key, part.size(), [&](uint64_t bytes) {
-    std::string piece =
-        io::read_bytes(tier.local, file, std::exchange(offset, offset + bytes), bytes);
-    part.set_crc(io::crc32c(piece, part.crc()));
-    return piece;
-  });
-  tier.traffic.uploaded_bytes += part.size();
+  const uint64_t part_size = size - offset;
+  *copy.record.add_parts() =
+      put_part(tier.bucket, *key, part_size, tier.options.keys.encrypts(), [&](uint64_t bytes) {
+        return io::read_bytes(tier.local, file, std::exchange(offset, offset + bytes), bytes);
+      });
+  tier.traffic.uploaded_bytes += part_size;
   copy.holds.push_back(std::move(key));
 }
 
+void read_piece(Tier& tier, const PartRead& read) {
+  read_parts(tier.bucket, {&read, 1});
+  tier.traffic.downloaded_bytes += read.into.size();
+}
+
+void require_checksum(Tier& tier, const ObjectRecord& part, uint32_t crc) {
+  if (crc != part.crc())
+    io::throw_damaged(tier.bucket.name_of(part.key()), "it fails its checksum");
+}
+
 // Passes the file in order. What it passes is right only if it then does not throw.
-void read_parts(Tier& tier, const FileRecord& record,
+void read_whole(Tier& tier, const FileRecord& record,
                 absl::FunctionRef<void(std::string_view)> sink) {
   std::string piece;
   for (const ObjectRecord& part : record.parts()) {
     uint32_t crc = 0;
     for (uint64_t offset = 0; offset < part.size(); offset += piece.size()) {
       piece.resize(std::min(kDownloadPieceBytes, part.size() - offset));
-      const RangeRead read{part.key(), offset, piece};
-      tier.bucket.read({&read, 1});
-      tier.traffic.downloaded_bytes += piece.size();
+      read_piece(tier, {&part, offset, piece});
       crc = io::crc32c(piece, crc);
       sink(piece);
     }
-    if (crc != part.crc())
-      io::throw_damaged(tier.bucket.name_of(part.key()), "it fails its checksum");
+    require_checksum(tier, part, crc);
   }
 }
 
 }  // namespace
+
+Copy encrypted_copy(Tier& tier, Objects& objects, Copy copy, const std::string& name) {
+  for (size_t i = 0; i < copy.holds.size(); ++i) {
+    const ObjectRecord plain = copy.record.parts(static_cast<int>(i));
+    if (!plain.secret().empty()) continue;
+    Objects::Hold key = objects.hold_new(io::Path(name).filename());
+    uint64_t offset = 0;
+    const ObjectRecord sealed =
+        put_part(tier.bucket, *key, plain.size(), true, [&](uint64_t bytes) {
+          std::string piece(bytes, '\0');
+          read_piece(tier, {&plain, std::exchange(offset, offset + bytes), piece});
+          return piece;
+        });
+    tier.traffic.uploaded_bytes += plain.size();
+    require_checksum(tier, plain, sealed.crc());
+    *copy.record.mutable_parts(static_cast<int>(i)) = sealed;
+    copy.holds[i] = std::move(key);
+  }
+  return copy;
+}
 
 void upload(Tier& tier, Objects& objects, const OpenFile& file, uint64_t size,
             const std::string& name) {
@@ -131,13 +154,13 @@ bool has_bytes_of(io::Disk& disk, const io::File& file, const FileRecord& record
 }
 
 void plan_reads(const FileRecord& record, uint64_t offset, std::span<char> into,
-                std::vector<RangeRead>& reads) {
+                std::vector<PartRead>& reads) {
   if (record.parts().empty())
     into = into.subspan(record.contents().copy(into.data(), into.size(), offset));
   for (const ObjectRecord& part : record.parts()) {
     if (offset < part.size() && !into.empty()) {
       const uint64_t size = std::min<uint64_t>(into.size(), part.size() - offset);
-      reads.push_back({part.key(), offset, into.first(size)});
+      reads.push_back({&part, offset, into.first(size)});
       into = into.subspan(size);
     }
     offset -= std::min(offset, part.size());
@@ -146,7 +169,7 @@ void plan_reads(const FileRecord& record, uint64_t offset, std::span<char> into,
 }
 
 void check_objects(Tier& tier, const FileRecord& record) {
-  read_parts(tier, record, [](std::string_view) {});
+  read_whole(tier, record, [](std::string_view) {});
 }
 
 void download(Tier& tier, const FileRecord& record, const io::Path& path) {
@@ -172,7 +195,7 @@ void download(Tier& tier, const FileRecord& record, const io::Path& path) {
     }
   };
   append(record.contents());
-  read_parts(tier, record, append);
+  read_whole(tier, record, append);
   write();
   ensure(written >= record.size(), "a file's parts cover it");
   file->resize(record.size());

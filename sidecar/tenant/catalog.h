@@ -32,6 +32,7 @@ class Catalog {
     record_.set_retention_seconds(retention.count());
   }
 
+  void set_source_settings(const std::string& lines) { record_.set_source_settings(lines); }
   Limits& limits() { return *record_.mutable_limits(); }
 
   // Null if there is none.

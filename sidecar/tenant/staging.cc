@@ -20,9 +20,9 @@ Staging::Staging(Registry& registry, std::string name)
     mirror_ = remote::Mirror::create(*tier, name_, path_, role_of);
 }
 
-Staging::Staging(Registry& registry, std::string name, bool take_over)
+Staging::Staging(Registry& registry, std::string name, const remote::LoadOptions& options)
     : Staging(registry, std::move(name), Origin::kBucket) {
-  mirror_ = remote::Mirror::load(registry_.require_tier(), name_, path_, role_of, take_over);
+  mirror_ = remote::Mirror::load(registry_.require_tier(), name_, path_, role_of, options);
 }
 
 Staging::~Staging() {

@@ -14,7 +14,7 @@ class Staging {
   // With a bucket, this takes the name there.
   Staging(Registry& registry, std::string name);
   // Fills the folder from the bucket.
-  Staging(Registry& registry, std::string name, bool take_over);
+  Staging(Registry& registry, std::string name, const remote::LoadOptions& options);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();

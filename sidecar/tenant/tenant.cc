@@ -136,6 +136,15 @@ void Tenant::configure(const std::function<void(Catalog&)>& change) {
   count_quota();
 }
 
+void Tenant::set_pg_bindir(const std::string& bindir) {
+  const std::lock_guard change(change_mutex_);
+  gate_.require_open();
+  TenantRecord changed = record_;
+  changed.set_pg_bindir(bindir);
+  kTenantFile.write(context_.disk, directory_, changed);
+  redo_.move_to(bindir);
+}
+
 void Tenant::apply_policy() {
   const Limits& limits = catalog_.record().limits();
   if (share_)

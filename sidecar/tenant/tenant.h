@@ -48,8 +48,9 @@ class Tenant {
 
   const std::string& name() const { return context_.tenant; }
   const wal::ControlFile& cluster() const { return context_.cluster; }
-  const std::string& pg_bindir() const { return record_.pg_bindir(); }
+  std::string pg_bindir() const { return redo_.bindir(); }
   const Options& options() const { return options_; }
+  // As it was when the tenant was opened.
   const TenantRecord& record() const { return record_; }
   const io::Path& directory() const { return directory_; }
   Time opened_at() const { return opened_at_; }
@@ -99,6 +100,7 @@ class Tenant {
   BranchRecord edit(const std::string& name, const std::function<void(BranchRecord&)>& change);
   // `change` is given a copy of the catalog, for its retention and its limits.
   void configure(const std::function<void(Catalog&)>& change);
+  void set_pg_bindir(const std::string& bindir);
   // When this returns, its WAL and its catalog change no more, and calls fail until resume().
   void suspend();
   void resume() { gate_.open(); }

@@ -112,7 +112,7 @@ void Scenario::move_to(io::Disk& disk) {
     line.must_exist &= line.uploaded != Lsn{};
     line.is_deleted = false;
   }
-  Staging(registry(), "t", true).adopt();
+  Staging(registry(), "t", {.take_over = true}).adopt();
 }
 
 void Scenario::import() {

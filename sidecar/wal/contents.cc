@@ -27,6 +27,7 @@ enum TransactionOperation : uint8_t {
 enum StorageOperation : uint8_t { kStorageCreate = 0x10, kStorageTruncate = 0x20 };
 enum DatabaseOperation : uint8_t { kDatabaseFileCopy = 0x00, kDatabaseDrop = 0x20 };
 constexpr uint8_t kTablespaceDrop = 0x10;
+constexpr uint8_t kRunningTransactions = 0x10;
 enum XlogOperation : uint8_t {
   kShutdownCheckpoint = 0x00,
   kOnlineCheckpoint = 0x10,
@@ -223,6 +224,13 @@ std::optional<std::pair<RelationId, RowId>> overwritten_shared_row(const Decoded
   return std::pair(
       block->page.file.relation,
       RowId{block->page.block, read_at<uint16_t>(record.main_data, 0, "a heap record")});
+}
+
+bool lists_all_transactions(const DecodedRecord& record) {
+  constexpr size_t kOverflowOffset = 8;
+  if (record.manager == Manager::kXlog) return record.info == kShutdownCheckpoint;
+  return record.manager == Manager::kStandby && record.info == kRunningTransactions &&
+         read_at<uint8_t>(record.main_data, kOverflowOffset, "a WAL record") == 0;
 }
 
 std::optional<Parameters> changed_parameters(const DecodedRecord& record) {

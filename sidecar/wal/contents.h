@@ -76,6 +76,9 @@ bool removes_folder(const DecodedRecord& record);
 // The row of a shared catalog that this record overwrites in place.
 std::optional<std::pair<RelationId, RowId>> overwritten_shared_row(const DecodedRecord& record);
 
+// Whether a hot standby learns from it of every running transaction, with its subtransactions.
+bool lists_all_transactions(const DecodedRecord& record);
+
 std::optional<Parameters> changed_parameters(const DecodedRecord& record);
 std::optional<Checkpoint> checkpoint(const Record& record, const DecodedRecord& decoded);
 // Where the main data names Postgres timelines: the offset of two of them, the new and the old.

@@ -17,6 +17,7 @@ enum class Manager : uint8_t {
   kStorage = 2,
   kDatabase = 4,
   kTablespace = 5,
+  kStandby = 8,
   kHeap2 = 9,
   kHeap = 10,
 };

@@ -9,6 +9,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <climits>
+
 #include "common/address.h"
 #include "common/home.h"
 #include "sidecar/io/logging.h"
@@ -32,7 +34,9 @@ std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, grpc::S
   builder.RegisterService(&service);
   builder.SetResourceQuota(quota);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  // An idle backend answers no pings, so use a fixed window rather than probe for one.
+  // An idle backend answers no pings. So leave keepalives to TCP, and use a fixed window rather
+  // than probe for one.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kStreamWindowBytes);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20);

@@ -107,6 +107,7 @@ class Service final : public v1::Sidecar::Service {
   SERVER_STREAM(ListBranches, ListBranchesRequest, BranchInfo, list_branches)
   UNARY(DeleteBranch, DeleteBranchRequest, Done, delete_branch)
   UNARY(ProtectBranch, ProtectBranchRequest, Done, protect_branch)
+  UNARY(SetSuccessor, SetSuccessorRequest, Done, set_successor)
   UNARY(SetExpiry, SetExpiryRequest, BranchInfo, set_expiry)
   UNARY(ResetBranch, ResetBranchRequest, BranchInfo, reset_branch)
   UNARY(RestoreBranch, RestoreBranchRequest, BranchInfo, restore_branch)

@@ -211,8 +211,8 @@ class Output {
 
 }  // namespace
 
-void export_cluster(const Client& client, const Moment& moment, const std::string& path,
-                    const std::string& tablespaces) {
+Lsn write_export(const Client& client, const Moment& moment, const std::string& path,
+                 const std::string& tablespaces) {
   compute::refuse_root();
   const Output cluster(path);
   const compute::ComputeDirectory& directory = cluster.directory();
@@ -225,11 +225,18 @@ void export_cluster(const Client& client, const Moment& moment, const std::strin
     if (outside) outside->discard();
     throw;
   }
-  if (!outside && !fs::is_empty(directory.path() / "pg_tblspc")) {
+  return branch.fork();
+}
+
+void export_cluster(const Client& client, const Moment& moment, const std::string& path,
+                    const std::string& tablespaces) {
+  const Lsn lsn = write_export(client, moment, path, tablespaces);
+  const compute::ComputeDirectory directory(path);
+  if (tablespaces.empty() && !fs::is_empty(directory.path() / "pg_tblspc")) {
     client.notice("Its tablespaces lie inside it. For pg_upgrade, export with --tablespaces.");
   }
-  client.notice("Exported {} as of {}. Start it with: {} -D {} start", moment.ref.text(),
-                branch.fork(), (compute::bindir_for(client, moment.ref) / "pg_ctl").native(),
+  client.notice("Exported {} as of {}. Start it with: {} -D {} start", moment.ref.text(), lsn,
+                (compute::bindir_for(client, moment.ref) / "pg_ctl").native(),
                 directory.path().native());
 }
 

@@ -32,6 +32,13 @@ void follow(const Client& client, const std::string& tenant, const std::string& 
 // export.cc. With no `tablespaces`, those stay inside the directory.
 void export_cluster(const Client& client, const Moment& moment, const std::string& path,
                     const std::string& tablespaces);
+// The same, with no advice on what to do next. Returns its LSN.
+Lsn write_export(const Client& client, const Moment& moment, const std::string& path,
+                 const std::string& tablespaces);
+
+// upgrade.cc. Makes `options.tenant` from the branch's head, on a later major version.
+void upgrade(const Client& client, const BranchRef& ref, const InitOptions& options);
+void undo_upgrade(const Client& client, const BranchRef& ref);
 
 // branches.cc
 struct BranchOptions {

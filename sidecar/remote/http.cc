@@ -1,15 +1,15 @@
-#include "sidecar/remote/signed_http.h"
+#include "sidecar/remote/http.h"
 
-#include <absl/strings/escaping.h>
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
+#include <pugixml.hpp>
 #include <utility>
 
 #include "common/error.h"
 #include "common/posix.h"
-#include "sidecar/io/digest.h"
 
 namespace varve::remote {
 namespace {
@@ -21,10 +21,6 @@ constexpr uint64_t kLeastBytesPerMs = 256;
 constexpr uint64_t kMaxResponseBytes = 256 << 20;
 constexpr int kStopCheckMs = 100;
 constexpr std::chrono::milliseconds kLongThought = std::chrono::minutes(1);
-// So that a file with short-lived ones can be rewritten while we run.
-constexpr std::chrono::seconds kCredentialsLifetime{10};
-
-std::string sha256_hex(std::string_view bytes) { return absl::BytesToHexString(io::sha256(bytes)); }
 
 size_t on_body(char* data, size_t, size_t size, void* response) {
   std::string& body = static_cast<Response*>(response)->body;
@@ -36,19 +32,19 @@ size_t on_body(char* data, size_t, size_t size, void* response) {
 // One exchange, for as long as it is under way.
 class Transfer {
  public:
-  Transfer(CURLM* multi, Exchange& exchange, const Credentials& credentials,
-           const std::string& region, std::chrono::milliseconds timeout)
+  Transfer(CURLM* multi, Exchange& exchange, const Http::Signer& sign,
+           std::chrono::milliseconds timeout)
       : multi_(multi), response_(exchange.response) {
     if (!easy_) throw std::bad_alloc();
     const Request& request = exchange.request;
     response_.body.reserve(request.expected_bytes);
     for (const std::string& header : request.headers) add_header(header);
-    // With this, the store also checks what it has received.
-    add_header("x-amz-content-sha256: " + sha256_hex(request.body));
-    if (!credentials.session_token.empty())
-      add_header("x-amz-security-token: " + credentials.session_token);
+    for (const std::string& header : sign ? sign(request) : std::vector<std::string>())
+      add_header(header);
     if (request.method == "PUT" || request.method == "POST") {
-      add_header("Content-Type: application/octet-stream");
+      const auto is_type = [](const std::string& each) { return each.starts_with("Content-Type"); };
+      if (std::ranges::none_of(request.headers, is_type))
+        add_header("Content-Type: application/octet-stream");
       set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
       set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
     }
@@ -58,9 +54,8 @@ class Transfer {
     set(CURLOPT_PROTOCOLS_STR, "http,https");
     set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
     set(CURLOPT_HTTPHEADER, headers_.get());
-    set(CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", region).c_str());
-    set(CURLOPT_USERNAME, credentials.key_id.c_str());
-    set(CURLOPT_PASSWORD, credentials.secret.c_str());
+    set(CURLOPT_PATH_AS_IS, 1L);
+    if (request.is_local) set(CURLOPT_NOPROXY, "*");
     set(CURLOPT_USERAGENT, "varve/" VARVE_VERSION);
     if (const std::string bundle = environment("AWS_CA_BUNDLE"); !bundle.empty())
       set(CURLOPT_CAINFO, bundle.c_str());
@@ -95,6 +90,7 @@ class Transfer {
     curl_easy_getinfo(easy(), CURLINFO_RESPONSE_CODE, &response_.status);
     response_.tag = header("ETag");
     response_.range = header("Content-Range");
+    response_.generation = header("x-goog-generation");
     return true;
   }
 
@@ -137,31 +133,13 @@ class Transfer {
 
 }  // namespace
 
-void SignedHttp::Close::operator()(void* multi) const { curl_multi_cleanup(multi); }
+void Http::Close::operator()(void* multi) const { curl_multi_cleanup(multi); }
 
-SignedHttp::SignedHttp(std::string region, const std::atomic<bool>& is_stopping)
-    : region_(std::move(region)),
-      is_stopping_(is_stopping),
-      credentials_(find_credentials()),
-      credentials_found_at_(std::chrono::steady_clock::now()) {
+Http::Http(const std::atomic<bool>& is_stopping) : is_stopping_(is_stopping) {
   ensure(curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK, "libcurl starts");
 }
 
-Credentials SignedHttp::credentials() {
-  const std::lock_guard lock(mutex_);
-  if (const auto time = std::chrono::steady_clock::now();
-      time > credentials_found_at_ + kCredentialsLifetime) {
-    credentials_found_at_ = time;
-    try {
-      credentials_ = find_credentials();
-    } catch (const Error&) {
-      // The file may be half written. If the old ones have expired, the store will say so.
-    }
-  }
-  return credentials_;
-}
-
-SignedHttp::Multi SignedHttp::borrow() {
+Http::Multi Http::borrow() {
   const std::lock_guard lock(mutex_);
   if (idle_.empty()) {
     Multi multi(curl_multi_init());
@@ -174,21 +152,20 @@ SignedHttp::Multi SignedHttp::borrow() {
   return multi;
 }
 
-void SignedHttp::give_back(Multi multi) {
+void Http::give_back(Multi multi) {
   const std::lock_guard lock(mutex_);
   if (idle_.size() < kMaxIdleMultis) idle_.push_back(std::move(multi));
 }
 
-void SignedHttp::perform(std::span<Exchange* const> exchanges, std::chrono::milliseconds timeout) {
+void Http::perform(std::span<Exchange* const> exchanges, std::chrono::milliseconds timeout,
+                   const Signer& sign) {
   for (Exchange* each : exchanges) each->response = {};
-  const Credentials signer = credentials();
   Multi multi = borrow();
   std::map<CURL*, std::unique_ptr<Transfer>> running;
   while (!exchanges.empty() || !running.empty()) {
     if (is_stopping_) throw Error(Code::kUnavailable, "the sidecar is stopping");
     for (; !exchanges.empty() && running.size() < kMaxTransfers; exchanges = exchanges.subspan(1)) {
-      auto transfer =
-          std::make_unique<Transfer>(multi.get(), *exchanges[0], signer, region_, timeout);
+      auto transfer = std::make_unique<Transfer>(multi.get(), *exchanges[0], sign, timeout);
       CURL* const easy = transfer->easy();
       running[easy] = std::move(transfer);
     }
@@ -203,6 +180,19 @@ void SignedHttp::perform(std::span<Exchange* const> exchanges, std::chrono::mill
     if (running.size() == before) curl_multi_poll(multi.get(), nullptr, 0, kStopCheckMs, nullptr);
   }
   give_back(std::move(multi));
+}
+
+Response Http::perform(Request request, std::chrono::milliseconds timeout, const Signer& sign) {
+  Exchange exchange{std::move(request)};
+  Exchange* const one = &exchange;
+  perform({&one, 1}, timeout, sign);
+  return std::move(exchange.response);
+}
+
+std::string xml_field(const Response& response, const char* path) {
+  pugi::xml_document document;
+  document.load_buffer(response.body.data(), response.body.size());
+  return document.first_element_by_path(path).child_value();
 }
 
 std::string url_encoded(std::string_view text) {
