@@ -1,6 +1,6 @@
 # A short front for Meson. The sidecar is built once, and the extension once for each Postgres.
 
-PG_CONFIG ?= /usr/lib/postgresql/15/bin/pg_config
+PG_CONFIG ?= /usr/lib/postgresql/$(if $(shell grep -s ^13 /etc/debian_version),17,15)/bin/pg_config
 PREFIX ?= /usr/local
 # Sources to a compilation. More make the first build shorter, and each later one longer.
 UNITY_SIZE ?= 12
@@ -102,6 +102,7 @@ lint: all
 format:
 	git ls-files -co --exclude-standard '*.cc' '*.h' | xargs clang-format -i
 	/usr/bin/python3 -m black --quiet -l 100 -C bench regress
+	tools/check-console --write
 
 clean:
 	rm -rf build

@@ -1,7 +1,10 @@
 """Tenants in a bucket: MinIO on loopback, which shares the cores and the disk."""
 
 import contextlib
+import os
+import secrets
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +12,7 @@ from functools import partial
 import varve_pb2 as pb
 from buckets import Minio, S3Bucket, lose
 from getpage import CHAIN_PAGES, TRANSPORTS, make_images
-from harness import Sidecar
+from harness import Sidecar, run
 from measure import MB, Figures, compare, in_turn, medians, report, say, seconds
 from servers import database_bytes, new_compute, pgbench_compute, tps
 
@@ -128,4 +131,41 @@ def with_a_bucket() -> None:
         report("the local disk, against the store", limited.store_bytes() / MB, "MB", stored / MB)
 
 
-BENCHMARKS = [lost_sidecar, during_downloads, with_a_bucket]
+def encrypted() -> None:
+    """The layers of a 300 MB tenant, up and down, without a key and with one."""
+    if not has_minio():
+        return
+    with Sidecar() as source, tempfile.NamedTemporaryFile("w") as key:
+        print(secrets.token_hex(32), file=key, flush=True)
+        os.chmod(key.name, 0o644)
+
+        def transfer(*options: str) -> Figures:
+            with new_bucket() as bucket:
+                sidecar = bucket.unstarted(*options)
+                run("cp", "-a", source.home, sidecar.home)
+                run("sync")
+                with contextlib.ExitStack() as running:
+                    up = seconds(lambda: running.enter_context(sidecar).varve("sync"))
+                    size = sum(bucket.objects("t").values()) / MB
+                    sidecar.varve("tenant", "unload", "t")
+                    down = seconds(lambda: download(sidecar))
+            return {"upload": size / up, "download": size / down}
+
+        def download(sidecar: Sidecar) -> None:
+            sidecar.varve("tenant", "load", "t")
+            touch_every_layer(sidecar, "t")
+            while list(sidecar.home.glob("tenants/t/**/layers/*.evicted")):
+                time.sleep(0.01)
+
+        compute = new_compute(source, "t")
+        make_images(compute, "images", 8 * CHAIN_PAGES)
+        compute.stop()
+        source.varve("down")
+        sides = {"plain": [], "encrypted": [f"remote.key_file={key.name}"]}
+        found = in_turn({name: partial(transfer, *each) for name, each in sides.items()}, 5)
+    for way in "upload", "download":
+        report(f"{way}: plain", found["plain"][way], "MB/s")
+        report(f"{way}: encrypted", found["encrypted"][way], "MB/s", found["plain"][way])
+
+
+BENCHMARKS = [lost_sidecar, during_downloads, with_a_bucket, encrypted]

@@ -12,6 +12,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "regress"))
 
 import aged  # noqa: E402
+import console  # noqa: E402
 import getpage  # noqa: E402
 import history  # noqa: E402
 import measure  # noqa: E402
@@ -23,7 +24,10 @@ import tenants  # noqa: E402
 import waking  # noqa: E402
 import workloads  # noqa: E402
 
-MODULES = getpage, workloads, history, aged, scale, moving, object_storage, tenants, waking, mending
+MODULES = (
+    *(getpage, workloads, history, aged, scale, moving),
+    *(object_storage, tenants, waking, mending, console),
+)
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 

@@ -8,6 +8,7 @@
 #include "extension/pg/guard.h"
 #include "extension/pg/registered_workers.h"
 #include "extension/pg/standby.h"
+#include "extension/smgr/counters.h"
 #include "extension/start/skeleton_uploader.h"
 #include "extension/start/slot_guard.h"
 #include "extension/wal/hook.h"
@@ -43,6 +44,7 @@ class Releaser {
     page_cache().resize(cache::size_pages);
     if (client::is_plain()) {
       *this = {};
+      pg::hold_back_vacuum(0);
       return moving::release_unless_moving();
     }
     if (client::is_replica()) return release_replayed();
@@ -56,13 +58,21 @@ class Releaser {
 
  private:
   // Also keeps a stream open, which is how the sidecar knows that the primary is alive.
-  static void poll_sidecar() {
+  void poll_sidecar() {
     const Lsn acknowledged = wal::durable_head();
     Wait wait(Wait::Kind::kBackground);
-    const client::Progress progress = client::sidecar().progress(wait);
+    using Counts = smgr::ReadCounters::Counts;
+    const uint64_t hits = smgr::read_counters.total(&Counts::cache_hits);
+    const uint64_t misses = smgr::read_counters.total(&Counts::pages_fetched);
+    const client::Progress progress = client::sidecar().get_pages(
+        {.lsn = Lsn{1},
+         .cache_hits = hits - std::exchange(reported_hits_, hits),
+         .cache_misses = misses - std::exchange(reported_misses_, misses)},
+        wait);
     wal::keep_from(progress.uploaded);
     client::set_at_quota(progress.at_quota);
-    pg::hold_back_vacuum(progress.replica_xmin);
+    // Until recovery has ended, that transaction may seem to lie in the future.
+    if (!RecoveryInProgress()) pg::hold_back_vacuum(progress.replica_xmin);
     if (progress.head < acknowledged) wal::send_again();
   }
 
@@ -91,6 +101,8 @@ class Releaser {
   }
 
   bool recovered_ = false;
+  uint64_t reported_hits_ = 0;
+  uint64_t reported_misses_ = 0;
   moving::Drainer drainer_;
   std::optional<cache::ReplayRelease> replaying_;
   std::optional<cache::Release> pending_;

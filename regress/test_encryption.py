@@ -57,8 +57,9 @@ def test_an_encrypted_tenant_is_recovered_on_an_empty_sidecar(bucket, key):
     right = key()
     first = bucket.sidecar(right, UNCOMPRESSED)
     digest = fill(first)
-    assert first.json("status")["bucket"]["encrypted"] and not readable(bucket)
+    assert first.json("status")["bucket"]["encrypted"]
     lose(first)
+    assert not readable(bucket)
 
     before = contents(bucket)
     for options, said in ([key()], "another key"), ([], "has no key"):
@@ -77,7 +78,15 @@ def test_the_key_is_changed_without_uploading_the_layers(directory, key):
     old, new = key(), key()
     sidecar = directory.sidecar(old)
     digest = fill(sidecar)
-    large = {name for name, size in directory.objects("t").items() if size > 1 << 20}
+    large = {
+        name
+        for name, size in directory.objects("t").items()
+        if size > 1 << 20 and not name.endswith(".wal")
+    }
+    for tenant in "unloaded", "deleted":
+        sidecar.varve("init", tenant)
+    sidecar.varve("tenant", "unload", "unloaded")
+    sidecar.varve("tenant", "delete", "deleted", "--yes")
     sidecar.varve("down")
     assert "another key" in sidecar.refused("up", *sidecar.options, "-o", new)
     restart(sidecar, new, old.replace("key_file", "previous_key_file"))
@@ -88,6 +97,9 @@ def test_the_key_is_changed_without_uploading_the_layers(directory, key):
     with unstarted(directory, old) as stale:
         assert "another key" in refusal(stale)
     heir = directory.sidecar(new)
+    assert "every tenant" in encryption_check(heir, new)
+    heir.varve("tenant", "load", "unloaded")
+    heir.varve("init", "deleted")
     heir.varve("tenant", "load", "t", "--take-over")
     assert heir.psql("t", SUM) == digest
 

@@ -187,11 +187,12 @@ def test_hot_standby_feedback_holds_vacuum_back(sidecar, is_followed):
         primary.sql("DELETE FROM probe", "VACUUM probe")
         return primary.value("SELECT pg_relation_size('probe') > 0")
 
+    wait_until(keeps_dead_rows, "the primary has had some feedback")
     catch_up(replica, primary)
     with replica.session() as reader:
         reader.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t")
-        wait_until(keeps_dead_rows, "the primary has the feedback")
-        primary.sql("DELETE FROM t", "VACUUM t")
+        assert all(keeps_dead_rows() for _ in range(20))
+        primary.sql("DELETE FROM t", "VACUUM (TRUNCATE off) t")
         catch_up(replica, primary)
         assert reader.value("SELECT count(*) FROM t") == 1000
     replica.stop("--replica")

@@ -129,6 +129,8 @@ Progress Sidecar::get_pages(const PageRequest& wanted, WaitPolicy& policy) {
   request.set_lsn(wanted.lsn.value);
   request.set_or_later(wanted.or_later);
   request.set_zeros_past_end(wanted.zeros_past_end);
+  request.set_cache_hits(wanted.cache_hits);
+  request.set_cache_misses(wanted.cache_misses);
   for (const PageKey& key : wanted.keys) proto::set_page(*request.add_pages(), key);
 
   const auto response = retry_read(policy, is_absence, [&] {

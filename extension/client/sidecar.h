@@ -44,6 +44,9 @@ struct PageRequest {
   Lsn lsn;
   bool or_later = true;
   bool zeros_past_end = true;
+  // With no keys: what there is to report since the last.
+  uint64_t cache_hits = 0;
+  uint64_t cache_misses = 0;
 };
 
 struct Progress {

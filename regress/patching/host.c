@@ -12,7 +12,8 @@ static const struct {
   int (*open)(void);
   int (*close)(void);
   int (*read)(void);
-} managers[] = {{stock_open, NULL, stock_read}};
+  int (*sync)(void); /* GCC calls the last directly. varve hooks no such function. */
+} managers[] = {{stock_open, NULL, stock_read, NULL}};
 
 volatile int which = 0;
 

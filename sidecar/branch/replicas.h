@@ -20,7 +20,8 @@ class Replicas {
 
   // The replica counts for as long as the result lives.
   std::shared_ptr<Feedback> add(Lsn replayed) {
-    auto feedback = std::make_shared<Feedback>(replayed);
+    auto feedback = std::make_shared<Feedback>();
+    feedback->replayed = replayed;
     const std::lock_guard lock(mutex_);
     all_.remove_if([](const auto& each) { return each.expired(); });
     all_.push_back(feedback);

@@ -1,5 +1,5 @@
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
 #include "sidecar/compute/directory.h"
 
@@ -29,23 +29,12 @@ void add_subtree(const Branches& all, const v1::BranchInfo& branch, const std::s
   }
 }
 
-Json branch_json(const v1::BranchInfo& branch) {
-  return {{"tenant", branch.tenant()},
-          {"branch", branch.name()},
-          {"parent", or_null(branch.parent())},
-          {"fork_lsn", or_null(branch.parent().empty() ? "" : lsn_text(branch.fork_lsn()))},
-          {"created", time_json(branch.created_us())},
-          {"expires", time_json(branch.expires_us())},
-          {"protected", branch.is_protected()},
-          {"masked", branch.is_masked()}};
-}
-
 }  // namespace
 
 void create_branch(const BranchRef& ref, const Moment& from, const host::BranchOptions& options,
                    const host::UrlOptions& url, bool json) {
   const Client client(on_terminal());
-  Json made = branch_json(host::create_branch(client, ref, from, options));
+  Json made = to_json(host::create_branch(client, ref, from, options));
   if (!json) return;
   const bool has_url = !url.role.empty() || host::has_router(client, ref);
   made["url"] = has_url ? Json(host::router_url(client, {ref}, url)) : Json();
@@ -63,7 +52,7 @@ void list_branches(const std::string& tenant, bool json) {
   if (json) {
     Json list = Json::array();
     for (const auto& each : all) {
-      list.push_back(branch_json(each));
+      list.push_back(to_json(each));
     }
     return fmt::print("{}\n", dump(list));
   }

@@ -1,8 +1,8 @@
 #include <absl/strings/str_join.h>
 
 #include "common/copy_text.h"
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
 
 namespace varve::cli {
@@ -61,7 +61,7 @@ bool show_as_json(const Moment& from, const Moment& to, const compare::DiffOptio
   Json schema = Json::array();
   Json tables = Json::array();
   bool has_rows = false;
-  compare::DiffVisitor visitor{
+  const compare::DiffVisitor visitor{
       [&](const compare::SchemaChange& each) {
         schema.push_back({{"database", each.database},
                           {"change", change_name(each.change)},
@@ -93,9 +93,8 @@ bool show_as_json(const Moment& from, const Moment& to, const compare::DiffOptio
                           {"changed", counts.changed + counts.filled},
                           {"removed", counts.removed}});
       }};
-  if (options.table.empty()) visitor.on_row = nullptr;
   const bool differs = compare::diff(Client(), from, to, options, visitor);
-  const char* opening = has_rows ? "\n  ]," : options.table.empty() ? "{" : "{\n  \"rows\": [],";
+  const char* opening = has_rows ? "\n  ]," : !options.lists_rows() ? "{" : "{\n  \"rows\": [],";
   fmt::print("{}{}\n", opening, dump({{"schema", schema}, {"tables", tables}}).substr(1));
   return differs;
 }
@@ -108,7 +107,7 @@ bool show_as_text(const Moment& from, const Moment& to, const compare::DiffOptio
     if (std::exchange(heading, under) != under) fmt::print("{}:\n", printable(under));
     fmt::print("{} {}\n", change_sign(change), printable(text));
   };
-  compare::DiffVisitor visitor{
+  const compare::DiffVisitor visitor{
       [&](const compare::SchemaChange& each) {
         print("Schema of " + each.database, each.change,
               each.title + (each.details.empty() ? "" : ": ") + absl::StrJoin(each.details, ", "));
@@ -124,7 +123,6 @@ bool show_as_text(const Moment& from, const Moment& to, const compare::DiffOptio
             {printable(database), printable(table.title()), std::to_string(counts.added),
              std::to_string(counts.changed + counts.filled), std::to_string(counts.removed)});
       }};
-  if (options.table.empty()) visitor.on_row = nullptr;
   const bool differs = compare::diff(Client(), from, to, options, visitor);
   if (tables.size() > 1 && !heading.empty()) fmt::print("\n");
   if (tables.size() > 1) print_table(tables);

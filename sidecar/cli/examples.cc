@@ -62,6 +62,7 @@ constexpr auto kExamples = std::to_array<std::string_view>({
     "varve verify app --dry-run --json",
     "varve sync app",
     "varve top --interval 5s",
+    "varve console",
     "varve token create app/ci --note 'the CI runners'",
     "varve token list",
     "varve token revoke 3f9c2a71d04e",

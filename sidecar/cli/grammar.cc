@@ -1,6 +1,6 @@
 #include "sidecar/cli/grammar.h"
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/help.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/compute/servers.h"
 
 namespace varve::cli {
@@ -42,6 +42,14 @@ void add_top(CLI::App& app, Arguments& arguments) {
     top(parse_duration(arguments.duration.empty() ? "1s" : arguments.duration), arguments.count,
         arguments.json);
   });
+}
+
+void add_console(CLI::App& app) {
+  app.add_subcommand("console", "Print a link that signs you in to the web console, once")
+      ->callback([] {
+        fmt::print("{}\n",
+                   connect().call(&Client::Stub::OpenConsole, v1::OpenConsoleRequest()).url());
+      });
 }
 
 void add_token_commands(CLI::App& app, Arguments& arguments) {
@@ -233,6 +241,7 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   add_past_commands(app, arguments);
   add_history_commands(app, arguments);
   add_top(app, arguments);
+  add_console(app);
   add_token_commands(app, arguments);
   app.footer(
       "A REF is TENANT/BRANCH, or TENANT for its main branch. REF@POINT is a moment in it.\n"

@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "sidecar/cli/commands.h"
 #include "sidecar/cli/terminal.h"
-#include "sidecar/cli/time_zones.h"
+#include "sidecar/client/time_zones.h"
 #include "sidecar/compute/start.h"
 
 namespace varve::cli {

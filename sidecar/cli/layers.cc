@@ -1,7 +1,7 @@
 #include <set>
 
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
 
 namespace varve::cli {

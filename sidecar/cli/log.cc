@@ -1,7 +1,7 @@
 #include <absl/strings/str_join.h>
 
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
 
 namespace varve::cli {
@@ -45,30 +45,6 @@ void print_commit(const v1::Commit& commit) {
   print_row(format_time(time_from_us(commit.time_us())), lsn_text(commit.lsn()),
             std::to_string(commit.xid()), commit.database().empty() ? "-" : commit.database(),
             changes);
-}
-
-Json to_json(const v1::Commit& commit) {
-  Json tables = Json::array();
-  for (const auto& table : commit.tables()) {
-    tables.push_back(
-        {{"schema", table.schema()},
-         {"table", table.name()},
-         {"inserted", table.inserted()},
-         {"updated", table.updated()},
-         {"deleted", table.deleted()},
-         {"truncated", table.truncated()},
-         {"rewritten", table.rewritten()},
-         {"dropped", table.dropped()},
-         {"dropped_columns", std::vector<std::string>(table.dropped_columns().begin(),
-                                                      table.dropped_columns().end())}});
-  }
-  return {{"time", time_json(commit.time_us())},
-          {"lsn", lsn_text(commit.lsn())},
-          {"xid", commit.xid()},
-          {"database", or_null(commit.database())},
-          {"partial", commit.partial()},
-          {"tables", tables},
-          {"ddl", std::vector<std::string>(commit.ddl().begin(), commit.ddl().end())}};
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "sidecar/api/http/jobs.h"
 #include "sidecar/cli/grammar.h"
 #include "sidecar/cli/help.h"
 
@@ -46,14 +47,17 @@ int run(std::vector<std::string> words, Arguments& arguments) {
 
 int main(int argc, char** argv) {
   varve::cli::Arguments arguments;
+  const bool tells_code = argc > 1 && argv[1] == varve::api::kTellCodeFlag;
   try {
-    return varve::cli::run({argv + 1, argv + argc}, arguments);
+    return varve::cli::run({argv + (tells_code ? 2 : 1), argv + argc}, arguments);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "varve: %s\n", error.what());
     const auto* ours = dynamic_cast<const varve::Error*>(&error);
     if (ours != nullptr && !ours->hint().empty()) {
       std::fprintf(stderr, "hint: %s\n", ours->hint().c_str());
     }
-    return arguments.failure_status;
+    if (!tells_code) return arguments.failure_status;
+    return varve::api::kCodeStatusBase +
+           static_cast<int>(ours != nullptr ? ours->code() : varve::Code::kInternal);
   }
 }

@@ -45,6 +45,9 @@ void add_diff(CLI::App& app, Arguments& arguments) {
   add_moment(command, "B", arguments.other_moment, "Another")->required();
   command->add_option("--database", options.database, "Only this database");
   command->add_option("--table", options.table, "Only this table, and list its rows");
+  command->add_option_function<uint64_t>(
+      "--rows", [&](uint64_t most) { options.most_rows = most; },
+      "List up to so many rows of each table");
   command->add_flag("--schema", options.schema_only, "Only definitions");
   CLI::Option* sql =
       command->add_flag("--sql", arguments.as_sql, "Print a script that turns A into B");

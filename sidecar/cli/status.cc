@@ -1,70 +1,17 @@
 #include <absl/strings/str_join.h>
 
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
-#include "sidecar/compute/directory.h"
 
 namespace varve::cli {
 namespace {
-
-uint64_t own_bytes(const v1::BranchStatus& branch) {
-  return branch.layer_bytes() + branch.wal_bytes() + branch.skeleton_bytes();
-}
-
-const char* writer_name(const v1::BranchStatus& branch) {
-  if (branch.writer() == v1::WRITER_COMPUTE) return "compute";
-  return branch.writer() == v1::WRITER_ATTACHED ? "attached" : "followed";
-}
-
-uint64_t source_lag(const v1::BranchStatus& branch) {
-  return std::max(branch.source().lsn(), branch.head_lsn()) - branch.head_lsn();
-}
-
-uint64_t upload_lag(const v1::BranchStatus& branch) {
-  return branch.head_lsn() - std::min(branch.upload().lsn(), branch.head_lsn());
-}
-
-Json source_json(const v1::BranchStatus& branch) {
-  if (!branch.has_source()) return nullptr;
-  const v1::SourceStatus& source = branch.source();
-  return {{"address", or_null(source.address())},
-          {"slot", source.slot()},
-          {"streaming", source.streaming()},
-          {"lag_bytes", source.streaming() ? Json(source_lag(branch)) : Json()}};
-}
-
-Json upload_json(const v1::BranchStatus& branch) {
-  if (!branch.has_upload()) return nullptr;
-  const v1::UploadStatus& upload = branch.upload();
-  return {{"lsn", upload.lsn() == 0 ? Json() : Json(lsn_text(upload.lsn()))},
-          {"lag_bytes", upload.lsn() == 0 ? Json() : Json(upload_lag(branch))},
-          {"lag_seconds",
-           upload.lsn() == 0 ? Json() : Json(static_cast<double>(upload.lag_us()) / 1e6)},
-          {"generation", upload.generation()},
-          {"problem", or_null(upload.problem())}};
-}
 
 std::string upload_text(const v1::BranchStatus& branch) {
   if (branch.upload().lsn() == 0) return "not there yet";
   if (upload_lag(branch) == 0) return "none";
   return fmt::format("{}, {:.1f} s", pretty_size(upload_lag(branch)),
                      static_cast<double>(branch.upload().lag_us()) / 1e6);
-}
-
-Json bucket_json(const v1::GetStatusResponse& status) {
-  if (!status.has_bucket()) return nullptr;
-  const v1::BucketStatus& bucket = status.bucket();
-  return {{"url", bucket.url()},
-          {"problem", or_null(bucket.problem())},
-          {"encrypted", bucket.encrypted()},
-          {"disk_bytes", bucket.disk_bytes()},
-          {"disk_limit_bytes", limit_json(bucket.disk_limit_bytes())},
-          {"uploaded_bytes", bucket.uploaded_bytes()},
-          {"downloaded_bytes", bucket.downloaded_bytes()},
-          {"ranged_reads", bucket.ranged_reads()},
-          {"evictions", bucket.evictions()},
-          {"tenants", std::vector(bucket.tenants().begin(), bucket.tenants().end())}};
 }
 
 void print_bucket(const v1::BucketStatus& bucket) {
@@ -83,57 +30,6 @@ std::string primary_text(const v1::BranchStatus& branch) {
   return branch.primary_connected() ? fmt::format("epoch {}", branch.epoch()) : "none";
 }
 
-Json to_json(const v1::BranchStatus& branch) {
-  const auto server = compute::find_server({branch.tenant(), branch.branch()});
-  return {{"tenant", branch.tenant()},
-          {"branch", branch.branch()},
-          {"pg_major", branch.pg_major()},
-          {"epoch", branch.epoch()},
-          {"primary_connected", branch.primary_connected()},
-          {"writer", writer_name(branch)},
-          {"source", source_json(branch)},
-          {"upload", upload_json(branch)},
-          {"url", or_null(server ? server->url() : "")},
-          {"start_lsn", lsn_text(branch.start_lsn())},
-          {"start_time", time_json(branch.start_time_us())},
-          {"head_lsn", lsn_text(branch.head_lsn())},
-          {"ingested_lsn", lsn_text(branch.ingested_lsn())},
-          {"flushed_lsn", lsn_text(branch.flushed_lsn())},
-          {"skeleton_lsn", lsn_text(branch.skeleton_lsn())},
-          {"ingest_lag_bytes", branch.head_lsn() - branch.ingested_lsn()},
-          {"logical_bytes", branch.logical_bytes()},
-          {"own_bytes", own_bytes(branch)},
-          {"layers", branch.layers()},
-          {"layer_bytes", branch.layer_bytes()},
-          {"index_bytes", branch.index_bytes()},
-          {"wal_bytes", branch.wal_bytes()},
-          {"problem", or_null(branch.problem())}};
-}
-
-Json to_json(const v1::IoCounters& io) {
-  return {{"submissions", io.submissions()}, {"reads", io.reads()},
-          {"read_bytes", io.read_bytes()},   {"merges", io.merges()},
-          {"writes", io.writes()},           {"syncs", io.syncs()},
-          {"would_block", io.would_block()}};
-}
-
-Json to_json(const v1::ServerStatus& server) {
-  return {{"tenant", server.tenant()},
-          {"branch", server.branch()},
-          {"past_lsn", or_null(server.past_lsn() == 0 ? "" : lsn_text(server.past_lsn()))},
-          {"pid", server.pid()},
-          {"started", time_json(server.started_us())},
-          {"last_used", time_json(server.used_us())},
-          {"memory_bytes", server.memory_bytes()},
-          {"log", or_null(server.log_file())}};
-}
-
-Json router_json(const v1::GetStatusResponse& status) {
-  if (!status.has_router()) return nullptr;
-  return {{"address", status.router().address()},
-          {"unconfined", or_null(status.router().unconfined())}};
-}
-
 void print_servers(const v1::GetStatusResponse& status) {
   if (status.servers().empty()) return;
   std::vector<std::vector<std::string>> rows{{"AWAKE", "PID", "LAST USED", "MEMORY", "LOG"}};
@@ -145,27 +41,6 @@ void print_servers(const v1::GetStatusResponse& status) {
   }
   fmt::print("\n");
   print_table(rows);
-}
-
-void print_json(const v1::GetStatusResponse& status) {
-  Json branches = Json::array();
-  for (const auto& branch : status.branches()) branches.push_back(to_json(branch));
-  Json servers = Json::array();
-  for (const auto& server : status.servers()) servers.push_back(to_json(server));
-  const Json all{
-      {"version", status.version()},
-      {"pid", status.pid()},
-      {"directory", status.directory()},
-      {"io_uring", status.io_uring()},
-      {"direct_io", status.direct_io()},
-      {"io_fallbacks", std::vector(status.io_fallbacks().begin(), status.io_fallbacks().end())},
-      {"loops", status.loops()},
-      {"io", to_json(status.io())},
-      {"bucket", bucket_json(status)},
-      {"router", router_json(status)},
-      {"servers", servers},
-      {"branches", branches}};
-  fmt::print("{}\n", dump(all));
 }
 
 void print_sidecar(const v1::GetStatusResponse& status) {
@@ -234,7 +109,7 @@ void status(const std::optional<BranchRef>& ref, bool json) {
   if (ref) proto::set_branch(*request.mutable_branch(), *ref);
   const auto response = Client().call(&Client::Stub::GetStatus, request);
   if (json) {
-    print_json(response);
+    fmt::print("{}\n", dump(to_json(response)));
   } else {
     print_text(response);
   }

@@ -6,8 +6,8 @@
 #include "common/error.h"
 #include "common/spelling.h"
 #include "common/text.h"
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
 #include "sidecar/compute/installation.h"
 #include "sidecar/daemon/config.h"
@@ -89,16 +89,7 @@ void list_tenants(bool json) {
   std::vector<std::vector<std::string>> rows{{"TENANT", "PG", "BRANCHES", "RETENTION", "LIMITS"}};
   for (const auto& tenant : response.tenants()) {
     const std::string retention = format_duration(std::chrono::seconds(tenant.retention_seconds()));
-    list.push_back({{"tenant", tenant.name()},
-                    {"pg_major", tenant.pg_major()},
-                    {"branches", tenant.branches()},
-                    {"retention", retention},
-                    {"retention_seconds", tenant.retention_seconds()},
-                    {"weight", tenant.weight()},
-                    {"max_iops", limit_json(tenant.max_iops())},
-                    {"max_bandwidth", limit_json(tenant.max_bytes_per_second())},
-                    {"quota_bytes", limit_json(tenant.quota_bytes())},
-                    {"problem", or_null(tenant.problem())}});
+    list.push_back(to_json(tenant));
     rows.push_back({tenant.name(), std::to_string(tenant.pg_major()),
                     std::to_string(tenant.branches()), retention, limits_text(tenant),
                     tenant.problem()});

@@ -1,7 +1,7 @@
 #include <absl/strings/str_split.h>
 
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
 
 namespace varve::cli {
@@ -31,12 +31,7 @@ void list_tokens(bool json) {
   Json list = Json::array();
   std::vector<std::vector<std::string>> rows{{"ID", "SCOPE", "CREATED", "NOTE"}};
   for (const v1::TokenInfo& token : response.tokens()) {
-    list.push_back({{"id", token.id()},
-                    {"admin", token.admin()},
-                    {"tenant", or_null(token.tenant())},
-                    {"branch", or_null(token.branch())},
-                    {"created", time_json(token.created_us())},
-                    {"note", or_null(token.note())}});
+    list.push_back(to_json(token));
     rows.push_back({token.id(), scope_text(token), short_time(time_from_us(token.created_us())),
                     printable(token.note())});
   }

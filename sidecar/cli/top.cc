@@ -4,8 +4,8 @@
 #include <map>
 #include <thread>
 
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
 
 namespace varve::cli {

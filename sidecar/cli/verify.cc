@@ -1,8 +1,8 @@
 #include <absl/strings/str_join.h>
 
 #include "common/error.h"
+#include "sidecar/api/json/messages.h"
 #include "sidecar/cli/commands.h"
-#include "sidecar/cli/json.h"
 #include "sidecar/cli/terminal.h"
 
 namespace varve::cli {

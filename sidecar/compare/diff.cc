@@ -82,8 +82,9 @@ void report_schema(const Comparison& comparison, const Scope& scope,
 }
 
 RowCounts report_rows(const Comparison& comparison, const TablePair& pair,
-                      const DiffVisitor& visitor) {
-  if (!pair.has_both() && !visitor.on_row) {
+                      const DiffOptions& options, const DiffVisitor& visitor) {
+  uint64_t room = options.lists_rows() ? options.most_rows.value_or(UINT64_MAX) : 0;
+  if (!pair.has_both() && room == 0) {
     const Snapshot& side = pair.to != nullptr ? comparison.to() : comparison.from();
     const uint64_t rows =
         std::stoull(side.session().value("SELECT count(*) FROM ONLY " + pair.either().sql_name));
@@ -92,8 +93,9 @@ RowCounts report_rows(const Comparison& comparison, const TablePair& pair,
   // A value that reads the same in another type is the same.
   const RowShape shape = RowShape::of(pair, [](const ColumnPair&) { return true; });
   return compare_rows(comparison, pair, shape, [&](RowChange change, auto from, auto to) {
-    if (visitor.on_row)
-      visitor.on_row(comparison.to().database(), pair.either(), shape, change, from, to);
+    if (room == 0) return;
+    --room;
+    visitor.on_row(comparison.to().database(), pair.either(), shape, change, from, to);
   });
 }
 
@@ -156,7 +158,7 @@ bool diff(const Client& client, const Moment& from, const Moment& to, const Diff
     say_what_is_not_compared(client, scope);
     for (const TablePair& pair : comparison.pairs()) {
       if (!scope.has(pair) || !pair.either().has_rows()) continue;
-      const RowCounts counts = report_rows(comparison, pair, visitor);
+      const RowCounts counts = report_rows(comparison, pair, options, visitor);
       if (counts.any()) visitor.on_table(database, pair.either(), counts);
       differs |= counts.any();
     }

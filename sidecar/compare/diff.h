@@ -9,6 +9,10 @@ struct DiffOptions {
   std::string database;  // Empty for all.
   std::string table;     // Empty for all.
   bool schema_only = false;
+  // How many rows of each table are listed. By default, all those of `table`, and no others.
+  std::optional<uint64_t> most_rows;
+
+  bool lists_rows() const { return most_rows.value_or(table.size()) > 0; }
 };
 
 struct SchemaChange {
@@ -21,7 +25,7 @@ struct SchemaChange {
 
 struct DiffVisitor {
   std::function<void(const SchemaChange&)> on_schema;
-  // May be null. It is called for a table's rows, and then on_table() is.
+  // It is called for a table's rows, and then on_table() is.
   std::function<void(const std::string& database, const Table&, const RowShape&, RowChange,
                      std::string_view from, std::string_view to)>
       on_row;

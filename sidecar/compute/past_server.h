@@ -24,6 +24,7 @@ class PastServer {
   }
 
   const RunningServer& server() const { return server_; }
+  const BranchRef& ref() const { return branch_.ref(); }
   Lsn lsn() const { return branch_.fork(); }
 
  private:

@@ -60,8 +60,9 @@ void require_trusted_writers(const Client& client, const BranchRef& ref) {
   if (others.empty()) return;
   throw Error(Code::kRefused,
               "a guest has written this branch, and its server could run any command as you")
-      .with_hint(fmt::format("Use that guest's token. If you trust its holder, set VARVE_TRUST={}.",
-                             absl::StrJoin(others, ",")));
+      .with_hint(fmt::format(
+          "Run the command with that guest's token. If you trust its holder, set VARVE_TRUST={}.",
+          absl::StrJoin(others, ",")));
 }
 
 bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirectory& directory,

@@ -28,6 +28,11 @@ void describe_activity(const tenant::Tenant& tenant, v1::TenantActivity& out) {
   set_histogram(*out.mutable_records(), read_stats.records);
   out.set_index_misses(read_stats.index_misses);
   out.set_index_uses(read_stats.index_uses);
+  const tenant::ServerStats& server_stats = tenant.server_stats();
+  set_histogram(*out.mutable_commit_us(), server_stats.commit_us);
+  out.set_wal_bytes(server_stats.wal_bytes);
+  out.set_cache_hits(server_stats.cache_hits);
+  out.set_cache_misses(server_stats.cache_misses);
 
   for (size_t urgency = 0; urgency < io::kUrgencies; ++urgency) {
     const io::Work done = tenant.share()->done(static_cast<io::Urgency>(urgency));

@@ -8,6 +8,7 @@
 #include "sidecar/control/past_sessions.h"
 #include "sidecar/control/running_imports.h"
 #include "sidecar/control/token_store.h"
+#include "sidecar/history/timeline.h"
 #include "sidecar/io/local_disk.h"
 #include "sidecar/placement/ownership.h"
 
@@ -32,6 +33,9 @@ struct Parts {
   const compute::SigningKey& key;
   compute::Supervisor& supervisor;
   RouterAddress router;
+  // Returns a link that signs a browser in with that grant, which is null for our own user.
+  std::function<std::string(std::shared_ptr<Grant>)> console_link;
+  history::Timelines timelines;
   RunningImports imports;
   PastSessions past_sessions;
   std::stop_source stopping;  // Makes long calls end soon.
@@ -48,6 +52,7 @@ class Caller {
   // This checks no permission, so an operation must have checked first.
   Parts& parts() const { return parts_; }
 
+  const std::shared_ptr<Grant>& grant() const { return grant_; }
   bool has_token() const { return grant_ != nullptr; }
   bool is_admin() const { return !grant_ || grant_->record().tenant().empty(); }
   // A server that the sidecar has started.

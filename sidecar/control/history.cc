@@ -10,6 +10,7 @@ namespace varve::control {
 namespace {
 
 constexpr int kItemsPerMessage = 256;
+constexpr uint64_t kMostNewestCommits = 10'000;
 
 void set_commit(v1::Commit& message, const history::Commit& commit) {
   message.set_time_us(to_us(commit.time));
@@ -133,14 +134,23 @@ void list_commits(const Caller& caller, const v1::ListCommitsRequest& request,
   Point last = proto::get_point(request.until());
   if (const auto* time = std::get_if<Time>(&last); time != nullptr && *time > now())
     last = HeadPoint{};
-  history::list_commits(history, since, history.resolve(last).end,
-                        [&](const history::Commit& commit) {
-                          if (!is_wanted(request, filter, commit)) return true;
-                          if (response.commits_size() == kItemsPerMessage)
-                            send(std::exchange(response, {}));
-                          set_commit(*response.add_commits(), commit);
-                          return ++count != request.limit();
-                        });
+  const Lsn until = history.resolve(last).end;
+  const auto wants = [&](const history::Commit& each) { return is_wanted(request, filter, each); };
+  const auto pass = [&](const history::Commit& commit) {
+    if (!wants(commit)) return true;
+    if (response.commits_size() == kItemsPerMessage) send(std::exchange(response, {}));
+    set_commit(*response.add_commits(), commit);
+    return ++count != request.limit();
+  };
+  if (request.newest_first()) {
+    if (request.limit() == 0 || request.limit() > kMostNewestCommits)
+      throw Error(Code::kInvalid, "newest_first needs a limit of at most {}", kMostNewestCommits);
+    std::ranges::for_each(history::find_last_commits(history, since, until, request.limit(), wants),
+                          pass);
+  } else {
+    (request.limit() == 0 ? history::list_commits : history::list_first_commits)(history, since,
+                                                                                 until, pass);
+  }
   if (count == 0 && !request.database().empty())
     require_database(history, request.database(), since);
   if (count == 0) filter.require_table(history, since);

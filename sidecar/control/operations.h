@@ -67,6 +67,7 @@ v1::GetActivityResponse get_activity(const Caller&, const v1::GetActivityRequest
 
 // tokens.cc
 v1::TokenInfo create_token(const Caller&, const v1::CreateTokenRequest&);
+v1::OpenConsoleResponse open_console(const Caller&, const v1::OpenConsoleRequest&);
 v1::ListTokensResponse list_tokens(const Caller&, const v1::ListTokensRequest&);
 void revoke_token(const Caller&, const v1::RevokeTokenRequest&);
 

@@ -42,6 +42,10 @@ v1::GetPageResponse read_pages(const Target& branch, const v1::GetPageRequest& r
   response.set_lsn(lsn.value);
   response.set_head_lsn(branch->head().value);
   if (!keys.empty()) return response;
+  if (branch.epoch() != Epoch{}) {
+    branch.tenant().server_stats().cache_hits += request.cache_hits();
+    branch.tenant().server_stats().cache_misses += request.cache_misses();
+  }
   response.set_at_quota(branch.tenant().quota().is_reached());
   response.set_replica_xmin(branch->replicas().least_xmin());
   response.set_awaits_first_upload(branch->awaits_first_upload());

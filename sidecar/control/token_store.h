@@ -28,6 +28,7 @@ class Grant {
 
   // Cancels its calls, except the one that is doing this.
   void revoke();
+  bool is_revoked() const { return is_revoked_; }
   void require_unrevoked() const;
 
  private:

@@ -43,6 +43,12 @@ v1::TokenInfo create_token(const Caller& caller, const v1::CreateTokenRequest& r
   return response;
 }
 
+v1::OpenConsoleResponse open_console(const Caller& caller, const v1::OpenConsoleRequest&) {
+  v1::OpenConsoleResponse response;
+  response.set_url(caller.parts().console_link(caller.grant()));
+  return response;
+}
+
 v1::ListTokensResponse list_tokens(const Caller& caller, const v1::ListTokensRequest&) {
   v1::ListTokensResponse response;
   caller.require_admin();

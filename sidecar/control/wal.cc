@@ -50,10 +50,17 @@ void accept_wal(const Target& branch, const WalSource& receive,
   for (std::string_view pages; receive(request, pages);) {
     branch.caller().require_unrevoked();
     require_running();
+    const auto began = std::chrono::steady_clock::now();
+    const Lsn head = branch->head();
     complete &= branch->acceptor().append(
         {branch.epoch(), request.sequence, request.lsn, pages, request.flush != 0},
         branch.caller().cancelled());
     require_running();
+    tenant::ServerStats& stats = branch.tenant().server_stats();
+    stats.wal_bytes += branch->head() - head;
+    if (request.flush != 0)
+      stats.commit_us.add((std::chrono::steady_clock::now() - began) /
+                          std::chrono::microseconds(1));
     if (request.flush != 0 || request.acknowledge != 0)
       send({branch->head(), std::exchange(complete, true) ? 0U : 1U});
   }

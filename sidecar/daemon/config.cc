@@ -93,6 +93,9 @@ const std::map<std::string, Setter>& setters() {
          config.skeleton_distance_bytes = std::max<uint64_t>(parse_size(text), 1);
        }},
       {"gc.interval", [](auto& config, auto& text) { config.gc_interval = parse_duration(text); }},
+      {"http.advertise",
+       [](auto& config, auto& text) { config.http_advertised = parse_listen(text); }},
+      {"http.listen", [](auto& config, auto& text) { config.http_address = parse_listen(text); }},
       {"idle_after", [](auto& config, auto& text) { config.idle_after = parse_wait(text); }},
       {"io.direct", [](auto& config, auto& text) { config.io_direct = parse_switch(text); }},
       {"io.loops", [](auto& config, auto& text) { config.io_loops = parse_count(text, 256); }},
@@ -243,7 +246,8 @@ Config Config::load(const fs::path& home, const std::vector<std::string>& overri
   if (!config.tcp_address.empty() && (config.tls_certificate.empty() || config.tls_key.empty())) {
     throw Error(Code::kInvalid, "listen needs tls.certificate and tls.key");
   }
-  if (!config.router_address.empty() && config.tls_certificate.empty() != config.tls_key.empty())
+  if (!(config.router_address + config.http_address).empty() &&
+      config.tls_certificate.empty() != config.tls_key.empty())
     throw Error(Code::kInvalid, "tls.certificate and tls.key go together");
   return config;
 }

@@ -42,6 +42,8 @@ struct Config {
   // These are HOST:PORT, or empty for none.
   std::string router_address;
   std::string router_advertised;
+  std::string http_address;
+  std::string http_advertised;
   std::string metrics_address;
   std::string tcp_address;
   std::filesystem::path tls_certificate;

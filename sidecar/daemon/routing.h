@@ -1,6 +1,7 @@
 // Sets the router up from the settings.
 #pragma once
 
+#include "sidecar/api/http/server.h"
 #include "sidecar/daemon/config.h"
 #include "sidecar/router/router.h"
 
@@ -12,5 +13,10 @@ compute::ServerLimits server_limits(const Config& config);
 io::TlsContext router_tls(const fs::path& home, const Config& config);
 // Null without router.listen.
 std::unique_ptr<router::Router> start_router(const control::Parts& parts, const Config& config);
+
+api::HttpOptions http_options(const fs::path& home, const Config& config,
+                              const std::vector<std::string>& overrides);
+// Null on loopback.
+io::TlsContext http_tls(const fs::path& home, const Config& config);
 
 }  // namespace varve::daemon

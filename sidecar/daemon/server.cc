@@ -62,11 +62,15 @@ void check_bucket(remote::Tier& tier, const tenant::Registry& registry) {
   }
 }
 
-remote::TierOptions tier_options(const fs::path& home, const Config& config) {
+std::unique_ptr<remote::Tier> make_tier(io::Disk& disk, remote::Bucket& bucket,
+                                        const fs::path& home, const Config& config) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   ::gethostname(host.data(), host.size() - 1);
-  return {fmt::format("{}:{}", host.data(), home.native()), config.upload_lag,
-          config.disk_limit_bytes, config.bucket.timeout, config.read_keyring(home)};
+  const remote::TierOptions options{fmt::format("{}:{}", host.data(), home.native()),
+                                    config.upload_lag, config.disk_limit_bytes,
+                                    config.bucket.timeout, config.read_keyring(home)};
+  return std::unique_ptr<remote::Tier>(
+      new remote::Tier{disk, bucket, options, placement::check_before_upload});
 }
 
 tenant::Options tenant_options(const Config& config, std::shared_ptr<const tenant::Tuning> tuning,
@@ -109,10 +113,7 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
       home, {config.io_uring, config.io_direct, config.io_scheduler, home / kTenantsFolder});
   for (const auto& fallback : disk.fallbacks()) log::warn("{}", fallback);
   const auto bucket = config.bucket.url.empty() ? nullptr : remote::open_bucket(config.bucket);
-  const std::unique_ptr<remote::Tier> tier(bucket ? new remote::Tier{disk, *bucket,
-                                                                     tier_options(home, config),
-                                                                     placement::check_before_upload}
-                                                  : nullptr);
+  const auto tier = bucket ? make_tier(disk, *bucket, home, config) : nullptr;
 
   control::Tokens tokens(disk, home);
   tenant::Registry registry(disk, tier.get(), home, tenant_options(config, tuning, socket, tokens));
@@ -127,6 +128,7 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   control::Parts parts{registry, followers, ownership, tokens,     disk,   loops.size(),
                        home,     awaiting,  key,       supervisor, address};
   auto router = start_router(parts, config);
+  api::HttpServer http(parts, http_options(home, config, overrides));
   const auto metrics =
       config.metrics_address.empty() ? nullptr : serve_metrics(parts, config.metrics_address);
   std::optional<api::Listeners> listeners(
@@ -141,16 +143,19 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
 
   const auto apply = [&](const Config& changed) {
     if (router) router->set_tls(router_tls(home, config));
+    http.set_tls(http_tls(home, config));
     tune(changed, *tuning);
     supervisor.set_limits(server_limits(changed));
   };
   supervision.run([&] { reload(home, overrides, config, apply); },
                   [&] { return loops.are_responsive(); });
   log::info("stopping");
+  http.stop();
   if (router) router->stop();
   supervisor.shut_down();
   router.reset();
   disk.scheduler().turn_off();
+  http.join();
   listeners->stop();
   scheduler.stop();
   for (const auto& tenant : registry.open_tenants()) tenant->finish_logs();

@@ -3,11 +3,15 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include <deque>
+
 #include "sidecar/history/ddl.h"
 #include "sidecar/wal/xid.h"
 
 namespace varve::history {
 namespace {
+
+constexpr uint64_t kFirstStretchBytes = 1 << 20;
 
 using Kind = wal::RowChange::Kind;
 
@@ -259,6 +263,33 @@ void list_commits(const branch::History& history, Lsn since, Lsn until,
            visitor(ledger.describe(*end, tally, record.end));
   };
   history.scan(start_of_commits(history, since, until), visit);
+}
+
+void list_first_commits(const branch::History& history, Lsn since, Lsn until,
+                        const std::function<bool(const Commit&)>& visitor) {
+  bool wants_more = true;
+  for (uint64_t bytes = kFirstStretchBytes; wants_more && since < until; bytes *= 4) {
+    const Lsn end = until - since > bytes ? history.resolve(since + bytes).end : until;
+    list_commits(history, std::exchange(since, end), end,
+                 [&](const Commit& commit) { return wants_more = visitor(commit); });
+  }
+}
+
+std::vector<Commit> find_last_commits(const branch::History& history, Lsn since, Lsn until,
+                                      size_t count,
+                                      const std::function<bool(const Commit&)>& is_wanted) {
+  std::vector<Commit> found;
+  for (uint64_t bytes = kFirstStretchBytes; found.size() < count && since < until; bytes *= 4) {
+    const Lsn start = until - since > bytes ? history.resolve(until - bytes).end : since;
+    std::deque<Commit> last;
+    list_commits(history, start, std::exchange(until, start), [&](const Commit& commit) {
+      if (is_wanted(commit)) last.push_front(commit);
+      if (found.size() + last.size() > count) last.pop_back();
+      return true;
+    });
+    found.insert(found.end(), last.begin(), last.end());
+  }
+  return found;
 }
 
 void list_row_changes(const branch::History& history, uint32_t xid,

@@ -38,6 +38,14 @@ struct Commit {
 void list_commits(const branch::History& history, Lsn since, Lsn until,
                   const std::function<bool(const Commit&)>& visitor);
 
+// The same, but reads little more WAL than it takes to pass the first few.
+void list_first_commits(const branch::History& history, Lsn since, Lsn until,
+                        const std::function<bool(const Commit&)>& visitor);
+// The last `count` that are wanted, newest first.
+std::vector<Commit> find_last_commits(const branch::History& history, Lsn since, Lsn until,
+                                      size_t count,
+                                      const std::function<bool(const Commit&)>& is_wanted);
+
 struct RowPlace {
   uint32_t relation = 0;
   wal::RowId row;

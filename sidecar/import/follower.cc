@@ -187,6 +187,7 @@ void Follower::stream(Source& source, const Cancelled& cancelled) {
     branch->acceptor().check(start.epoch);
     if (wal::Span span = assembler.take(); span.end > span.start) {
       auto objection = wal::naturalise(format, span);
+      tenant_->server_stats().wal_bytes += span.end - span.start;
       if (span.end > span.start)
         branch->acceptor().append_whole(start.epoch, std::move(span), cancelled);
       if (objection) throw std::move(*objection);

@@ -9,7 +9,7 @@
 namespace varve::io {
 
 UniqueFd listen_on_port(const std::string& address) {
-  const HostAndPort place = HostAndPort::parse(address).value_or(HostAndPort());
+  const HostAndPort place = HostAndPort::parse(address).value_or(HostAndPort{"127.0.0.1", "0"});
   const addrinfo wanted{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = ::getaddrinfo(place.host.c_str(), place.port.c_str(), &wanted, &found);
@@ -25,6 +25,13 @@ UniqueFd listen_on_port(const std::string& address) {
     throw Error::system("could not listen on {}", address);
   }
   return socket;
+}
+
+uint16_t local_port(const UniqueFd& socket) {
+  sockaddr_in6 address{};  // An IPv4 address has its port in the same place.
+  socklen_t size = sizeof address;
+  ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  return ntohs(address.sin6_port);
 }
 
 TlsContext load_tls_files(const fs::path& certificate, const fs::path& key) {

@@ -9,8 +9,9 @@ struct ssl_ctx_st;
 
 namespace varve::io {
 
-// `address` is HOST:PORT. The socket does not block.
+// `address` is HOST:PORT, or empty for any port on loopback. The socket does not block.
 UniqueFd listen_on_port(const std::string& address);
+uint16_t local_port(const UniqueFd& socket);
 
 // A server's context. Throws, naming the setting, unless the files are in PEM and go together.
 using TlsContext = std::shared_ptr<ssl_ctx_st>;

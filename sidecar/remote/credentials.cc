@@ -109,8 +109,9 @@ Response require_success(Response response, const std::string& source) {
 Credentials from_process(const std::string& command) {
   const io::Outcome outcome = io::run({"timeout", "60", "sh", "-c", command});
   if (outcome.status == 0) return from_json(outcome.output, "SessionToken", "credential_process");
-  throw Error(Code::kRefused, "credential_process has failed with status {}: {}", outcome.status,
-              outcome.errors);
+  constexpr int kTimeoutStatus = 124;
+  throw Error(outcome.status == kTimeoutStatus ? Code::kTimedOut : Code::kRefused,
+              "credential_process has failed with status {}: {}", outcome.status, outcome.errors);
 }
 
 Credentials from_web_identity(Http& http, const std::string& region, const std::string& role,

@@ -36,7 +36,8 @@ class Folder final : public io::Disk,
   void upload(const OpenFile& file, uint64_t size);
   void upload_soon(const std::shared_ptr<StoredFile>& file);
   // These replace the objects that were uploaded before there was a key.
-  void encrypt_all();
+  // Goes on past damaged files, and returns the error of one.
+  std::optional<Error> encrypt_all();
   void encrypt_soon();
   // Whether room waits for the next root, and then forgets that.
   bool take_hurry() { return wants_root_.exchange(false); }
@@ -103,7 +104,7 @@ class Folder final : public io::Disk,
   void link(const std::string& name, const std::shared_ptr<StoredFile>& file);
 
   // Null if there is none. It passes over those whose objects are damaged, unless `insists`.
-  std::shared_ptr<StoredFile> find_unencrypted(bool insists) const;
+  std::shared_ptr<StoredFile> find_unencrypted() const;
   void encrypt(StoredFile& file);
   bool upload_if_wanted(const std::shared_ptr<StoredFile>& file);
   // Returns false if the bucket has to be asked.

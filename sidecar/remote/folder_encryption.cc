@@ -7,12 +7,12 @@
 
 namespace varve::remote {
 
-std::shared_ptr<StoredFile> Folder::find_unencrypted(bool insists) const {
+std::shared_ptr<StoredFile> Folder::find_unencrypted() const {
   if (!tier_.options.keys.encrypts()) return nullptr;
   const std::lock_guard lock(mutex_);
   for (const auto& [name, file] : files_) {
     const auto copy = file->copy.load();
-    if (copy && !is_encrypted(copy->record) && (insists || !file->resists_encryption)) return file;
+    if (copy && !is_encrypted(copy->record) && !file->resists_encryption) return file;
   }
   return nullptr;
 }
@@ -49,16 +49,29 @@ void Folder::encrypt(StoredFile& file) {
   }
 }
 
-void Folder::encrypt_all() {
-  while (const auto file = find_unencrypted(true)) encrypt(*file);
+std::optional<Error> Folder::encrypt_all() {
+  std::unique_lock lock(mutex_);
+  for (const auto& [name, file] : files_) file->resists_encryption = false;
+  lock.unlock();
+  std::optional<Error> damage;
+  while (const auto file = find_unencrypted()) {
+    try {
+      encrypt(*file);
+    } catch (const Error& error) {
+      if (error.code() != Code::kDamaged) throw;
+      file->resists_encryption = true;
+      damage = error;
+    }
+  }
+  return damage;
 }
 
 // One file at a time, so that new ones do not wait behind them all.
 void Folder::encrypt_soon() {
-  if (!find_unencrypted(false) || is_encrypting_.exchange(true)) return;
+  if (!find_unencrypted() || is_encrypting_.exchange(true)) return;
   tier_.uploads.push([weak_folder = weak_from_this()] {
     const auto folder = weak_folder.lock();
-    const auto file = folder ? folder->find_unencrypted(false) : nullptr;
+    const auto file = folder ? folder->find_unencrypted() : nullptr;
     try {
       if (file) folder->encrypt(*file);
     } catch (const std::exception& error) {

@@ -9,6 +9,7 @@
 #include "sidecar/io/cipher.h"
 #include "sidecar/io/container.h"
 #include "sidecar/io/digest.h"
+#include "sidecar/remote/lease.h"
 
 namespace varve::remote {
 namespace {
@@ -73,9 +74,27 @@ void Keyring::mark(Bucket& bucket) const {
     require(found.bytes, "the bucket " + bucket.url());
     if (found.bytes == id()) return;
     bucket.check();
+    // First, so that the mark says that this has been done.
+    for (const std::string& tenant : bucket.list_folders()) reseal(bucket, tenant + "/root");
     if (bucket.put_if(kMarkKey, id(), found.tag)) return;
   }
   throw Error(Code::kRefused, "\"{}\" keeps changing", bucket.name_of(kMarkKey));
+}
+
+// An owner does this for its own root. Opening it also proves the key, where the mark has been
+// lost.
+void Keyring::reseal(Bucket& bucket, const std::string& key) const {
+  try {
+    while (const auto found = bucket.get(key)) {
+      const Opened opened = open(found->bytes, bucket.name_of(key));
+      if (opened.key_id.empty() || opened.key_id == id()) return;
+      if (decode_root(opened.root, bucket.name_of(key)).state() == Root::OWNED) return;
+      if (bucket.put_if(key, seal(opened.root), found->tag)) return;
+    }
+  } catch (const Error& error) {
+    // That tenant's load will say so.
+    if (error.code() != Code::kDamaged) throw;
+  }
 }
 
 std::string Keyring::seal(std::string_view root) const {

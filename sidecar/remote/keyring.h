@@ -28,6 +28,7 @@ class Keyring {
   // Throws if the bucket is marked with another key.
   void check(Bucket& bucket) const;
   // The same, and then marks it with ours, so that a sidecar which lacks that uploads nothing.
+  // Roots that nobody owns are moved from the previous key to ours.
   void mark(Bucket& bucket) const;
 
   std::string seal(std::string_view root) const;
@@ -39,6 +40,8 @@ class Keyring {
   Opened open(const std::string& object, const std::string& name) const;
 
  private:
+  void reseal(Bucket& bucket, const std::string& key) const;
+
   std::string key_;
   std::string previous_key_;
 };

@@ -21,6 +21,12 @@ std::string encode_root(const Root& root) {
   return bytes + packed;
 }
 
+Error contested(const std::string& tenant) {
+  return {Code::kRefused, "the root of tenant \"{}\" keeps changing in the bucket", tenant};
+}
+
+}  // namespace
+
 Root decode_root(std::string_view bytes, const std::string& name) {
   kRootFormat.check(name, bytes);
   ByteReader reader(bytes.substr(sizeof(io::Preamble)), name);
@@ -34,12 +40,6 @@ Root decode_root(std::string_view bytes, const std::string& name) {
     io::throw_damaged(name, "it is malformed");
   return root;
 }
-
-Error contested(const std::string& tenant) {
-  return {Code::kRefused, "the root of tenant \"{}\" keeps changing in the bucket", tenant};
-}
-
-}  // namespace
 
 Lease::Lease(Bucket& bucket, const Keyring& keys, std::string tenant, std::string holder,
              LeaseRecord saved, Saver save)

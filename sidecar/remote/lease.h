@@ -66,6 +66,9 @@ class Lease {
   Saver save_;
 };
 
+// From bytes that are not encrypted. `name` is for errors.
+Root decode_root(std::string_view bytes, const std::string& name);
+
 struct StoredTenant {
   std::string name;
   bool is_under_key = false;  // All of it is encrypted, and needs no key but the present one.

@@ -225,14 +225,14 @@ void Mirror::upload_everything() {
   if (objects_->generation() == 0) run([this] { confirm(); });
   Snapshot snapshot = folder_->snapshot();
   upload(snapshot, true);
-  snapshot = {};
-  folder_->encrypt_all();
 }
 
 void Mirror::sync(const HeadFinder& heads, bool sweep) {
   upload_everything();
+  const std::optional<Error> damage = folder_->encrypt_all();
   const auto round = [&] { run_round(heads, {.is_complete = true}); };
   run(round);
+  if (damage) throw Error(*damage);
   if (!sweep) return;
   find_orphans();
   if (objects_->has_garbage()) run(round);
@@ -240,6 +240,8 @@ void Mirror::sync(const HeadFinder& heads, bool sweep) {
 
 void Mirror::unload(const HeadFinder& heads) {
   upload_everything();
+  // The last round deletes nothing, and would leave the plain objects of a conversion.
+  if (tier_.options.keys.encrypts()) run([&] { run_round(heads, {.is_complete = true}); });
   run([&] {
     run_round(heads, {.is_complete = true, .state = Root::UNLOADED});
     close();

@@ -57,7 +57,7 @@ void keep_trying(const std::function<bool()>& attempt) {
 Session::Session(Context context, UniqueFd socket, const Client& client)
     : context_(std::move(context)), wire_(std::move(socket)), client_(client) {}
 
-Session::~Session() { context_.on_stage(Stage::kHandedOver); }
+Session::~Session() { context_.on_stage(Stage::kReleased); }
 
 void Session::run() {
   try {
@@ -242,9 +242,9 @@ void Session::hand_over() {
 
 bool Session::give_socket(compute::Supervisor::Hold& server) {
   if (!wire_.has_tls()) {
-    context_.on_stage(Stage::kHandedOver);
+    context_.on_stage(Stage::kReleased);
     if (!backend_->take(wire_.socket())) return false;
-    wire_ = Wire({});
+    wire_ = Wire(UniqueFd());
     backend_->await_session();
     return true;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sidecar/control/caller.h"
+#include "sidecar/io/tcp_server.h"
 #include "sidecar/router/backend.h"
 #include "sidecar/router/credentials.h"
 
@@ -15,14 +16,13 @@ struct StrangersBackends {
 // One client, from its first byte until a server has it. It reads from top to bottom as run() does.
 class Session {
  public:
-  enum class Stage { kSilent, kLoggingIn, kKnown, kHandedOver };
+  using Stage = io::TcpServer::Stage;
 
   struct Context {
     const control::Parts& parts;
     Credentials& credentials;
     StrangersBackends& strangers_backends;
     io::TlsContext tls;  // Null without a certificate.
-    // The socket is open until this has been told of kHandedOver.
     std::function<void(Stage)> on_stage;
   };
 

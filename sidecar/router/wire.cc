@@ -1,6 +1,5 @@
 #include "sidecar/router/wire.h"
 
-#include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 
@@ -23,11 +22,6 @@ int choose_protocol(SSL*, const unsigned char** chosen, unsigned char* size,
              : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-void close_tls(SSL* tls) {
-  if (SSL_is_init_finished(tls) == 1) SSL_shutdown(tls);
-  SSL_free(tls);
-}
-
 }  // namespace
 
 io::TlsContext load_router_tls(const fs::path& certificate, const fs::path& key) {
@@ -41,58 +35,10 @@ io::TlsContext load_router_tls(const fs::path& certificate, const fs::path& key)
   return context;
 }
 
-Wire::Wire(UniqueFd socket) : socket_(std::move(socket)), tls_(nullptr, close_tls) {}
-
-size_t Wire::progress(ssize_t result, short plain_event) {
-  if (result > 0) return result;
-  if (tls_) {
-    const int reason = SSL_get_error(tls_.get(), static_cast<int>(result));
-    ERR_clear_error();
-    if (reason == SSL_ERROR_WANT_READ || reason == SSL_ERROR_WANT_WRITE) {
-      awaited_ |= reason == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT;
-      return 0;
-    }
-  } else if (result < 0 && (errno == EAGAIN || errno == EINTR)) {
-    awaited_ = static_cast<short>(awaited_ | plain_event);
-    return 0;
-  }
-  throw Error(Code::kCancelled, "the connection was closed");
-}
-
-size_t Wire::try_read(std::span<char> into) {
-  return progress(tls_ ? SSL_read(tls_.get(), into.data(), static_cast<int>(into.size()))
-                       : ::recv(socket_.get(), into.data(), into.size(), 0),
-                  POLLIN);
-}
-
-size_t Wire::try_write(std::string_view bytes) {
-  return progress(tls_ ? SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size()))
-                       : ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL),
-                  POLLOUT);
-}
-
-void Wire::wait() {
-  const auto left_ms =
-      (deadline_ - std::chrono::steady_clock::now()) / std::chrono::milliseconds(1);
-  pollfd watched{socket_.get(), std::exchange(awaited_, 0)};
-  if (left_ms <= 0 || ::poll(&watched, 1, static_cast<int>(left_ms)) == 0)
-    throw Error(Code::kTimedOut, "the connection has taken too long to set up");
-}
-
 char Wire::peek() {
   char byte = 0;
   while (progress(::recv(socket_.get(), &byte, 1, MSG_PEEK), POLLIN) == 0) wait();
   return byte;
-}
-
-std::string Wire::read(size_t size) {
-  std::string bytes(size, '\0');
-  for (size_t done = 0; done < size;) {
-    const size_t got = try_read(std::span(bytes).subspan(done));
-    if (got == 0) wait();
-    done += got;
-  }
-  return bytes;
 }
 
 Message Wire::read_message() {
@@ -103,23 +49,8 @@ Message Wire::read_message() {
   return {header[0], read(size - 4)};
 }
 
-void Wire::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const size_t sent = try_write(bytes);
-    if (sent == 0) wait();
-    bytes.remove_prefix(sent);
-  }
-}
-
-void Wire::await_end() {
-  awaited_ = POLLRDHUP;
-  wait();
-}
-
 void Wire::start_tls(const io::TlsContext& context, bool is_direct) {
-  tls_.reset(SSL_new(context.get()));
-  ensure(tls_ && SSL_set_fd(tls_.get(), socket_.get()) == 1, "OpenSSL takes a socket");
-  while (progress(SSL_accept(tls_.get()), 0) == 0) wait();
+  accept_tls(context);
   const unsigned char* protocol = nullptr;
   unsigned int size = 0;
   SSL_get0_alpn_selected(tls_.get(), &protocol, &size);

@@ -1,4 +1,4 @@
-// What a tenant's reads have cost, since it was opened.
+// What a tenant's reads and commits have cost, since it was opened.
 #pragma once
 
 #include <array>
@@ -25,6 +25,14 @@ class Histogram {
  private:
   std::array<std::atomic<uint64_t>, kBuckets> counts_{};
   std::atomic<uint64_t> sum_ = 0;
+};
+
+// What its servers have sent, and said.
+struct ServerStats {
+  Histogram commit_us;
+  std::atomic<uint64_t> wal_bytes = 0;
+  std::atomic<uint64_t> cache_hits = 0;
+  std::atomic<uint64_t> cache_misses = 0;
 };
 
 struct ReadStats {

@@ -70,6 +70,7 @@ class Tenant {
   // Null if the disk has no scheduler.
   const io::Share* share() const { return share_.get(); }
   const ReadStats& read_stats() const { return read_stats_; }
+  ServerStats& server_stats() const { return server_stats_; }
   // Counts a batch of GetPage, and logs it if it was slow.
   void note_read(const branch::Branch& branch, const branch::PageBatch& batch);
 
@@ -143,6 +144,7 @@ class Tenant {
   branch::Gate gate_;
   branch::Quota quota_;
   ReadStats read_stats_;
+  mutable ServerStats server_stats_;
   std::shared_ptr<io::Share> share_;
   Options options_;
   TenantRecord record_;

@@ -133,6 +133,7 @@ class Service final : public v1::Sidecar::Service {
   UNARY(Verify, VerifyRequest, VerifyResponse, verify)
   UNARY(GetStatus, GetStatusRequest, GetStatusResponse, get_status)
   UNARY(GetActivity, GetActivityRequest, GetActivityResponse, get_activity)
+  UNARY(OpenConsole, OpenConsoleRequest, OpenConsoleResponse, open_console)
   UNARY(CreateToken, CreateTokenRequest, TokenInfo, create_token)
   UNARY(ListTokens, ListTokensRequest, ListTokensResponse, list_tokens)
   UNARY(RevokeToken, RevokeTokenRequest, Done, revoke_token)

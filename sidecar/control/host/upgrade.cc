@@ -5,6 +5,7 @@
 #include "common/data_directory.h"
 #include "common/home.h"
 #include "common/settings.h"
+#include "common/skeleton_copier.h"
 #include "sidecar/compute/connection.h"
 #include "sidecar/compute/past_server.h"
 #include "sidecar/compute/provision.h"
@@ -16,6 +17,16 @@ namespace varve::control::host {
 namespace {
 
 constexpr size_t kMostReportBytes = 2000;
+
+constexpr const char* kDatabasesQuery =
+    "SELECT datname FROM pg_catalog.pg_database WHERE datallowconn AND datconnlimit <> -2";
+// 15.20 notes this on every column, where 18.6's pg_dump takes it for an option that it cannot set.
+// Columns from earlier minors have none either.
+constexpr const char* kForgetColumnVersions = R"(
+  SET TRANSACTION READ WRITE; SET LOCAL search_path = pg_catalog; SET LOCAL synchronous_commit = on;
+  UPDATE pg_attribute SET attoptions =
+    (SELECT array_agg(option) FROM unnest(attoptions) option WHERE NOT option ^@ 'pg_attver=')
+  WHERE attrelid >= 16384 AND attoptions IS NOT NULL)";
 
 void set_successor(const Client& client, const BranchRef& ref, const std::string& successor) {
   auto request = request_for<v1::SetSuccessorRequest>(ref);
@@ -47,11 +58,7 @@ class Upgrader {
       : client_(client), ref_(ref), options_(options), postgres_(std::move(postgres)) {}
 
   void run() {
-    const std::string owner =
-        compute::Connection(compute::PastServer(client_, ref_, HeadPoint{}).server(),
-                            std::chrono::minutes(1))
-            .value("SELECT pg_catalog.pg_get_userbyid(10)");
-    const Lsn exported = write_export(client_, {ref_}, old_, scratch_.path() / "tablespaces");
+    const auto [owner, exported] = export_old_cluster();
     make_new_cluster(owner);
     // Nobody else can enter the directory of the sockets.
     const std::string rules = read_file(old_ / "pg_hba.conf").value_or("");
@@ -59,12 +66,23 @@ class Upgrader {
     run_pg_upgrade(owner);
     write_file(new_ / "pg_hba.conf", rules);
     write_file(new_ / "pg_ident.conf", read_file(old_ / "pg_ident.conf").value_or(""));
+    copy_users_files();
     if (Lsn{client_.describe(ref_).head_lsn()} != exported)
       throw Error(Code::kRefused, "{} has been written during the upgrade", ref_.text());
     init(client_, {options_.tenant, options_.pg_config, new_});
   }
 
  private:
+  // Returns its bootstrap superuser, and its LSN.
+  std::pair<std::string, Lsn> export_old_cluster() const {
+    const compute::PastServer copy(client_, ref_, HeadPoint{});
+    const compute::Connection session(copy.server(), std::chrono::minutes(1));
+    for (const auto& database : session.query(kDatabasesQuery))
+      compute::Connection(copy.server(), database[0].value()).query(kForgetColumnVersions);
+    write_export(client_, {copy.ref()}, old_, scratch_.path() / "tablespaces");
+    return {session.value("SELECT pg_catalog.pg_get_userbyid(10)"), copy.lsn()};
+  }
+
   // pg_upgrade brings the locale and the encoding, and needs these to be the same already.
   void make_new_cluster(const std::string& owner) const {
     const auto control = wal::ControlFile::parse(read_file(old_ / kControlFile).value_or(""),
@@ -77,6 +95,18 @@ class Upgrader {
     words.insert(words.end(), {"--no-locale", "--pgdata", new_});
     io::run_checked(words);
     compute::carry_settings(client_, old_, new_, postgres_.bindir);
+  }
+
+  // Such as certificates, and the files that pg_hba.conf names.
+  void copy_users_files() const {
+    for (const auto& entry : fs::directory_iterator(old_)) {
+      const std::string name = entry.path().filename();
+      const auto begins = [&](const char* start) { return name.starts_with(start); };
+      const bool is_spent = std::ranges::any_of(
+          std::array{"varve", "postmaster.", "backup_", "tablespace_map"}, begins);
+      if (!is_spent && !is_postgres_own(name) && !fs::exists(new_ / name))
+        fs::copy(entry, new_ / name, fs::copy_options::recursive);
+    }
   }
 
   void run_pg_upgrade(const std::string& owner) const {
@@ -165,6 +195,8 @@ void upgrade(const Client& client, const BranchRef& ref, const InitOptions& opti
   copy_tenant_settings(client, ref.tenant, options.tenant);
   client.notice(
       "Run ANALYZE there. Its unlogged tables are empty, and it has no replication slots.\n"
+      "As on any copy, archiving, synchronous standbys and subscriptions are off, and the port is "
+      "unset.\n"
       "{} can no longer be written. Its history can still be read.",
       ref.text());
 }

@@ -5,7 +5,7 @@
 
 #include "common/point.h"
 
-namespace varve::cli {
+namespace varve {
 
 using Json = nlohmann::ordered_json;
 
@@ -24,4 +24,4 @@ inline std::string dump(const Json& json, int indent = 2) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-}  // namespace varve::cli
+}  // namespace varve

@@ -1,4 +1,4 @@
-#include "sidecar/cli/time_zones.h"
+#include "sidecar/client/time_zones.h"
 
 #include <absl/strings/match.h>
 #include <absl/time/time.h>
@@ -8,7 +8,7 @@
 
 #include "common/posix.h"
 
-namespace varve::cli {
+namespace varve {
 namespace {
 
 using std::chrono::sys_seconds;
@@ -86,4 +86,4 @@ Zone find_system_zone(const std::string& name, sys_seconds wall_clock) {
   throw Error(Code::kInvalid, "there is no time zone \"{}\"", name).with_hint(kHint);
 }
 
-}  // namespace varve::cli
+}  // namespace varve

@@ -1,0 +1,93 @@
+#include "sidecar/io/tcp_stream.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+
+#include "common/error.h"
+
+namespace varve::io {
+namespace {
+
+void close_tls(SSL* tls) {
+  if (SSL_is_init_finished(tls) == 1) SSL_shutdown(tls);
+  SSL_free(tls);
+}
+
+}  // namespace
+
+TcpStream::TcpStream(UniqueFd socket) : socket_(std::move(socket)), tls_(nullptr, close_tls) {}
+
+size_t TcpStream::progress(ssize_t result, short plain_event) {
+  if (result > 0) return result;
+  if (tls_) {
+    const int reason = SSL_get_error(tls_.get(), static_cast<int>(result));
+    ERR_clear_error();
+    if (reason == SSL_ERROR_WANT_READ || reason == SSL_ERROR_WANT_WRITE) {
+      awaited_ |= reason == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT;
+      return 0;
+    }
+  } else if (result < 0 && (errno == EAGAIN || errno == EINTR)) {
+    awaited_ = static_cast<short>(awaited_ | plain_event);
+    return 0;
+  }
+  throw Error(Code::kCancelled, "the connection was closed");
+}
+
+size_t TcpStream::try_read(std::span<char> into) {
+  return progress(tls_ ? SSL_read(tls_.get(), into.data(), static_cast<int>(into.size()))
+                       : ::recv(socket_.get(), into.data(), into.size(), 0),
+                  POLLIN);
+}
+
+size_t TcpStream::try_write(std::string_view bytes) {
+  return progress(tls_ ? SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size()))
+                       : ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL),
+                  POLLOUT);
+}
+
+void TcpStream::wait() {
+  const auto left_ms =
+      (deadline_ - std::chrono::steady_clock::now()) / std::chrono::milliseconds(1);
+  pollfd watched{socket_.get(), std::exchange(awaited_, 0)};
+  if (left_ms <= 0 || ::poll(&watched, 1, static_cast<int>(left_ms)) == 0)
+    throw Error(Code::kTimedOut, "the connection has taken too long to set up");
+}
+
+size_t TcpStream::read_some(std::span<char> into) {
+  for (;; wait()) {
+    if (const size_t got = try_read(into); got > 0) return got;
+  }
+}
+
+std::string TcpStream::read(size_t size) {
+  std::string bytes(size, '\0');
+  for (size_t done = 0; done < size;) done += read_some(std::span(bytes).subspan(done));
+  return bytes;
+}
+
+void TcpStream::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const size_t sent = try_write(bytes);
+    if (sent == 0) wait();
+    bytes.remove_prefix(sent);
+  }
+}
+
+void TcpStream::await_end() {
+  awaited_ = POLLRDHUP;
+  wait();
+}
+
+bool TcpStream::has_ended() const {
+  pollfd watched{socket_.get(), POLLRDHUP};
+  return ::poll(&watched, 1, 0) > 0;
+}
+
+void TcpStream::accept_tls(const TlsContext& context) {
+  tls_.reset(SSL_new(context.get()));
+  ensure(tls_ && SSL_set_fd(tls_.get(), socket_.get()) == 1, "OpenSSL takes a socket");
+  while (progress(SSL_accept(tls_.get()), 0) == 0) wait();
+}
+
+}  // namespace varve::io

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <chrono>
+
+#include "sidecar/io/network.h"
+
+struct ssl_st;
+
+namespace varve::io {
+
+// A socket that does not block, perhaps with TLS. It reads no more than it is asked for, so that
+// another process can go on from there. Its end throws kCancelled, and its deadline kTimedOut.
+class TcpStream {
+ public:
+  explicit TcpStream(UniqueFd socket);
+
+  const UniqueFd& socket() const { return socket_; }
+  void allow(std::chrono::seconds time) { deadline_ = std::chrono::steady_clock::now() + time; }
+
+  size_t read_some(std::span<char> into);
+  std::string read(size_t size);
+  void write(std::string_view bytes);
+  // Whether the other end has closed it, and a wait for that.
+  bool has_ended() const;
+  void await_end();
+
+  void accept_tls(const TlsContext& context);
+  bool has_tls() const { return tls_ != nullptr; }
+
+ protected:
+  // These return 0 if they would have to wait, and note for what.
+  size_t try_read(std::span<char> into);
+  size_t try_write(std::string_view bytes);
+  size_t progress(ssize_t result, short plain_event);
+  void wait();
+
+  UniqueFd socket_;
+  std::unique_ptr<ssl_st, void (*)(ssl_st*)> tls_;
+  short awaited_ = 0;
+
+ private:
+  std::chrono::steady_clock::time_point deadline_;
+};
+
+}  // namespace varve::io
