@@ -161,7 +161,7 @@ def encrypted() -> None:
         make_images(compute, "images", 8 * CHAIN_PAGES)
         compute.stop()
         source.varve("down")
-        sides = {"plain": [], "encrypted": [f"remote.key_file={key.name}"]}
+        sides: dict[str, list[str]] = {"plain": [], "encrypted": [f"remote.key_file={key.name}"]}
         found = in_turn({name: partial(transfer, *each) for name, each in sides.items()}, 5)
     for way in "upload", "download":
         report(f"{way}: plain", found["plain"][way], "MB/s")

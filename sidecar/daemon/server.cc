@@ -69,6 +69,7 @@ std::unique_ptr<remote::Tier> make_tier(io::Disk& disk, remote::Bucket& bucket,
   const remote::TierOptions options{fmt::format("{}:{}", host.data(), home.native()),
                                     config.upload_lag, config.disk_limit_bytes,
                                     config.bucket.timeout, config.read_keyring(home)};
+  // NOLINTNEXTLINE(modernize-make-unique): an aggregate, which cannot be moved.
   return std::unique_ptr<remote::Tier>(
       new remote::Tier{disk, bucket, options, placement::check_before_upload});
 }

@@ -44,4 +44,13 @@ inline bool secrets_match(std::string_view a, std::string_view b) {
   return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
+// They must be pairs of hexadecimal digits.
+inline std::string from_hex(const std::string& digits) {
+  std::string bytes(digits.size() / 2, '\0');
+  ensure(
+      OPENSSL_hexstr2buf_ex(writable_octets(bytes), bytes.size(), nullptr, digits.c_str(), 0) == 1,
+      "they are hexadecimal digits");
+  return bytes;
+}
+
 }  // namespace varve::io

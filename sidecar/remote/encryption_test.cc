@@ -1,4 +1,3 @@
-#include <absl/strings/escaping.h>
 #include <gmock/gmock.h>
 
 #include "common/testing.h"
@@ -63,7 +62,7 @@ TEST_F(EncryptionTest, NoSegmentCanBeAlteredOrMoved) {
 // These bytes were made from docs/internals/formats/bucket.md by another program.
 TEST_F(EncryptionTest, Version1StillOpens) {
   const std::string key(32, '1');
-  const std::string root = absl::HexStringToBytes(
+  const std::string root = io::from_hex(
       "5641525645454e4301000000baaf51c173db99326234356666303630613839636337313473737373737373737373"
       "7373737373737373737373737373737373737373737309c62025eb2529bf621c8982a4dc6d9d7bfde29c");
   EXPECT_EQ(Keyring(key, "").open(root, "r").root, "root");
@@ -72,8 +71,7 @@ TEST_F(EncryptionTest, Version1StillOpens) {
   part.set_key("object");
   part.set_size(kSegment + 4);
   part.set_secret(key);
-  const std::string second_segment =
-      absl::HexStringToBytes("b5fe776b0185a09228206611a904110200aabedc");
+  const std::string second_segment = io::from_hex("b5fe776b0185a09228206611a904110200aabedc");
   write_file(folder.path() / "object", std::string(kSegment + 16, '?') + second_segment);
   EXPECT_EQ(read(part, kSegment, 4), "tail");
 }

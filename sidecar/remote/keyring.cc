@@ -39,7 +39,7 @@ std::string read_key(const fs::path& file, const char* setting) {
   absl::StripAsciiWhitespace(&digits);
   if (digits.size() == 2 * io::Cipher::kKeyBytes &&
       std::ranges::all_of(digits, absl::ascii_isxdigit))
-    return absl::HexStringToBytes(digits);
+    return io::from_hex(digits);
   throw Error(Code::kInvalid, "{}: \"{}\" does not hold 64 hexadecimal digits", setting,
               file.native())
       .with_hint("Make one with \"openssl rand -hex 32\".");

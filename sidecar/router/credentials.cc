@@ -1,6 +1,6 @@
 #include "sidecar/router/credentials.h"
 
-#include <absl/strings/escaping.h>
+#include "sidecar/io/digest.h"
 
 namespace varve::router {
 namespace {
@@ -10,7 +10,7 @@ constexpr size_t kMostRemembered = 4096;
 }  // namespace
 
 Verifier Credentials::decoy(const Route& route, const std::string& role) const {
-  return {.salt = absl::HexStringToBytes(key_.sign({"salt", route.prefix(), role}))};
+  return {.salt = io::from_hex(key_.sign({"salt", route.prefix(), role}))};
 }
 
 Verifier Credentials::of_url(const Route& route, const std::string& role,

@@ -161,9 +161,7 @@ std::string Site::proof_of(const std::string& cookie) const {
 std::optional<Sessions::Grant> Site::session_of(const HttpRequest& request,
                                                 const Visitor& visitor) {
   const std::string cookie = cookie_in(request, visitor);
-  // As hashes, so that the time taken tells nothing.
-  if (io::sha256(request.header("varve-session")) != io::sha256(proof_of(cookie)))
-    return std::nullopt;
+  if (!io::secrets_match(request.header("varve-session"), proof_of(cookie))) return std::nullopt;
   return sessions_.find(cookie);
 }
 
