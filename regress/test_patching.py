@@ -37,6 +37,6 @@ def test_a_program_from_gcc_is_hooked(tmp_path, flags):
     assert (tmp_path / "written").read_text() == "hooked"
 
 
-def test_a_program_from_clang_is_refused_with_the_reason(tmp_path):
+def test_a_program_whose_table_is_folded_away_is_refused_with_the_reason(tmp_path):
     result = hook(tmp_path, "clang", "")
     assert result.returncode == 1 and "left no table" in result.stderr

@@ -10,6 +10,7 @@ extern "C" {
 #include <foreign/foreign.h>
 #include <nodes/makefuncs.h>
 #include <optimizer/cost.h>
+#include <optimizer/optimizer.h>
 #include <optimizer/paths.h>
 #include <optimizer/planmain.h>
 #include <optimizer/restrictinfo.h>

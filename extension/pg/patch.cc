@@ -106,7 +106,7 @@ void** find_table(std::span<void* const> entries, std::string_view name) {
   if (found.size() == 1) return found[0];
   throw cannot_hook(
       found.empty()
-          ? fmt::format("its compiler has left no table of {}, as Clang does, and calls them "
+          ? fmt::format("its compiler has left no table of {}, as Clang can, and calls them "
                         "directly",
                         name)
           : fmt::format("it has more than one table of {}", name));
