@@ -5,6 +5,7 @@ import { card, copyable, empty, failure, h, show } from './dom.js';
 import { duration, size } from './format.js';
 
 const INTERVAL_MS = 1000;
+const FIRST_INTERVAL_MS = 250;
 const SLOTS = 120;
 
 /** Of the values that came between two readings of a histogram. Null if none did. */
@@ -121,7 +122,7 @@ export async function performance({ tenant, signal }) {
         panels,
         PANELS.map((each) => panel(each, readings)),
       );
-      await pause(INTERVAL_MS);
+      await pause(readings.length === 1 && !problem.firstChild ? FIRST_INTERVAL_MS : INTERVAL_MS);
       if (document.hidden) continue;
       try {
         readings = [...readings.slice(-SLOTS), await read()];
