@@ -22,6 +22,24 @@ TEST(BranchRef, NameCannotEscapeItsDirectory) {
   }
 }
 
+TEST(ScratchDirectory, WhatAKilledProcessLeftIsRemovedAndNothingElse) {
+  const ScratchDirectory parent;
+  const ScratchDirectory in_use(parent.path());
+  const fs::path users = parent.path() / "varve-scratch-shop.tmp";
+  make_private_directories(users);
+  const auto die = [&] {
+    const ScratchDirectory left(parent.path());
+    write_file(left.path() / "rows", "secret");
+    ::_exit(0);
+  };
+  EXPECT_EXIT(die(), testing::ExitedWithCode(0), "");
+  const auto entries = [&] { return std::distance(fs::directory_iterator(parent.path()), {}); };
+  ASSERT_EQ(entries(), 3);
+  { const ScratchDirectory next(parent.path()); }
+  EXPECT_EQ(entries(), 2);
+  EXPECT_TRUE(fs::exists(in_use.path()) && fs::exists(users));
+}
+
 TEST(Home, TheSidecarKeepsItsLockWhenItAsksWhoHasIt) {
   const ScratchDirectory home;
   lock_home(home.path());

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -15,6 +16,16 @@
 
 namespace varve {
 namespace {
+
+constexpr std::string_view kScratchPrefix = "varve-scratch-";
+
+// Exactly, since nothing of the user's may be taken for one.
+bool is_scratch_name(const std::string& name) {
+  const size_t end = kScratchPrefix.size() + 12;
+  return name.starts_with(kScratchPrefix) &&
+         name.find_first_not_of("0123456789abcdef", kScratchPrefix.size()) == end &&
+         name.substr(end) == ".tmp";
+}
 
 UniqueFd open_fd(const fs::path& path, int flags) {
   return UniqueFd(::open(path.c_str(), flags | O_CLOEXEC, 0600));
@@ -82,9 +93,29 @@ uint64_t PlainFile::size() const {
   return status.st_size;
 }
 
-ScratchDirectory::ScratchDirectory(const fs::path& parent)
-    : path_(parent / fmt::format("varve-{:.16}.tmp", random_id())) {
-  make_private_directories(path_);
+ScratchDirectory::ScratchDirectory(const fs::path& parent) {
+  remove_abandoned(parent);
+  // Until it is locked, another process may take it for abandoned.
+  for (bool is_ours = false; !is_ours;) {
+    path_ = parent / fmt::format("{}{:.12}.tmp", kScratchPrefix, random_id());
+    make_private_directories(path_);
+    lock_ = open_fd(path_, O_RDONLY | O_DIRECTORY);
+    if (!lock_ && errno != ENOENT) throw Error::system("could not open \"{}\"", path_.native());
+    is_ours = lock_ && (::flock(lock_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
+              fs::exists(path_);
+  }
+}
+
+void ScratchDirectory::remove_abandoned(const fs::path& parent) {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(parent, ignored)) {
+    if (!is_scratch_name(entry.path().filename())) continue;
+    const UniqueFd lock = open_fd(entry, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    struct stat status {};
+    if (::fstat(lock.get(), &status) == 0 && status.st_uid == ::geteuid() &&
+        ::flock(lock.get(), LOCK_EX | LOCK_NB) == 0)
+      fs::remove_all(entry, ignored);
+  }
 }
 
 ScratchDirectory::~ScratchDirectory() {

@@ -57,7 +57,8 @@ class PlainFile {
   UniqueFd fd_;
 };
 
-// A new, private directory, which is removed with all that is in it.
+// A new, private directory, which is removed with all that is in it. If its process is killed, the
+// next one to be made beside it does that.
 class ScratchDirectory {
  public:
   explicit ScratchDirectory(const fs::path& parent = fs::temp_directory_path());
@@ -65,10 +66,13 @@ class ScratchDirectory {
   ScratchDirectory& operator=(const ScratchDirectory&) = delete;
   ~ScratchDirectory();
 
+  static void remove_abandoned(const fs::path& parent);
+
   const fs::path& path() const { return path_; }
 
  private:
   fs::path path_;
+  UniqueFd lock_;
 };
 
 // At most its first `limit` bytes.

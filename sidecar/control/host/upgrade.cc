@@ -203,6 +203,7 @@ void upgrade(const Client& client, const BranchRef& ref, const InitOptions& opti
 
 void undo_upgrade(const Client& client, const BranchRef& ref) {
   set_successor(client, ref, "");
+  ScratchDirectory::remove_abandoned(home_directory());
   client.notice("{} can be written again. It lacks all that its successor was given.", ref.text());
 }
 
