@@ -198,10 +198,10 @@ def test_a_token_reaches_only_what_it_does_by_grpc(web):
     web.outcome(others)
 
 
-def sign_in(web):
+def sign_in(web, **sent):
     link = urlsplit(web.varve("console").stdout.strip())
     follow = "GET", f"{link.path}?{link.query}"
-    headers = web.request(*follow)[1]
+    headers = web.request(*follow, **sent)[1]
     assert web.request(*follow)[1]["Set-Cookie"] is None
     return headers["Set-Cookie"], {"Varve-Session": headers["Location"].partition("session=")[2]}
 
@@ -267,6 +267,12 @@ def test_off_loopback_there_is_only_tls():
         web.has_tls = False
         with pytest.raises(Exception, match="(?i)reset|closed|\\\\x15"):
             web.request("GET", "/")
+
+
+def test_behind_a_proxy_the_cookie_needs_tls():
+    with Web("http.advertise=varve.example:443") as web:
+        assert "; Secure" not in sign_in(web)[0]
+        assert "; Secure" in sign_in(web, Host="varve.example")[0]
 
 
 def test_the_console_needs_no_setting():

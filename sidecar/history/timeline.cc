@@ -5,8 +5,8 @@
 namespace varve::history {
 namespace {
 
-constexpr uint64_t kStretchBytes = 16 << 20;
-constexpr std::chrono::milliseconds kReadingTime{300};
+constexpr uint64_t kStretchBytes = 2 << 20;
+constexpr std::chrono::milliseconds kReadingTime{150};
 // About 16 MB. Beyond that, seconds are merged.
 constexpr size_t kMostCells = 200'000;
 // Beyond the first number, only those stay that are still being read.
@@ -62,15 +62,17 @@ void Timeline::read_some(const branch::History& history) {
   const int64_t first_kept = second_of(history.branch().horizon().time) - resolution_s_ + 1;
   cells_.erase(cells_.begin(), cells_.lower_bound({first_kept, 0}));
   const auto deadline = std::chrono::steady_clock::now() + kReadingTime;
-  // A stretch grows until it holds a whole record.
-  for (uint64_t bytes = kStretchBytes; std::chrono::steady_clock::now() < deadline;
-       bytes += kStretchBytes / 4) {
+  while (std::chrono::steady_clock::now() < deadline) {
     if (high_ < head) {
-      const Lsn end = history.resolve(std::min(head, high_ + bytes)).end;
+      Lsn end = high_;
+      // A stretch grows until it holds a whole record.
+      for (uint64_t bytes = kStretchBytes; end == high_; bytes *= 2)
+        end = history.resolve(std::min(head, high_ + bytes)).end;
       read(history, high_, end);
       high_ = end;
     } else if (low_ > history.horizon()) {
-      const Lsn start = history.resolve(low_ - std::min(bytes, low_ - history.horizon())).end;
+      const uint64_t bytes = std::min(kStretchBytes, low_ - history.horizon());
+      const Lsn start = history.resolve(low_ - bytes).end;
       read(history, start, low_);
       low_ = start;
     } else {

@@ -86,12 +86,18 @@ std::string cookie_in(const HttpRequest& request, const Site::Visitor& visitor) 
   return "";
 }
 
-void set_cookie(HttpResponse& response, const Site::Visitor& visitor, const std::string& value,
-                std::chrono::seconds lifetime) {
+// Only loopback goes without TLS, so under any other name there is a proxy, which should have it.
+bool is_secure(const HttpRequest& request, const Site::Visitor& visitor) {
+  return visitor.has_tls || (!is_loopback(host_in(absl::AsciiStrToLower(request.header("host")))) &&
+                             !request.header("origin").starts_with("http:"));
+}
+
+void set_cookie(HttpResponse& response, const HttpRequest& request, const Site::Visitor& visitor,
+                const std::string& value, std::chrono::seconds lifetime) {
   response.headers.emplace_back(
-      "Set-Cookie",
-      fmt::format("{}{}; Path={}; Max-Age={}; HttpOnly; SameSite=Strict{}", cookie_prefix(visitor),
-                  value, kApiPrefix, lifetime.count(), visitor.has_tls ? "; Secure" : ""));
+      "Set-Cookie", fmt::format("{}{}; Path={}; Max-Age={}; HttpOnly; SameSite=Strict{}",
+                                cookie_prefix(visitor), value, kApiPrefix, lifetime.count(),
+                                is_secure(request, visitor) ? "; Secure" : ""));
 }
 
 }  // namespace
@@ -165,10 +171,10 @@ std::optional<Sessions::Grant> Site::session_of(const HttpRequest& request,
   return sessions_.find(cookie);
 }
 
-std::string Site::open_session(Sessions::Grant grant, const Visitor& visitor,
-                               HttpResponse& response) {
+std::string Site::open_session(Sessions::Grant grant, const HttpRequest& request,
+                               const Visitor& visitor, HttpResponse& response) {
   const std::string cookie = sessions_.open(std::move(grant));
-  set_cookie(response, visitor, cookie, sessions_.lifetime());
+  set_cookie(response, request, visitor, cookie, sessions_.lifetime());
   return proof_of(cookie);
 }
 
@@ -247,11 +253,11 @@ HttpResponse Site::manage_session(const std::string& operation, const Call& call
     // Or a session could be renewed for ever.
     if (call.request.header("authorization").empty())
       throw Error(Code::kUnauthenticated, "to sign in takes a token");
-    const std::string proof = open_session(call.caller.grant(), visitor, response);
+    const std::string proof = open_session(call.caller.grant(), call.request, visitor, response);
     response.headers.emplace_back("Varve-Session", proof);
   } else if (operation == "signOut") {
     sessions_.take(cookie_in(call.request, visitor));
-    set_cookie(response, visitor, "", {});
+    set_cookie(response, call.request, visitor, "", {});
   } else {
     const TokenRecord token =
         call.caller.has_token() ? call.caller.grant()->record() : TokenRecord();
@@ -272,7 +278,7 @@ HttpResponse Site::follow_link(const HttpRequest& request, const Visitor& visito
   const auto grant = links_.take(request.query.contains("code") ? request.query.at("code") : "");
   if (!grant) return {303, "", {{"Location", "/#/expired"}}};
   HttpResponse response{303};
-  const std::string proof = open_session(*grant, visitor, response);
+  const std::string proof = open_session(*grant, request, visitor, response);
   response.headers.emplace_back("Location", "/#/?session=" + proof);
   log::write(log::Level::kInfo, "HTTP",
              {{"token", *grant ? (*grant)->record().id() : "owner"},

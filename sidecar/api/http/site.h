@@ -38,7 +38,8 @@ class Site {
   std::string proof_of(const std::string& cookie) const;
   std::optional<Sessions::Grant> session_of(const HttpRequest& request, const Visitor& visitor);
   // Sets its cookie, and returns its proof.
-  std::string open_session(Sessions::Grant grant, const Visitor& visitor, HttpResponse& response);
+  std::string open_session(Sessions::Grant grant, const HttpRequest& request,
+                           const Visitor& visitor, HttpResponse& response);
   Sessions::Grant authenticate(const HttpRequest& request, const Visitor& visitor);
   void limit_rate(const std::string& token_id);
   HttpResponse call_api(const HttpRequest& request, const Visitor& visitor);
