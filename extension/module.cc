@@ -16,6 +16,7 @@
 #include "extension/pg/guard.h"
 #include "extension/routing.h"
 #include "extension/smgr/databases.h"
+#include "extension/smgr/index_readahead.h"
 #include "extension/smgr/lazy_checkpoint.h"
 #include "extension/smgr/reader.h"
 #include "extension/start/configuration.h"
@@ -140,6 +141,7 @@ void install_hooks() {
   wal::install_hook(is_plain);
   wal::install_retention();
   smgr::watch_database_directories();
+  smgr::install_index_readahead();
   restrict_commands();
   install_containment();
   watch_clients();

@@ -96,6 +96,28 @@ def test_bitmap_scan_has_requests_in_flight_as_postgres_allows(compute):
     assert growth(session, "readahead_used", query) == 0
 
 
+def test_index_scan_fetches_the_heap_ahead(loaded, session):
+    scattered = f"id * 7919 % {ROWS}"
+    loaded.sql(f"CREATE INDEX IF NOT EXISTS scattered ON big (({scattered}))")
+    session.sql("SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off")
+    ordered = sorted(range(1, ROWS + 1), key=lambda id: id * 7919 % ROWS)
+
+    def scan(limit, order="", counter="readahead_used"):
+        query = f"SELECT id FROM big ORDER BY {scattered} {order} LIMIT {limit}"
+        session.sql("SELECT varve.evict()")
+        found = growth(session, counter, query)
+        assert [id for (id,) in session.sql(query)] == ordered[:: -1 if order else 1][:limit]
+        return found
+
+    scan(10)
+    # What that one left over is found to be void here.
+    assert 0 < scan(1000, counter="readahead_wasted") <= 30
+    assert scan(1000) > 900
+    assert scan(1000, "DESC") > 900
+    session.sql("SET varve.readahead = 0")
+    assert scan(1000) == 0
+
+
 def test_page_written_after_it_was_fetched_ahead_is_fetched_again(loaded, session):
     loaded.sql(fill("changing", 600), "SELECT varve.evict()")
     session.sql("SELECT count(*) FROM (SELECT FROM changing LIMIT 7 * 200) some_pages")
@@ -126,7 +148,9 @@ def test_scans_that_stop_early_leave_room_for_the_next(session):
 
 def test_large_scan_leaves_the_hot_set_in_the_cache(compute):
     # The background writer cannot tell whose pages it writes.
-    compute.restart(**SETTINGS, bgwriter_lru_maxpages=0)
+    compute.restart(**SETTINGS, bgwriter_lru_maxpages=0, max_prepared_transactions=1)
+    # Pages that are younger than a running transaction are fetched without hint bits.
+    compute.sql("BEGIN; SELECT pg_current_xact_id(); PREPARE TRANSACTION 'older'")
     compute.sql(fill("big", PAGES), fill("hot", 400), "VACUUM hot", "SELECT varve.evict()")
     with compute.session() as session:
         for _ in range(3):

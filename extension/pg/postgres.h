@@ -26,6 +26,7 @@ extern "C" {
 #include <postgres.h>
 // clang-format on
 
+#include <access/transam.h>
 #include <access/xact.h>
 #include <access/xlog.h>
 #include <access/xlog_internal.h>
@@ -99,6 +100,15 @@ inline uint32_t local_transaction_id(const volatile PGPROC& process) {
   return process.vxid.lxid;
 #else
   return process.lxid;
+#endif
+}
+
+// The commit log of earlier ones may have been removed.
+inline TransactionId oldest_logged_xid() {
+#if PG_VERSION_NUM >= 170000
+  return TransamVariables->oldestClogXid;
+#else
+  return ShmemVariableCache->oldestClogXid;
 #endif
 }
 

@@ -4,6 +4,7 @@
 #include "extension/client/session.h"
 #include "extension/smgr/counters.h"
 #include "extension/smgr/fetches.h"
+#include "extension/smgr/hint_bits.h"
 #include "extension/smgr/scan_detector.h"
 
 extern "C" {
@@ -52,18 +53,19 @@ class Reader {
       receive(wait);
       read_counters->waited_us += wait.elapsed().count();
       read_counters->pages_fetched += misses_.size();
+      pages_missed += misses_.size();
     }
     for (const auto& [key, page, ticket] : misses_) {
+      set_hint_bits(key, page);
       PageSetChecksumInplace(page, key.block);
       if (InRecovery) continue;  // Replay is about to change it.
       page_cache().fill(key, page, ticket, is_scan ? admit_scanned(key.file) : Admission::kEvict);
     }
   }
 
-  void prefetch(PageKey first, uint32_t count) {
-    if (pg::kSharesPrefetches && IsInParallelMode()) return;
+  void prefetch(std::span<const PageKey> keys) {
     client::Wait wait(client::Wait::Kind::kRead);
-    for (uint32_t i = 0; i < count; ++i) fetches_.expect({first.file, first.block + i});
+    for (const PageKey& key : keys) fetches_.expect(key);
     fetches_.send(wait);
   }
 
@@ -120,6 +122,9 @@ class Reader {
   std::set<ForkId> large_scans_;
 };
 
+// Within prefetch_together().
+std::vector<PageKey>* gathered_prefetches = nullptr;
+
 Reader& reader() {
   static Reader* instance = nullptr;  // Not destroyed at exit: its callbacks may still need it.
   static uint64_t target = 0;
@@ -136,7 +141,26 @@ void read_pages(PageKey first, std::span<char* const> pages, uint32_t blocks) {
   reader().read(first, pages, blocks);
 }
 
-void prefetch_pages(PageKey first, uint32_t count) { reader().prefetch(first, count); }
+void prefetch_pages(PageKey first, uint32_t count) {
+  const auto gather = [&] {
+    for (; count > 0; --count, ++first.block) gathered_prefetches->push_back(first);
+  };
+  if (gathered_prefetches != nullptr) return gather();
+  if (!pg::kSharesPrefetches || !IsInParallelMode()) prefetch_together(gather);
+}
+
+void prefetch_together(const std::function<void()>& announce) {
+  std::vector<PageKey> keys;
+  gathered_prefetches = &keys;
+  try {
+    announce();
+  } catch (...) {
+    gathered_prefetches = nullptr;
+    throw;
+  }
+  gathered_prefetches = nullptr;
+  if (!keys.empty()) reader().prefetch(keys);
+}
 
 bool is_in_large_scan(const ForkId& file) { return reader().is_in_large_scan(file); }
 
