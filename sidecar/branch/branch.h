@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sidecar/branch/image_builder.h"
+#include "sidecar/branch/redo_counts.h"
 #include "sidecar/branch/replicas.h"
 #include "sidecar/branch/skeletons.h"
 #include "sidecar/branch/wal_acceptor.h"
@@ -106,6 +107,7 @@ class Branch {
   const ImageBuilder& image_builder() const { return image_builder_; }
   ingest::Ingester& ingester() { return ingester_; }
   WalAcceptor& acceptor() { return acceptor_; }
+  RedoCounts& redo_counts() { return redo_counts_; }
   Replicas& replicas() { return replicas_; }
   Skeletons& skeletons() { return skeletons_; }
   const Skeletons& skeletons() const { return skeletons_; }
@@ -135,6 +137,7 @@ class Branch {
   WalAcceptor acceptor_;
   Skeletons skeletons_;
   Replicas replicas_;
+  RedoCounts redo_counts_{start_};
 };
 
 }  // namespace varve::branch

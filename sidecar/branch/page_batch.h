@@ -47,6 +47,7 @@ class PageBatch {
             Lsn lsn, PastEnd past_end, RedoLimit limit, const ReadTimer& timer);
 
   size_t size() const { return keys_.size(); }
+  Lsn lsn() const { return lsn_; }
   const store::Lookup& lookup() const { return lookup_; }
   io::ReadBatch& reads() { return lookup_.reads(); }
   // Puts each key's newest image in its buffer, and returns the redo that remains. `queued` is how

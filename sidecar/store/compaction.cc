@@ -151,14 +151,18 @@ bool compact_once(Store& store, const Imaging& imaging, const std::stop_token& s
 
   const std::vector<Key> keys = costliest_keys(
       store, inputs, much_written, kImageBytesAtLeast + merged_bytes * kImageBytesPerMergedByte);
-  NewLayers images = store.new_layers(LayerKind::kImage, {lsns.last, lsns.last});
+  add_images(store, keys, lsns.last, imaging.image_builder, stop);
+  return true;
+}
+
+void add_images(Store& store, std::span<const Key> keys, Lsn lsn, const ImageBuilder& image_builder,
+                const std::stop_token& stop) {
+  NewLayers images = store.new_layers(LayerKind::kImage, {lsn, lsn});
   for (size_t first = 0; first < keys.size(); first += kKeysPerBatch) {
     check_stop(stop);
-    imaging.image_builder(
-        std::span(keys).subspan(first, std::min(kKeysPerBatch, keys.size() - first)), images);
+    image_builder(keys.subspan(first, std::min(kKeysPerBatch, keys.size() - first)), images);
   }
   if (!keys.empty()) store.replace({}, {&images});
-  return true;
 }
 
 }  // namespace varve::store

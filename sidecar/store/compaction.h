@@ -24,6 +24,10 @@ struct Imaging {
 // Merges the oldest flushed layers, and returns false if there were none.
 bool compact_once(Store& store, const Imaging& imaging, const std::stop_token& stop);
 
+// Writes an image layer of these sorted keys, at an LSN that has been flushed.
+void add_images(Store& store, std::span<const Key> keys, Lsn lsn, const ImageBuilder& image_builder,
+                const std::stop_token& stop);
+
 // Brings the layer map's summaries up to date, and returns false if they were.
 bool summarize(Store& store, const std::stop_token& stop);
 

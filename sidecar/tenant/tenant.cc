@@ -171,8 +171,9 @@ void Tenant::count_quota() {
   if (was_idle) open_.close_unheld();
 }
 
-void Tenant::note_read(const branch::Branch& branch, const branch::PageBatch& batch) {
+void Tenant::note_read(branch::Branch& branch, const branch::PageBatch& batch) {
   read_stats_.add(batch);
+  branch.redo_counts().add(batch.jobs(), batch.lsn());
   const branch::ReadTimer& timer = batch.timer();
   if (std::chrono::microseconds(timer.total_us()) < options_.tuning->slow_read.load()) return;
   log::write(log::Level::kWarning, "slow read",

@@ -72,7 +72,7 @@ class Tenant {
   const ReadStats& read_stats() const { return read_stats_; }
   ServerStats& server_stats() const { return server_stats_; }
   // Counts a batch of GetPage, and logs it if it was slow.
-  void note_read(const branch::Branch& branch, const branch::PageBatch& batch);
+  void note_read(branch::Branch& branch, const branch::PageBatch& batch);
 
   // A branch must not be held for longer than its tenant.
   std::shared_ptr<branch::Branch> branch(const std::string& name);
