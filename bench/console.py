@@ -1,9 +1,12 @@
 """The console, in headless Chromium, which shares the cores."""
 
+import os
 import statistics
+import time
+from collections.abc import Callable
 from functools import partial
 
-from measure import compare, report, seconds
+from measure import busy_seconds, compare, cpu_seconds, report, seconds
 from servers import load_pgbench, tps
 
 from browser import Browser
@@ -56,13 +59,25 @@ def watched() -> None:
     with Web() as web, Browser(web) as browser:
         web.init("t")
         url = web.client("t").url
-        load_pgbench(url, 10)
 
         def commits(page: str) -> float:
             browser.driver.get(page)
-            return tps(url, "-T10")
+            return tps(url, "-T4")
 
         pages = {"blank": "about:blank", "performance": f"{browser.home}/#/performance"}
+
+        # The cost is below pgbench's noise, so it is also taken with nothing else running.
+        def cpu_percent(page: str, spent: Callable[[], float]) -> float:
+            browser.driver.get(page)
+            time.sleep(3)
+            before = spent()
+            time.sleep(15)
+            return (spent() - before) / 15 / len(os.sched_getaffinity(0)) * 100
+
+        for whose, spent in ("the sidecar", partial(cpu_seconds, web)), ("all", busy_seconds):
+            blank, watching = (cpu_percent(page, spent) for page in pages.values())
+            report(f"of the machine, what the view costs {whose}", watching - blank, "%")
+        load_pgbench(url, 10)
         compare("pgbench", "tps", {name: partial(commits, page) for name, page in pages.items()})
 
 

@@ -1,5 +1,6 @@
 """Taking and reporting measurements."""
 
+import math
 import os
 import shutil
 import statistics
@@ -13,6 +14,8 @@ from harness import Sidecar
 
 MB = 1 << 20
 ROUNDS = int(os.environ.get("ROUNDS", 3))
+MARGIN = 0.03
+SECONDS_TO_COMPARE = int(os.environ.get("SECONDS_TO_COMPARE", 120))
 
 Figures = dict[str, float]
 
@@ -23,10 +26,13 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def report(name: str, value: float, unit: str, against: float | None = None) -> None:
+def report(
+    name: str, value: float, unit: str, against: float | None = None, margin: float | None = None
+) -> None:
     ratio = value / against if against else None
-    _reported.append({"name": name, "value": value, "unit": unit, "ratio": ratio})
-    say(f"  {name:62}{value:11.2f} {unit:4}" + (f"{ratio:8.3f}x" if ratio else ""))
+    _reported.append({"name": name, "value": value, "unit": unit, "ratio": ratio, "margin": margin})
+    compared = (f"{ratio:8.3f}x" if ratio else "") + (f" ± {margin:.3f}" if margin else "")
+    say(f"  {name:62}{value:11.2f} {unit:5}{compared}")
 
 
 def take_figures() -> list[dict[str, object]]:
@@ -51,17 +57,35 @@ def in_turn(sides: Mapping[str, Callable[[], Figures]], rounds: int = ROUNDS) ->
     return {name: medians([each[name] for each in samples]) for name in sides}
 
 
+def ratio_of(values: list[float], baseline: list[float]) -> tuple[float, float]:
+    """The geometric mean of each round's ratio, and half the width of its 95% interval."""
+    logs = [math.log(value / base) for value, base in zip(values, baseline)]
+    ratio = math.exp(statistics.mean(logs))
+    student = 1.96 + 4.7 / (len(logs) - 1)  # At least Student's t, from three rounds on.
+    return ratio, ratio * student * statistics.stdev(logs) / math.sqrt(len(logs))
+
+
 def compare(title: str, unit: str, sides: Mapping[str, Callable[[], float]]) -> None:
-    """Reports each side against the first."""
+    """Reports each side against the first. They take turns until each ratio is sure enough."""
+    found: dict[str, list[float]] = {name: [] for name in sides}
+    first, *others = order = list(sides)
+    deadline = time.monotonic() + SECONDS_TO_COMPARE
 
-    def as_figures(side: Callable[[], float]) -> Callable[[], Figures]:
-        return lambda: {unit: side()}
+    def is_done() -> bool:
+        return len(found[first]) >= max(ROUNDS, 3) and (
+            time.monotonic() > deadline
+            or all(ratio_of(found[name], found[first])[1] <= MARGIN for name in others)
+        )
 
-    found = in_turn({name: as_figures(side) for name, side in sides.items()})
-    first, *_ = sides
-    for name in sides:
-        against = None if name == first else found[first][unit]
-        report(f"{title}: {name}", found[name][unit], unit, against)
+    while not is_done():
+        for name in order:
+            found[name].append(sides[name]())
+        order.reverse()  # Neither may always inherit the other's leftover work.
+    report(f"{title}: {first}", statistics.geometric_mean(found[first]), unit)
+    for name in others:
+        ratio, margin = ratio_of(found[name], found[first])
+        value = statistics.geometric_mean(found[name])
+        report(f"{title}: {name}", value, unit, value / ratio, margin)
 
 
 def memory(sidecar: Sidecar, field: str = "VmRSS") -> int:
@@ -72,6 +96,14 @@ def memory(sidecar: Sidecar, field: str = "VmRSS") -> int:
 def cpu_seconds(sidecar: Sidecar) -> float:
     fields = Path(f"/proc/{sidecar.pid()}/stat").read_text().rsplit(")", 1)[1].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def busy_seconds() -> float:
+    """Of all the machine's cores."""
+    user, nice, system, _, _, interrupts, soft = map(
+        int, Path("/proc/stat").read_text().split()[1:8]
+    )
+    return (user + nice + system + interrupts + soft) / os.sysconf("SC_CLK_TCK")
 
 
 def device_reads(path: Path) -> Figures:

@@ -19,13 +19,14 @@ import measure  # noqa: E402
 import mending  # noqa: E402
 import moving  # noqa: E402
 import object_storage  # noqa: E402
+import ordinary  # noqa: E402
 import scale  # noqa: E402
 import tenants  # noqa: E402
 import waking  # noqa: E402
 import workloads  # noqa: E402
 
 MODULES = (
-    *(getpage, workloads, history, aged, scale, moving),
+    *(getpage, workloads, ordinary, history, aged, scale, moving),
     *(object_storage, tenants, waking, mending, console),
 )
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
