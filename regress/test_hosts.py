@@ -83,7 +83,8 @@ def test_an_idle_stream_outlasts_the_two_hours_of_grpcs_keepalive():
     """An idle backend reads nothing, and so answers no ping. The sidecar's clock is sped up."""
     (library,) = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
     sidecar = Sidecar("gc.interval=100d")
-    sidecar.wrapper = ["env", f"LD_PRELOAD={library}", "FAKETIME=+0 x2000"]
+    # Behind the real one, since gRPC's timers wait for their deadlines by a raw system call.
+    sidecar.wrapper = ["env", f"LD_PRELOAD={library}", "FAKETIME=-30d x2000"]
     with sidecar, socket.socket(socket.AF_UNIX) as link:
         sidecar.wrapper = []
         link.connect(str(sidecar.socket))

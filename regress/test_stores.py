@@ -75,6 +75,26 @@ def test_a_take_over_fences_the_old_owner(s3, store):
     assert second.psql("t", "TABLE t") == "7"
 
 
+class ShortFirstPage(Forwarder):
+    """Later pages are asked for with the sidecar's own signature."""
+
+    def answer(self, headers, body):
+        if "list-type" in self.path and "continuation-token" not in self.path:
+            self.path += "&max-keys=1"
+            headers = self.signed_anew(body)
+        return super().answer(headers, body)
+
+
+def test_a_listing_goes_on_from_a_token_with_a_plus(s3):
+    first = s3.sidecar()
+    first.init("t")
+    first.varve("tenant", "unload", "t")
+    s3.put(">>>>>/stray", b"")  # MinIO's token is the last name in Base64.
+    proxy, through_proxy = s3.proxy(ShortFirstPage)
+    assert "the bucket has: t\n" in s3.sidecar(through_proxy).varve("status").stdout
+    assert any(re.search("continuation-token=[^&]*%2B", path) for _, path, _ in proxy.requests)
+
+
 def test_a_listing_that_fails_holds_up_no_upload(s3):
     proxy, through_proxy = s3.proxy()
     proxy.fault, proxy.picks = "403", lambda _, path: "list-type" in path and "objects" in path
