@@ -60,16 +60,19 @@ def watched() -> None:
         web.init("t")
         url = web.client("t").url
 
-        def commits(page: str) -> float:
+        def visit(page: str) -> None:
             browser.driver.get(page)
+            time.sleep(2)  # To load it is no cost of its being open.
+
+        def commits(page: str) -> float:
+            visit(page)
             return tps(url, "-T4")
 
         pages = {"blank": "about:blank", "performance": f"{browser.home}/#/performance"}
 
         # The cost is below pgbench's noise, so it is also taken with nothing else running.
         def cpu_percent(page: str, spent: Callable[[], float]) -> float:
-            browser.driver.get(page)
-            time.sleep(3)
+            visit(page)
             before = spent()
             time.sleep(15)
             return (spent() - before) / 15 / len(os.sched_getaffinity(0)) * 100

@@ -5,7 +5,9 @@
 namespace varve::history {
 namespace {
 
-constexpr uint64_t kStretchBytes = 2 << 20;
+// Short ones at first, for an early chart. Long ones cost less for each byte.
+constexpr uint64_t kFirstTimelineBytes = 1 << 20;
+constexpr uint64_t kStretchBytes = 16 << 20;
 constexpr std::chrono::milliseconds kReadingTime{150};
 // About 16 MB. Beyond that, seconds are merged.
 constexpr size_t kMostCells = 200'000;
@@ -71,7 +73,8 @@ void Timeline::read_some(const branch::History& history) {
       read(history, high_, end);
       high_ = end;
     } else if (low_ > history.horizon()) {
-      const uint64_t bytes = std::min(kStretchBytes, low_ - history.horizon());
+      const uint64_t bytes = std::min(std::clamp(high_ - low_, kFirstTimelineBytes, kStretchBytes),
+                                      low_ - history.horizon());
       const Lsn start = history.resolve(low_ - bytes).end;
       read(history, start, low_);
       low_ = start;

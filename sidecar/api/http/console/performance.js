@@ -4,9 +4,9 @@ import { legend, lineChart } from './charts.js';
 import { card, copyable, empty, failure, h, show } from './dom.js';
 import { duration, size } from './format.js';
 
-const INTERVAL_MS = 1000;
+const INTERVAL_MS = 2000;
 const FIRST_INTERVAL_MS = 250;
-const SLOTS = 120;
+const SLOTS = 60;
 
 /** Of the values that came between two readings of a histogram. Null if none did. */
 function quantile(part, after, before) {
