@@ -37,7 +37,7 @@ def scan_ranges(url: str) -> float:
 
 
 def ordinary() -> None:
-    """Reads with a cache of 2% of an ordinary table, against plain PostgreSQL 18 with direct I/O."""
+    """Reads with a cache of 2% of an ordinary table, against PostgreSQL 18 with direct I/O."""
     if (bindir := direct_bindir()) is None:
         return say("  Skipped: set DIRECT_PG_CONFIG to the pg_config of a PostgreSQL 18.")
     with Sidecar() as sidecar, plain_server(bindir) as direct:
