@@ -77,7 +77,7 @@ def watched() -> None:
             time.sleep(15)
             return (spent() - before) / 15 / len(os.sched_getaffinity(0)) * 100
 
-        for whose, spent in ("the sidecar", partial(cpu_seconds, web)), ("all", busy_seconds):
+        for whose, spent in ("the sidecar", lambda: cpu_seconds(web)), ("all", busy_seconds):
             blank, watching = (cpu_percent(page, spent) for page in pages.values())
             report(f"of the machine, what the view costs {whose}", watching - blank, "%")
         load_pgbench(url, 10)
