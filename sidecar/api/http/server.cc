@@ -67,7 +67,7 @@ std::string HttpServer::console_link(std::shared_ptr<control::Grant> grant) {
   const std::lock_guard lock(mutex_);
   if (is_stopped_) throw Error(Code::kUnavailable, "the sidecar is stopping");
   if (options_.address.empty() && grant && !grant->record().tenant().empty()) {
-    throw Error(Code::kRefused, "this sidecar has no console for guests")
+    throw Error(Code::kDenied, "this sidecar has no console for guests")
         .with_hint("Its administrator can set http.listen.");
   }
   if (!server_) listen("");
