@@ -55,8 +55,36 @@ bool is_loopback(std::string_view host) {
          (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
 }
 
+std::vector<std::string> split_addresses(std::string_view list) {
+  const auto trim = [](std::string_view text) {
+    text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t")));
+    return text.substr(0, text.find_last_not_of(" \t") + 1);
+  };
+  if (list.find(',') == std::string_view::npos) return {std::string(list)};
+  std::vector<std::string> addresses;
+  for (bool is_in_path = false; !list.empty();) {
+    const std::string_view raw = list.substr(0, list.find(','));
+    const std::string_view next = trim(raw);
+    list.remove_prefix(std::min(list.size(), raw.size() + 1));
+    const bool is_path = next.starts_with('/') || next.starts_with("unix:");
+    if (is_in_path && !is_path && !HostAndPort::parse(next)) {
+      (addresses.back() += ',') += raw;
+    } else if (!next.empty()) {
+      addresses.emplace_back(next);
+      is_in_path = is_path;
+    }
+  }
+  return addresses;
+}
+
 std::string sidecar_address(std::string_view address) {
-  return HostAndPort::parse(address) ? std::string(address) : socket_path(address).native();
+  std::string list;
+  for (const std::string& each : split_addresses(address)) {
+    list += list.empty() ? "" : ",";
+    list += HostAndPort::parse(each) ? each : socket_path(each).native();
+  }
+  if (!list.empty() && list.size() <= kLongestAddressList) return list;
+  throw Error(Code::kInvalid, "a list of sidecars is 1 to {} bytes long", kLongestAddressList);
 }
 
 }  // namespace varve

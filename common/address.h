@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace varve {
 
@@ -24,7 +25,12 @@ struct HostAndPort {
 // Of a name or a numeric address.
 bool is_loopback(std::string_view host);
 
-// A sidecar's address, checked: HOST:PORT, or else socket_path()'s.
+inline constexpr size_t kLongestAddressList = 1023;
+
+// A sidecar's address, checked: HOST:PORT, or else socket_path()'s. Or a list of them with commas
+// between, which are the members of a group.
 std::string sidecar_address(std::string_view address);
+// Those in such a list. A path may have commas too.
+std::vector<std::string> split_addresses(std::string_view list);
 
 }  // namespace varve

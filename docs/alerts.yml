@@ -71,6 +71,26 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Files cannot be evicted as fast as they are written."}
+      - alert: VarveMemberDown
+        expr: varve_group_member_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.member }} does not answer {{ $labels.instance }}."}
+      - alert: VarveEtcdFailing
+        expr: varve_group_etcd_problem == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "etcd does not answer, so the loss of a member would stop commits."}
+      - alert: VarveTooFewCopies
+        expr: varve_group_copies < 2
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "Commits of {{ $labels.tenant }} wait for a second member."}
+      - alert: VarveGroupProblem
+        expr: varve_group_problem == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.tenant }} is in trouble. See varve group status."}
       - alert: VarveSlowIo
         expr: varve_io_fallbacks > 0
         labels: {severity: info}

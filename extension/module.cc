@@ -57,7 +57,7 @@ void assign_address(const char* value, void*) {
 
 void define_settings() {
   DefineCustomStringVariable(
-      "varve.sidecar", "The sidecar's socket, or HOST:PORT.",
+      "varve.sidecar", "The sidecar's socket or HOST:PORT, or a list of a group's.",
       "By default, varve.sock in VARVE_DIR. A running server follows a change.", &client::address,
       "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, check_address, assign_address, nullptr);
   DefineCustomStringVariable("varve.token_file", "A file with the token for the sidecar.",

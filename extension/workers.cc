@@ -47,6 +47,11 @@ class Releaser {
       pg::hold_back_vacuum(0);
       return moving::release_unless_moving();
     }
+    // A member that passes calls on is slower than the primary itself.
+    if (Clock::now() >= look_at_) {
+      client::find_member();
+      look_at_ = Clock::now() + std::chrono::seconds(5);
+    }
     if (client::is_replica()) return release_replayed();
     poll_sidecar();
     if (RecoveryInProgress()) return;
@@ -107,6 +112,7 @@ class Releaser {
   std::optional<cache::ReplayRelease> replaying_;
   std::optional<cache::Release> pending_;
   Clock::time_point settle_at_;
+  Clock::time_point look_at_;
 };
 
 // Runs `step` until the server stops. It is told whether the configuration was just reloaded.

@@ -141,12 +141,15 @@ class Sidecar:
             server.kill()
         self.varve("down")
         print(f"---- sidecar\n{self.log()[-3000:]}")
-        self.faults += re.findall(SIDECAR_FAULT, self.log())
+        self.faults += self.faults_in_log()
         shutil.rmtree(self.root)
         unexpected = [
             line for line in self.faults if not any(re.search(each, line) for each in self.expected)
         ]
         assert not unexpected, unexpected
+
+    def faults_in_log(self):
+        return re.findall(SIDECAR_FAULT, self.log())
 
     def expect(self, *patterns):
         """Lets these errors pass in its log, and in its servers'."""

@@ -17,12 +17,16 @@ LISTS = {"ListTenants", "GetActivity"}
 FOR_ADMINISTRATORS = {
     "CreateToken",
     "DeleteTenant",
+    "DrainMember",
     "Follow",
+    "GetGroup",
     "ImportTenant",
     "ListTokens",
     "LoadTenant",
     "Release",
+    "RemoveMember",
     "RevokeToken",
+    "SwitchOver",
     "UnloadTenant",
     "WakeServer",
 }

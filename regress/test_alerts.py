@@ -28,7 +28,8 @@ def test_each_problem_has_a_metric_and_a_rule(directory):
     assert set(re.findall(r'kind="(\w+)"', rules)) == set(
         re.findall(r'kind="(\w+)"', str(problems))
     )
-    assert set(re.findall(r"varve_\w+", rules)) <= {name.split("{")[0] for name in healthy}
+    alone = set(re.findall(r"varve_(?!group)\w+", rules))
+    assert alone <= {name.split("{")[0] for name in healthy}
 
     source.stop()
     sidecar.varve("tenant", "set", "f", "quota=1MB")

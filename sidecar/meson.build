@@ -1,4 +1,5 @@
 stored_messages = []
+subdir('group')
 subdir('remote')
 subdir('store')
 subdir('metadata')
@@ -36,7 +37,8 @@ engine = declare_dependency(dependencies: engine_deps, link_with: static_library
   'remote/bucket.cc', 'remote/credentials.cc', 'remote/directory_bucket.cc', 'remote/evictor.cc',
   'remote/folder.cc', 'remote/folder_opening.cc', 'remote/folder_transfers.cc', 'remote/lease.cc',
   'remote/mirror.cc', 'remote/objects.cc', 'remote/restoration.cc', 'remote/s3_bucket.cc',
-  'remote/folder_encryption.cc', 'remote/http.cc', 'remote/keyring.cc', 'remote/parts.cc',
+  'remote/folder_encryption.cc', 'remote/folder_journal.cc',
+  'remote/http.cc', 'remote/keyring.cc', 'remote/parts.cc',
   'remote/signature.cc', 'remote/snapshot.cc', 'remote/stub.cc', 'remote/transfers.cc',
   'remote/work_queue.cc', 'ingest/ingester.cc', 'ingest/relations.cc', 'ingest/router.cc',
   'ingest/schema.cc', 'ingest/wal_index.cc', 'branch/branch.cc', 'branch/image_builder.cc',
@@ -54,6 +56,9 @@ engine = declare_dependency(dependencies: engine_deps, link_with: static_library
   'maintenance/round_robin.cc', 'maintenance/scheduler.cc', 'maintenance/verify.cc',
   'maintenance/skeleton_refresh.cc', 'history/commits.cc', 'history/system_tables.cc',
   'history/table_filter.cc', 'history/changed_blocks.cc', 'history/ddl.cc', 'history/timeline.cc',
+  'group/coordinator.cc', 'group/etcd.cc', 'group/group.cc', 'group/leader.cc', 'group/moves.cc',
+  'group/node.cc', 'group/peers.cc', 'group/replay.cc', 'group/routes.cc', 'group/standby.cc',
+  'group/steward.cc', 'group/steward_primary.cc', 'group/tenancy.cc',
   'router/protocol.cc',
   'router/scram.cc', 'daemon/config.cc',
   dependencies: engine_deps))
@@ -80,7 +85,8 @@ commands = static_library('commands',
   'daemon/doctor_postgres.cc', 'cli/branch.cc', 'cli/completion.cc', 'cli/daemon.cc',
   'cli/doctor.cc', 'cli/examples.cc', 'cli/grammar.cc', 'cli/history_grammar.cc', 'cli/layers.cc',
   'cli/log.cc', 'cli/main.cc', 'cli/manual.cc', 'cli/psql.cc', 'cli/status.cc', 'cli/tenant.cc',
-  'cli/terminal.cc', 'client/time_zones.cc', 'cli/tokens.cc', 'cli/top.cc', 'cli/verify.cc',
+  'cli/terminal.cc', 'client/time_zones.cc', 'cli/group.cc', 'cli/tokens.cc',
+  'cli/top.cc', 'cli/verify.cc',
   dependencies: [engine, rpc, dependency('CLI11')],
   override_options: lightly_optimized)
 
@@ -90,7 +96,8 @@ command = executable('varve',
   'control/storage.cc', 'control/target.cc', 'control/tenants.cc', 'control/token_store.cc',
   'control/tokens.cc', 'control/wal.cc', 'control/writers.cc', 'control/logins.cc',
   'control/past.cc', 'control/urls.cc', 'router/backend.cc', 'router/credentials.cc',
-  'router/session.cc', 'router/wire.cc', 'api/channel/loops.cc',
+  'control/group.cc', 'router/referral.cc', 'api/grpc/dialer.cc', 'api/grpc/forwarding.cc',
+  'daemon/membership.cc', 'router/session.cc', 'router/wire.cc', 'api/channel/loops.cc',
   'api/channel/channels.cc', 'api/channel/keeper.cc', 'api/channel/page_channel.cc',
   'api/channel/wal_channel.cc',
   'api/grpc/listeners.cc', 'api/grpc/service.cc', 'daemon/metrics.cc', 'daemon/reloading.cc',
@@ -121,7 +128,7 @@ alias_target('unit_tests', executable('sidecar_tests',
   'ingest/wal_index_test.cc', 'store/collection_test.cc', 'store/sparse_index_test.cc', 'store/store_test.cc',
   'tenant/catalog_test.cc', 'testing/fake_disk.cc', 'testing/fuzz_targets.cc',
   'testing/fuzz_targets_test.cc', 'testing/scenario.cc', 'testing/sweep_test.cc',
-  'wal/assembler_test.cc', 'wal/log_test.cc',
+  'group/node_test.cc', 'testing/group_simulation.cc', 'wal/assembler_test.cc', 'wal/log_test.cc',
   dependencies: [engine, testing, dependency('libseccomp'), cpp.find_library('rapidcheck')],
   override_options: lightly_optimized, build_by_default: false))
 

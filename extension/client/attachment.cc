@@ -1,15 +1,15 @@
 #include "extension/client/attachment.h"
 
-#include <sys/un.h>
-
+#include "common/address.h"
 #include "common/posix.h"
+#include "extension/client/members.h"
 #include "extension/pg/shared_memory.h"
 
 namespace varve::client {
 namespace {
 
 struct Attachment {
-  using Text = std::array<char, sizeof(sockaddr_un::sun_path)>;
+  using Text = std::array<char, kLongestAddressList + 1>;
 
   std::atomic<Mode> mode = Mode::kPlain;
   std::atomic<bool> is_at_quota = false;
@@ -27,6 +27,7 @@ struct Attachment {
   // The postmaster takes no locks, so it writes these in turn, and then counts.
   std::array<Text, 2> moved_sockets{};
   std::atomic<uint64_t> moves = 0;
+  MemberChoice member;
 };
 
 pg::Shared<Attachment> attachment;
@@ -43,28 +44,29 @@ void put(Attachment::Text& into, const std::string& text) {
 
 std::string moved_socket() {
   for (;;) {
-    const uint64_t count = moves();
+    const uint64_t count = attachment->moves;
     const Attachment::Text socket = attachment->moved_sockets[count % 2];
     std::atomic_thread_fence(std::memory_order_acquire);
-    if (moves() == count) return socket.data();
+    if (attachment->moves == count) return socket.data();
   }
 }
 
 Target shared_target() {
   const pg::LockGuard lock(attachment->lock[0], LW_SHARED);
-  return {moves() == attachment->moves_before ? attachment->socket.data() : moved_socket(),
-          {attachment->tenant.data(), attachment->branch.data()},
-          attachment->epoch,
-          attachment->branch_id.data(),
-          attachment->token.data(),
-          attachment->take_overs};
+  return {
+      attachment->moves == attachment->moves_before ? attachment->socket.data() : moved_socket(),
+      {attachment->tenant.data(), attachment->branch.data()},
+      attachment->epoch,
+      attachment->branch_id.data(),
+      attachment->token.data(),
+      attachment->take_overs};
 }
 
 Sidecar* new_link() {
   auto new_socket = [seen = moves()]() mutable -> std::optional<fs::path> {
     const uint64_t now = moves();
     if (std::exchange(seen, now) == now) return std::nullopt;
-    return moved_socket();
+    return target_socket();
   };
   return new Sidecar(shared_target(), {new_socket, send_wal_again});
 }
@@ -73,6 +75,7 @@ Sidecar* new_link() {
 
 void reset_attachment() {
   attachment.reset();
+  member_choice = &attachment->member;
   pg::name_locks(attachment->lock, "VarveTarget");
   delete std::exchange(own_link, nullptr);
 }
@@ -94,7 +97,7 @@ void set_target(const Target& target) {
   put(attachment->token, target.token);
   attachment->epoch = target.epoch;
   attachment->take_overs = target.take_overs;
-  attachment->moves_before = moves();
+  attachment->moves_before = attachment->moves;
   ++attachment->number;
 }
 
@@ -104,11 +107,16 @@ std::string target_socket() { return shared_target().socket; }
 
 void move_to(const fs::path& socket) {
   if (!attachment.is_mapped()) return;
-  put(attachment->moved_sockets[(moves() + 1) % 2], socket);
+  put(attachment->moved_sockets[(attachment->moves + 1) % 2], socket);
   ++attachment->moves;
 }
 
-uint64_t moves() { return attachment->moves; }
+uint64_t moves() { return attachment->moves + attachment->member.changes; }
+
+void find_member() {
+  const Target target = shared_target();
+  look_for_primary(target.socket, target.ref.tenant, target.ref.branch);
+}
 
 void on_missing_wal(void (*send_again)()) { send_wal_again = send_again; }
 

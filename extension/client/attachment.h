@@ -38,8 +38,10 @@ std::string target_socket();
 
 // varve.sidecar has changed. For the postmaster alone, which can always do this, whoever is stuck.
 void move_to(const std::filesystem::path& socket);
-// Changes with each move_to().
+// Changes with each move_to(), and when another member of a group is chosen.
 uint64_t moves();
+// See look_for_primary().
+void find_member();
 // See Sidecar::Mover.
 void on_missing_wal(void (*send_again)());
 

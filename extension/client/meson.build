@@ -16,6 +16,6 @@ messages = declare_dependency(
 # All of it that is plain C++.
 client_deps = [common, messages, dependency('libnghttp2'), dependency('libssl'), dependency('libcrypto')]
 client = declare_dependency(dependencies: client_deps, link_with: static_library('client',
-  'connection.cc', 'fetcher.cc', 'import.cc', 'past.cc', 'sidecar.cc', 'stream.cc',
+  'connection.cc', 'fetcher.cc', 'import.cc', 'members.cc', 'past.cc', 'sidecar.cc', 'stream.cc',
   'transports.cc', 'wait_policy.cc',
   dependencies: client_deps, gnu_symbol_visibility: 'hidden'))

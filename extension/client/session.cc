@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "common/posix.h"
+#include "extension/client/members.h"
 #include "extension/pg/guard.h"
 #include "extension/pg/standby.h"
 
@@ -27,6 +28,7 @@ constexpr auto kSlowAfter = 2s;
 constexpr auto kLogInterval = 30s;
 constexpr auto kNewsInterval = 1s;
 constexpr auto kGlance = 1s;
+constexpr auto kLookAfter = 1s;
 
 uint32_t read_event = 0;
 uint32_t wal_event = 0;
@@ -121,7 +123,8 @@ void Wait::still_waiting(std::string_view failure) {
   give_up_if_asked();
   const auto waited = elapsed();
   const std::string_view why = failure.empty() ? "it has not answered" : failure;
-  const std::string socket = target_socket();
+  if (!failure.empty() || waited >= kLookAfter) find_member();
+  const std::string socket = chosen_member(target_socket());
 
   const bool limited = (kind_ == Kind::kRead || kind_ == Kind::kFirstStart) && timeout_ms > 0;
   if ((limited && waited >= timeout_ms * 1ms) ||

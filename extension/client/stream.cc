@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/bytes.h"
+#include "extension/client/members.h"
 
 namespace varve::client {
 namespace {
@@ -148,6 +149,7 @@ void Stream::open_session() {
 
 void Stream::send(const Message& message, WaitPolicy& policy, bool last) {
   if (!connection_) {
+    address_ = chosen_member(address_);
     connection_ = std::make_unique<Connection>(address_, policy);
     open_session();
   }

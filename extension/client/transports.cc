@@ -8,6 +8,7 @@
 
 #include "common/address.h"
 #include "common/bytes.h"
+#include "extension/client/members.h"
 #include "extension/client/stream.h"
 #include "proto/convert.h"
 
@@ -39,7 +40,7 @@ struct ChannelEnd {
 // Returns when the sidecar's first byte can be read.
 std::optional<ChannelEnd> open_channel(const fs::path& sidecar, v1::OpenChannelRequest request,
                                        WaitPolicy& policy) {
-  if (HostAndPort::parse(sidecar.native())) return std::nullopt;
+  if (HostAndPort::parse(chosen_member(sidecar))) return std::nullopt;
   Stream call(sidecar, "OpenChannel");
   request.set_version(channel::kVersion);
   call.send(request, policy);

@@ -9,6 +9,11 @@ uint64_t largest_open_layer(const io::Disk& disk) {
   return disk.file_bytes() < io::Disk::kUsualFileBytes ? 2 * disk.file_bytes() : UINT64_MAX;
 }
 
+wal::Log::Replicate replication_of(remote::Mirror* mirror, const io::Path& log) {
+  if (mirror == nullptr || mirror->folder().journal() == nullptr) return nullptr;
+  return [mirror, log](const wal::Span& span) { return mirror->folder().journal_wal(log, span); };
+}
+
 }  // namespace
 
 RedoLimit redo_limit_of(const BranchRecord& record, uint32_t pg_major, const redo::Pool& redo) {
@@ -39,7 +44,8 @@ Branch::Branch(const BranchContext& context, const io::Path& directory, const Br
       mirror_(context.mirror),
       redo_(context.redo),
       record_(record),
-      log_(context.disk, directory / kWalFolder),
+      log_(context.disk, directory / kWalFolder,
+           replication_of(context.mirror, directory / kWalFolder)),
       first_head_(checked_head(directory)),
       store_(context.disk, directory, context.codec, {base_ ? &base_->store_ : nullptr, start_}),
       router_(store_, relations_, wal_index_, cluster_),

@@ -21,11 +21,9 @@ class Gate {
   Gate(std::string tenant, const remote::Mirror* mirror)
       : tenant_(std::move(tenant)), mirror_(mirror) {}
 
-  // After an unload that got no answer, it stays shut until a round has shown the tenant to be
-  // ours.
-  bool is_open() const {
-    return !is_closed_ && (mirror_ == nullptr || !mirror_->may_be_unloaded());
-  }
+  // After an unload that got no answer, or on leaving a group, it stays shut until a round has
+  // shown the tenant to be ours.
+  bool is_open() const { return !is_closed_ && (mirror_ == nullptr || mirror_->is_in_charge()); }
   bool is_suspended() const { return is_closed_; }
   void require_open() const {
     if (!is_open()) throw not_served(tenant_);

@@ -24,6 +24,9 @@ int psql(const Moment& moment, std::vector<std::string> words);
 // status.cc
 void status(const std::optional<BranchRef>& ref, bool json);
 
+// group.cc
+void print_group_problems(const v1::GroupStatus& group);
+
 // branch.cc
 // With `json`, it prints the branch, and its URL if there is a router.
 void create_branch(const BranchRef& ref, const Moment& from, const host::BranchOptions& options,

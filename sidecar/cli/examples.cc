@@ -66,6 +66,10 @@ constexpr auto kExamples = std::to_array<std::string_view>({
     "varve token create app/ci --note 'the CI runners'",
     "varve token list",
     "varve token revoke 3f9c2a71d04e",
+    "varve group status",
+    "varve group switchover app --to b",
+    "varve group drain a",
+    "varve group remove a",
 });
 // The first few are varve's own, too.
 constexpr size_t kOpeningExamples = 4;

@@ -243,6 +243,7 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   add_top(app, arguments);
   add_console(app);
   add_token_commands(app, arguments);
+  add_group_commands(app, arguments);
   app.footer(
       "A REF is TENANT/BRANCH, or TENANT for its main branch. REF@POINT is a moment in it.\n"
       "\"varve COMMAND --help\" says more about each command.");

@@ -29,6 +29,7 @@ struct Arguments {
   std::string conninfo;
   std::string tablespaces;
   std::string note;
+  std::string member;
   uint64_t count = 0;
   host::InitOptions init;
   compute::StartOptions start;
@@ -120,6 +121,8 @@ inline Moment read_moment(std::string_view text) {
 
 // In history_grammar.cc.
 void add_history_commands(CLI::App& app, Arguments& arguments);
+// In group.cc.
+void add_group_commands(CLI::App& app, Arguments& arguments);
 // In past_grammar.cc.
 void add_past_commands(CLI::App& app, Arguments& arguments);
 void define_commands(CLI::App& app, Arguments& arguments);

@@ -51,6 +51,11 @@ void print_sidecar(const v1::GetStatusResponse& status) {
              status.direct_io() ? "O_DIRECT" : "buffered", status.loops());
   for (const auto& fallback : status.io_fallbacks()) fmt::print("  {}\n", fallback);
   if (status.has_bucket()) print_bucket(status.bucket());
+  if (const v1::GroupStatus& group = status.group(); status.has_group()) {
+    fmt::print("Group: this is {}, and {} of {} members are up\n", group.self(),
+               std::ranges::count_if(group.members(), &v1::GroupStatus::Member::up),
+               group.members_size());
+  }
   if (status.has_router()) fmt::print("Router: {}\n", status.router().address());
   if (const std::string& why = status.router().unconfined(); !why.empty())
     fmt::print("  Its servers are not confined: {}\n", why);
@@ -72,8 +77,10 @@ void print_no_tenants(const v1::BucketStatus& bucket) {
 
 void print_text(const v1::GetStatusResponse& status) {
   print_sidecar(status);
+  print_group_problems(status.group());
   if (status.branches().empty()) {
-    return print_no_tenants(status.bucket());
+    if (status.group().tenants().empty()) print_no_tenants(status.bucket());
+    return;
   }
 
   std::vector<std::vector<std::string>> rows{

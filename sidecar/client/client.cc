@@ -54,6 +54,23 @@ Endpoint Endpoint::from_environment() {
 Client::Client(Reporter reporter, Endpoint endpoint)
     : reporter_(std::move(reporter)), endpoint_(std::move(endpoint)) {
   grpc_init();  // Never undone, since shutting gRPC down takes longer than most calls.
+  const std::vector<std::string> members = split_addresses(addresses());
+  for (const std::string& member : members) {
+    connect_to(member);
+    if (members.size() == 1 || leads_to_primaries()) return;
+  }
+  connect_to(members.at(0));  // The first call will say what is wrong.
+}
+
+bool Client::leads_to_primaries() const {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(2));
+  v1::FindPrimaryResponse response;
+  return stub().FindPrimary(&context, {}, &response).ok();
+}
+
+void Client::connect_to(const std::string& member) {
+  address_ = member;
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // A compute would use none.

@@ -59,7 +59,9 @@ class Client {
 
   explicit Client(Reporter reporter = {}, Endpoint endpoint = Endpoint::from_environment());
 
-  const std::string& address() const { return endpoint_.address; }
+  // The one that it uses, and the list that it chose that from.
+  const std::string& address() const { return address_; }
+  const std::string& addresses() const { return endpoint_.address; }
   const std::string& token() const { return endpoint_.token; }
   const std::string& ca_file() const { return endpoint_.ca_file; }
   const Reporter& reporter() const { return reporter_; }
@@ -108,8 +110,12 @@ class Client {
                     const std::function<void(const v1::Commit&)>& visitor) const;
 
  private:
+  void connect_to(const std::string& member);
+  bool leads_to_primaries() const;
+
   Reporter reporter_;
   Endpoint endpoint_;
+  std::string address_;
   std::unique_ptr<Stub> stub_;
 };
 

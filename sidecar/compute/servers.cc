@@ -96,4 +96,9 @@ void remove_computes(const BranchRef& ref) {
   }
 }
 
+void forget_branch(const BranchRef& ref) {
+  remove_computes(ref);
+  if (!ComputeDirectory::managed(ref).has_left(ref)) fs::remove_all(branch_folder(ref));
+}
+
 }  // namespace varve::compute

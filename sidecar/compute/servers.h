@@ -30,5 +30,7 @@ enum class Stop { kStopped, kNotRunning, kNoDirectory };
 Stop stop_branch(const BranchRef& ref, const std::string& pgdata, bool replica, bool immediate);
 // Stops the branch's servers, and removes their directories.
 void remove_computes(const BranchRef& ref);
+// The same, with all else that this host has for a branch that has been deleted.
+void forget_branch(const BranchRef& ref);
 
 }  // namespace varve::compute

@@ -32,7 +32,7 @@ void save_token(const Client& client, const ComputeDirectory& directory) {
 
 std::string branch_settings(const Client& client, const BranchRef& ref) {
   return setting_line("shared_preload_libraries", "varve") +
-         setting_line("varve.sidecar", client.address()) + credential_settings(client) +
+         setting_line("varve.sidecar", client.addresses()) + credential_settings(client) +
          setting_line("varve.branch", ref.text()) +
          "# Only the library knows this name, so Postgres will not start here without it.\n" +
          setting_line("wal_consistency_checking", kLibraryGuard);

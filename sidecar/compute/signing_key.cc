@@ -9,7 +9,11 @@
 namespace varve::compute {
 namespace {
 
-constexpr Document<SigningKeyRecord> kSigningKeyFile{"signing-key", {"VARVEKEY", 1, "signing key"}};
+std::string sign_with(const std::string& secret, std::initializer_list<std::string_view> parts) {
+  std::string message;
+  for (const std::string_view part : parts) message += fmt::format("{}:{}", part.size(), part);
+  return absl::BytesToHexString(io::hmac_sha256(secret, message).substr(0, 16));
+}
 
 }  // namespace
 
@@ -26,9 +30,15 @@ const std::string& SigningKey::secret() const {
 }
 
 std::string SigningKey::sign(std::initializer_list<std::string_view> parts) const {
-  std::string message;
-  for (const std::string_view part : parts) message += fmt::format("{}:{}", part.size(), part);
-  return absl::BytesToHexString(io::hmac_sha256(secret(), message).substr(0, 16));
+  return sign_with(secret(), parts);
+}
+
+std::string SigningKey::sign_for(const std::string& tenant,
+                                 std::initializer_list<std::string_view> parts) const {
+  const io::Path path = home_ / kKeysFolder / tenant;
+  if (!fs::exists(path)) return sign(parts);
+  return sign_with(
+      io::read_document<SigningKeyRecord>(disk_, path, kSigningKeyFile.format).secret(), parts);
 }
 
 }  // namespace varve::compute

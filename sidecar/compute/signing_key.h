@@ -14,10 +14,12 @@ class SigningKey {
 
   // 32 hexadecimal digits. The first part says what they are for.
   std::string sign(std::initializer_list<std::string_view> parts) const;
-
- private:
+  // The same, but alike on every member of a group.
+  std::string sign_for(const std::string& tenant,
+                       std::initializer_list<std::string_view> parts) const;
   const std::string& secret() const;
 
+ private:
   io::Disk& disk_;
   io::Path home_;
   mutable std::mutex mutex_;

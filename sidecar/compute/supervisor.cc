@@ -59,8 +59,9 @@ Supervisor::Supervisor(tenant::Registry& registry, const SigningKey& key,
 Supervisor::~Supervisor() { stopping_.request_stop(); }
 
 void Supervisor::adopt(const BranchRef& ref) {
-  const auto tenant = registry_.find(ref.tenant);
-  if (tenant->record_named(ref.branch).temporary()) {
+  // A group's tenant may be anywhere by now, and its new primary ends temporary branches.
+  if (const auto tenant = registry_.is_in_group() ? nullptr : registry_.find(ref.tenant);
+      tenant && tenant->record_named(ref.branch).temporary()) {
     tenant->remove(ref.branch, true);
     return starter_.clean_up(ref);
   }
@@ -249,7 +250,7 @@ void Supervisor::stop(const Supervised& entry, std::chrono::seconds patience) {
     if (waited >= patience)
       ::kill(entry.server.pid, waited < patience + kForcedStopTimeout ? SIGQUIT : SIGKILL);
   }
-  if (!by_role) return;
+  if (!by_role || !registry_.serves(entry.ref.tenant)) return;
   const auto branch = registry_.find(entry.ref.tenant)->branch(entry.ref.branch);
   const std::lock_guard lock(mutex_);
   verifiers_[entry.key] = {branch->id(), branch->head(), std::move(*by_role)};

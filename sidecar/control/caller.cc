@@ -49,7 +49,7 @@ tenant::Registry& Caller::registry() const {
 std::shared_ptr<tenant::Tenant> Caller::tenant(const std::string& name) const {
   require_unrevoked();
   if (is_admin()) return parts_.registry.find(name);
-  if (name != grant_->record().tenant()) throw denied();
+  if (!may_name(name)) throw denied();
   auto found = parts_.registry.find(name);
   if (!is_server() && found->cluster().system_identifier != grant_->record().system_identifier())
     throw denied();

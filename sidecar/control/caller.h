@@ -8,6 +8,7 @@
 #include "sidecar/control/past_sessions.h"
 #include "sidecar/control/running_imports.h"
 #include "sidecar/control/token_store.h"
+#include "sidecar/group/group.h"
 #include "sidecar/history/timeline.h"
 #include "sidecar/io/local_disk.h"
 #include "sidecar/placement/ownership.h"
@@ -33,6 +34,7 @@ struct Parts {
   const compute::SigningKey& key;
   compute::Supervisor& supervisor;
   RouterAddress router;
+  group::Group* group = nullptr;  // Null for a single sidecar.
   // Returns a link that signs a browser in with that grant, which is null for our own user.
   std::function<std::string(std::shared_ptr<Grant>)> console_link;
   history::Timelines timelines;
@@ -63,6 +65,9 @@ class Caller {
   void require_unrevoked() const;
 
   void require_admin() const;
+  bool may_name(const std::string& tenant) const {
+    return is_admin() || tenant == grant_->record().tenant();
+  }
 
   // For an administrator.
   tenant::Registry& registry() const;
@@ -79,9 +84,9 @@ class Caller {
   // The same, but not the token's own branch, which a reset would give its parent's data.
   void require_parent_too(const tenant::Catalog& catalog, const std::string& branch) const;
 
- private:
   Error denied() const;
 
+ private:
   Parts& parts_;
   std::shared_ptr<Grant> grant_;
   Cancelled cancelled_;

@@ -74,6 +74,7 @@ void follow(const Caller& caller, const v1::FollowRequest& request,
   last.set_warning(
       caller.parts().followers.follow({request.tenant(), request.conninfo(), request.pg_bindir(),
                                        request.pg_major(), caller.cancelled(), progress}));
+  if (caller.parts().group != nullptr) caller.parts().group->share_secrets(request.tenant());
   if (!last.warning().empty()) send(last);
 }
 

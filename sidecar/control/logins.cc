@@ -13,11 +13,17 @@ bool is_revoked(const Tokens& tokens, const BranchRecord::Login& login) {
   });
 }
 
-std::string password_of(const compute::SigningKey& key, const BranchRecord& branch,
-                        const BranchRecord::Login& login, std::optional<Lsn> past) {
+std::string password_of(const compute::SigningKey& key, const Route& route,
+                        const BranchRecord& branch, const BranchRecord::Login& login) {
   // After a reset, the same LSN is another moment.
-  return key.sign(
-      {"password", login.nonce(), past ? fmt::format("{} {}", branch.id(), *past) : ""});
+  return key.sign_for(route.ref.tenant,
+                      {"password", login.nonce(),
+                       route.past ? fmt::format("{} {}", branch.id(), *route.past) : ""});
+}
+
+BranchRecord find_branch(const Parts& parts, const BranchRef& ref) {
+  if (parts.group != nullptr) return parts.group->describe_branch(ref);
+  return parts.registry.find(ref.tenant)->record_named(ref.branch);
 }
 
 void make_role(const compute::RunningServer& server, const std::string& role) {
@@ -36,12 +42,12 @@ void make_role(const compute::RunningServer& server, const std::string& role) {
 
 compute::Supervisor::Hold wake_with_roles(const Parts& parts, const BranchRef& ref) {
   auto server = parts.supervisor.wake(ref);
-  const auto tenant = parts.registry.find(ref.tenant);
-  const BranchRecord branch = tenant->record_named(ref.branch);
+  const BranchRecord branch = find_branch(parts, ref);
   for (const BranchRecord::Login& login : branch.logins()) {
     if (!login.opens_head() || login.is_made()) continue;
     make_role(*server, login.role());
-    tenant->edit(ref.branch, [&](BranchRecord& record) {
+    if (!parts.registry.serves(ref.tenant)) continue;
+    parts.registry.find(ref.tenant)->edit(ref.branch, [&](BranchRecord& record) {
       for (BranchRecord::Login& each : *record.mutable_logins()) {
         if (record.id() == branch.id() && each.role() == login.role()) each.set_is_made(true);
       }

@@ -65,6 +65,14 @@ v1::VerifyResponse verify(const Caller&, const v1::VerifyRequest&);
 v1::GetStatusResponse get_status(const Caller&, const v1::GetStatusRequest&);
 v1::GetActivityResponse get_activity(const Caller&, const v1::GetActivityRequest&);
 
+// group.cc
+v1::FindPrimaryResponse find_primary(const Caller&, const v1::FindPrimaryRequest&);
+v1::GroupStatus get_group(const Caller&, const v1::GetGroupRequest&);
+v1::SwitchOverResponse switch_over(const Caller&, const v1::SwitchOverRequest&);
+v1::Done drain_member(const Caller&, const v1::MemberRequest&);
+v1::Done remove_member(const Caller&, const v1::MemberRequest&);
+v1::GroupStatus describe_group(const group::Group&);
+
 // tokens.cc
 v1::TokenInfo create_token(const Caller&, const v1::CreateTokenRequest&);
 v1::OpenConsoleResponse open_console(const Caller&, const v1::OpenConsoleRequest&);

@@ -205,6 +205,7 @@ void describe_sidecar(const Parts& parts, v1::GetStatusResponse& out) {
   describe_io(*out.mutable_io());
   if (parts.registry.tier() != nullptr)
     describe_bucket(*parts.registry.tier(), *out.mutable_bucket());
+  if (parts.group != nullptr) *out.mutable_group() = describe_group(*parts.group);
   for (const auto& fallback : parts.disk.fallbacks()) out.add_io_fallbacks(fallback);
 }
 
@@ -242,7 +243,7 @@ v1::GetStatusResponse get_status(const Caller& caller, const v1::GetStatusReques
     describe_open_branch(caller, *tenant, *tenant->branch(name), add_row(*tenant, name, response));
   } else {
     describe_tenants(caller, response);
-    if (response.has_bucket() && response.branches().empty())
+    if (response.has_bucket() && response.branches().empty() && response.group().tenants().empty())
       describe_stored_tenants(*caller.parts().registry.tier(), *response.mutable_bucket());
   }
   for (v1::BranchStatus& status : *response.mutable_branches())

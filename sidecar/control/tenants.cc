@@ -36,6 +36,11 @@ void move_postgres(const Caller& caller, tenant::Tenant& tenant,
   tenant.set_pg_bindir(request.pg_bindir());
 }
 
+std::function<void()> retirement_of(const Caller& caller, const std::string& tenant) {
+  if (caller.parts().group == nullptr) return [] {};
+  return caller.parts().group->prepare_to_retire(tenant);
+}
+
 }  // namespace
 
 v1::ListTenantsResponse list_tenants(const Caller& caller, const v1::ListTenantsRequest&) {
@@ -81,12 +86,14 @@ v1::Done delete_tenant(const Caller& caller, const v1::DeleteTenantRequest& requ
   v1::Done response;
   caller.require_admin();
   if (!request.tenant().empty()) caller.parts().supervisor.release_tenant(request.tenant());
+  const auto retire = retirement_of(caller, request.tenant());
   std::string slot_warning;
   const std::string warning =
       caller.registry().remove(request.tenant(), request.force(), [&](bool lives_on) {
         if (lives_on) return caller.parts().followers.pause(request.tenant());
         slot_warning = caller.parts().followers.end(request.tenant());
       });
+  retire();
   caller.parts().tokens.revoke_if(
       [&](const auto& token) { return token.tenant() == request.tenant(); });
   response.set_warning(slot_warning + (slot_warning.empty() || warning.empty() ? "" : "\n") +
@@ -101,7 +108,9 @@ void sync_tenant(const Caller& caller, const v1::SyncTenantRequest& request) {
 void unload_tenant(const Caller& caller, const v1::UnloadTenantRequest& request) {
   const auto tenant = caller.registry().find(request.tenant());
   caller.parts().supervisor.release_tenant(tenant->name());
+  const auto retire = retirement_of(caller, tenant->name());
   caller.parts().ownership.unload(*tenant, caller.cancelled());
+  retire();
 }
 
 void load_tenant(const Caller& caller, const v1::LoadTenantRequest& request) {

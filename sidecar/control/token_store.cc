@@ -5,6 +5,7 @@
 #include "common/point.h"
 #include "common/posix.h"
 #include "sidecar/io/digest.h"
+#include "sidecar/io/reserve.h"
 
 namespace varve::control {
 namespace {
@@ -65,6 +66,10 @@ std::string Tokens::create(TokenRecord& record) {
   std::string token = fmt::format("varve_{}_{}", record.id(), random_id());
   record.set_hash(io::sha256(token));
   record.set_created_us(to_us(now()));
+  if (share_) {
+    share_(record.id(), &record);
+    return token;
+  }
 
   const std::lock_guard change(change_mutex_);
   Grants next = grants();
@@ -81,15 +86,37 @@ std::vector<TokenRecord> Tokens::list() const {
 }
 
 bool Tokens::revoke_if(const std::function<bool(const TokenRecord&)>& is_doomed) {
-  const std::lock_guard change(change_mutex_);
+  std::unique_lock change(change_mutex_);
   Grants next = grants();
-  const size_t count = std::erase_if(next, [&](const auto& each) {
+  std::vector<std::string> ids;
+  std::erase_if(next, [&](const auto& each) {
     if (!is_doomed(each.second->record())) return false;
     each.second->revoke();  // Even if the write fails.
+    ids.push_back(each.second->record().id());
     return true;
   });
-  if (count > 0) store(std::move(next));
-  return count > 0;
+  if (share_) {
+    change.unlock();
+    for (const std::string& id : ids) share_(id, nullptr);
+  } else if (!ids.empty()) {
+    store(std::move(next));
+  }
+  return !ids.empty();
+}
+
+void Tokens::replace(const TokenList& list) {
+  const std::lock_guard change(change_mutex_);
+  Grants last = grants();
+  Grants next;
+  bool has_new = false;
+  for (const TokenRecord& record : list.tokens()) {
+    auto kept = last.extract(record.hash());
+    has_new |= kept.empty();
+    next[record.hash()] = kept ? kept.mapped() : std::make_shared<Grant>(record);
+  }
+  for (const auto& [hash, grant] : last) grant->revoke();
+  const io::Reserve room;
+  if (has_new || !last.empty()) store(std::move(next));
 }
 
 std::shared_ptr<Grant> Tokens::find(std::string_view token) const {

@@ -41,7 +41,14 @@ class Grant {
 
 class Tokens {
  public:
+  // Has a group store a token, or with null revoke it, and then call replace().
+  using Share = std::function<void(const std::string& id, const TokenRecord*)>;
+
   Tokens(io::Disk& disk, io::Path home);
+
+  // Before any call is taken.
+  void share_through(Share share) { share_ = std::move(share); }
+  void replace(const TokenList& list);
 
   // Fills in the record's id, hash and time, and returns the token.
   std::string create(TokenRecord& record);
@@ -59,6 +66,7 @@ class Tokens {
 
   io::Disk& disk_;
   io::Path home_;
+  Share share_;
   std::mutex change_mutex_;
   mutable std::mutex mutex_;
   Grants grants_;

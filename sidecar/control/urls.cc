@@ -1,4 +1,6 @@
 // The operations that need the router.
+#include <absl/strings/str_join.h>
+
 #include "common/route.h"
 #include "proto/convert.h"
 #include "sidecar/branch/points.h"
@@ -63,6 +65,17 @@ void mark_as_guests(const Target& branch, const BranchRef& ref) {
   branch.tenant().note_guest(*branch, guest);
 }
 
+// libpq tries one after another.
+std::string router_hosts(const Parts& parts) {
+  std::vector<std::string> hosts{parts.router.host_and_port};
+  if (parts.group == nullptr) return hosts[0];
+  for (const auto view = parts.group->reading().view; const auto& [name, member] : view->members) {
+    const std::string& host = member.record.advertised_router();
+    if (!host.empty() && std::ranges::count(hosts, host) == 0) hosts.push_back(host);
+  }
+  return absl::StrJoin(hosts, ",");
+}
+
 }  // namespace
 
 v1::GetUrlResponse get_url(const Caller& caller, const v1::GetUrlRequest& request) {
@@ -85,14 +98,17 @@ v1::GetUrlResponse get_url(const Caller& caller, const v1::GetUrlRequest& reques
     add_login(caller, edited, role, !route.past, request.new_password());
   });
   const BranchRecord::Login& login = *find_login(record, role);
-  if (!route.past && !login.is_made()) wake_with_roles(caller.parts(), route.ref);
+  // On another member, a server makes the role at its first login.
+  group::Group* const group = caller.parts().group;
+  if (!route.past && !login.is_made() && (group == nullptr || !group->find_server(route.ref)))
+    wake_with_roles(caller.parts(), route.ref);
 
   const RouterAddress& router = caller.parts().router;
   v1::GetUrlResponse response;
-  response.set_url(fmt::format("postgresql://{}:{}@{}/{}{}{}", remote::url_encoded(role),
-                               password_of(caller.parts().key, record, login, route.past),
-                               router.host_and_port, route.prefix(), remote::url_encoded(database),
-                               router.needs_tls ? "?sslmode=require" : ""));
+  response.set_url(fmt::format(
+      "postgresql://{}:{}@{}/{}{}{}", remote::url_encoded(role),
+      password_of(caller.parts().key, route, record, login), router_hosts(caller.parts()),
+      route.prefix(), remote::url_encoded(database), router.needs_tls ? "?sslmode=require" : ""));
   return response;
 }
 

@@ -71,6 +71,7 @@ void release(const Caller& caller, const v1::ReleaseRequest& request) {
     } else if (branch->acceptor().is_held_by(request.token()) && !branch->skeletons().has_grown()) {
       // After an upload the attach did commit, and the caller is a copy of its directory.
       caller.registry().remove(request.tenant(), false, [](bool) {});
+      if (group::Group* group = caller.parts().group) group->prepare_to_retire(request.tenant())();
     }
   } catch (const Error& error) {
     if (error.code() != Code::kNotFound) throw;

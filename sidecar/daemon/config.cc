@@ -9,11 +9,13 @@
 #include <sstream>
 
 #include "common/address.h"
+#include "common/branch_ref.h"
 #include "common/error.h"
 #include "common/home.h"
 #include "common/posix.h"
 #include "common/spelling.h"
 #include "common/times.h"
+#include "sidecar/group/etcd.h"
 
 namespace varve::daemon {
 namespace {
@@ -69,6 +71,30 @@ std::string parse_bucket_url(const std::string& text) {
   return text;
 }
 
+std::string parse_member_name(const std::string& text) {
+  if (!text.empty()) check_name("member", text);
+  return text;
+}
+
+void check_group(const Config& config) {
+  if (config.etcd_urls.empty()) return;
+  if (config.member_name.empty()) throw Error(Code::kInvalid, "group.etcd needs group.name");
+  if (config.bucket.url.empty()) {
+    throw Error(Code::kInvalid, "a group needs a bucket")
+        .with_hint("Give every member the same remote.url.");
+  }
+  if (config.tcp_address.empty()) {
+    throw Error(Code::kInvalid, "a group needs listen, on which the other members reach this one");
+  }
+  const std::string& address =
+      config.member_advertised.empty() ? config.tcp_address : config.member_advertised;
+  if (const std::string host = HostAndPort::parse(address).value().host;
+      host == "0.0.0.0" || host == "::" || host == "*") {
+    throw Error(Code::kInvalid, "other members cannot reach this one at {}", address)
+        .with_hint("Set group.advertise to a HOST:PORT at which they can.");
+  }
+}
+
 bool parse_log_format(const std::string& text) {
   if (text == "json" || text == "text") return text == "json";
   throw Error(Code::kInvalid, "\"{}\" is neither text nor json", text)
@@ -93,6 +119,13 @@ const std::map<std::string, Setter>& setters() {
          config.skeleton_distance_bytes = std::max<uint64_t>(parse_size(text), 1);
        }},
       {"gc.interval", [](auto& config, auto& text) { config.gc_interval = parse_duration(text); }},
+      {"group.advertise",
+       [](auto& config, auto& text) { config.member_advertised = parse_listen(text); }},
+      {"group.etcd",
+       [](auto& config, auto& text) { config.etcd_urls = group::Etcd::parse_urls(text); }},
+      {"group.etcd_ca", [](auto& config, auto& text) { config.etcd_ca = text; }},
+      {"group.name",
+       [](auto& config, auto& text) { config.member_name = parse_member_name(text); }},
       {"http.advertise",
        [](auto& config, auto& text) { config.http_advertised = parse_listen(text); }},
       {"http.listen", [](auto& config, auto& text) { config.http_address = parse_listen(text); }},
@@ -249,6 +282,7 @@ Config Config::load(const fs::path& home, const std::vector<std::string>& overri
   if (!(config.router_address + config.http_address).empty() &&
       config.tls_certificate.empty() != config.tls_key.empty())
     throw Error(Code::kInvalid, "tls.certificate and tls.key go together");
+  check_group(config);
   return config;
 }
 

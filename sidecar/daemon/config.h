@@ -48,6 +48,10 @@ struct Config {
   std::string tcp_address;
   std::filesystem::path tls_certificate;
   std::filesystem::path tls_key;
+  std::vector<std::string> etcd_urls;  // None for a single sidecar.
+  std::filesystem::path etcd_ca;
+  std::string member_name;
+  std::string member_advertised;
 
   // Each key that was set, with its text.
   std::map<std::string, std::string> given;

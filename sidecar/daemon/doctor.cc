@@ -126,6 +126,38 @@ void check_confinement(Checkup& checkup, const Config& config,
                "Install bubblewrap, and allow this user to make user namespaces.");
 }
 
+void check_members(Checkup& checkup, const v1::GroupStatus& group) {
+  const size_t before = checkup.findings.size();
+  if (!group.etcd_problem().empty()) {
+    checkup.fail("group", group.etcd_problem(), "Until it does, no member can take a tenant over.");
+  } else if (std::ranges::count(group.members(), group.self(), &v1::GroupStatus::Member::name) ==
+             0) {
+    checkup.fail("group", group.self() + " has been removed",
+                 "Stop it, or restart it to join again.");
+  }
+  for (const v1::GroupStatus::Member& member : group.members()) {
+    if (!member.up()) {
+      checkup.fail("group", member.problem(),
+                   fmt::format("Start it, or run \"varve group remove {}\".", member.name()));
+    } else if (member.draining()) {
+      checkup.warn("group", member.name() + " is drained", "Restart it, or remove it.");
+    }
+  }
+  for (const v1::GroupStatus::Tenant& tenant : group.tenants()) {
+    if (tenant.problem().empty()) continue;
+    checkup.fail("group", fmt::format("{}: {}", tenant.name(), tenant.problem()),
+                 "docs/manual/groups.md says what to do.");
+  }
+  if (checkup.findings.size() == before)
+    checkup.pass("group", fmt::format("etcd and all {} members answer", group.members_size()));
+  if (group.members_size() < 3)
+    checkup.warn("group", "with under three members, the loss of one stops commits", "Add one.");
+  if (group.etcd_is_plain()) {
+    checkup.warn("group", "etcd is reached without TLS, and whoever can write to it is a member",
+                 "Use https:// in group.etcd, and have etcd ask for clients' certificates.");
+  }
+}
+
 }  // namespace
 
 Checkup examine_host(const std::vector<std::string>& overrides) {
@@ -145,6 +177,7 @@ Checkup examine_host(const std::vector<std::string>& overrides) {
   }
   check_each_postgres(checkup, bindirs);
   check_confinement(checkup, config, status);
+  if (status.has_group()) check_members(checkup, status.group());
   if (!is_here || check_restart(checkup))
     check_object_store(checkup, home, config, status.bucket());
   return checkup;

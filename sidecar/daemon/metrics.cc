@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "sidecar/control/activity.h"
+#include "sidecar/control/operations.h"
 
 namespace varve::daemon {
 namespace {
@@ -179,6 +180,24 @@ void add_servers(Families& out, const compute::Supervisor& supervisor) {
   out.gauge("varve_servers_memory_bytes", "Their memory.", {}, bytes);
 }
 
+void add_group(Families& out, const v1::GroupStatus& group) {
+  out.gauge("varve_group_etcd_problem", "1 if the last call to etcd failed.", {},
+            !group.etcd_problem().empty());
+  for (const v1::GroupStatus::Member& member : group.members()) {
+    out.gauge("varve_group_member_up", "1 if a member answers this one.",
+              {{"member", member.name()}}, member.up());
+  }
+  for (const v1::GroupStatus::Tenant& tenant : group.tenants()) {
+    const Labels labels{{"tenant", tenant.name()}};
+    out.gauge("varve_group_term", "It rises with each new primary.", labels, tenant.term());
+    out.gauge("varve_group_is_primary", "1 on the tenant's primary.", labels,
+              tenant.primary() == group.self());
+    out.gauge("varve_group_copies", "Members that are in sync, and up.", labels, tenant.copies());
+    out.gauge("varve_group_problem", "1 while \"varve group status\" shows a problem.", labels,
+              !tenant.problem().empty());
+  }
+}
+
 class Metrics final : public prometheus::Collectable {
  public:
   explicit Metrics(const control::Parts& parts) : parts_(parts) {}
@@ -199,6 +218,7 @@ class Metrics final : public prometheus::Collectable {
               all.open_layer_files());
     add_host(out, parts_);
     add_servers(out, parts_.supervisor);
+    if (parts_.group != nullptr) add_group(out, control::describe_group(*parts_.group));
     for (const std::string& name : parts_.registry.unopenable_names())
       add_problem(out, name, "open", true);
     for (const auto& tenant : parts_.registry.open_tenants()) {

@@ -14,6 +14,7 @@
 #include "sidecar/api/grpc/listeners.h"
 #include "sidecar/compute/recovery.h"
 #include "sidecar/compute/servers.h"
+#include "sidecar/daemon/membership.h"
 #include "sidecar/daemon/metrics.h"
 #include "sidecar/daemon/reloading.h"
 #include "sidecar/daemon/routing.h"
@@ -49,7 +50,7 @@ void prepare_process() {
 
 // A bucket that is merely down must not keep the tenants that are here from being served.
 void check_bucket(remote::Tier& tier, const tenant::Registry& registry) {
-  const std::vector<std::string> tenants = registry.names();
+  const std::vector<std::string> tenants = registry.folder_names();
   for (const std::string& name : tenants)
     remote::Mirror::check_key(tier, registry.directory_of(name));
   try {
@@ -57,7 +58,7 @@ void check_bucket(remote::Tier& tier, const tenant::Registry& registry) {
     tier.options.keys.mark(tier.bucket);
     tier.bucket.list(".probe/");
   } catch (const Error& error) {
-    if (error.code() != Code::kTimedOut || tenants.empty()) throw;
+    if (error.code() != Code::kTimedOut || (tenants.empty() && !registry.is_in_group())) throw;
     log::warn("starting without the bucket: {}", error.what());
   }
 }
@@ -75,15 +76,15 @@ std::unique_ptr<remote::Tier> make_tier(io::Disk& disk, remote::Bucket& bucket,
 }
 
 tenant::Options tenant_options(const Config& config, std::shared_ptr<const tenant::Tuning> tuning,
-                               const fs::path& socket, control::Tokens& tokens) {
+                               const fs::path& socket, control::Tokens& tokens,
+                               group::Group* const& member) {
   const auto on_deleted = [&](const BranchRef& ref) {
     // Or they would be good for the next branch of that name.
     tokens.revoke_if([&](const auto& token) {
       return token.tenant() == ref.tenant && token.branch() == ref.branch;
     });
-    compute::remove_computes(ref);
-    if (!compute::ComputeDirectory::managed(ref).has_left(ref))
-      fs::remove_all(compute::branch_folder(ref));
+    compute::forget_branch(ref);
+    if (member != nullptr) member->remove_servers_elsewhere(ref);
   };
   const auto recover = [socket](const BranchRef& ref, const std::stop_token& stop) {
     const Reporter to_log{[](const std::string& text) { log::info("{}", text); }};
@@ -117,7 +118,11 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   const auto tier = bucket ? make_tier(disk, *bucket, home, config) : nullptr;
 
   control::Tokens tokens(disk, home);
-  tenant::Registry registry(disk, tier.get(), home, tenant_options(config, tuning, socket, tokens));
+  group::Group* member = nullptr;
+  const tenant::Registry::Enrol enrol = [&](const std::string& name) { member->enrol(name); };
+  tenant::Registry registry(disk, tier.get(), home,
+                            tenant_options(config, tuning, socket, tokens, member),
+                            config.etcd_urls.empty() ? nullptr : enrol);
   if (bucket) check_bucket(*tier, registry);
   importing::Followers followers(registry);
   placement::Ownership ownership(registry, followers, home / "rescue");
@@ -128,6 +133,8 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   const control::RouterAddress address = router_address(config);
   control::Parts parts{registry, followers, ownership, tokens,     disk,   loops.size(),
                        home,     awaiting,  key,       supervisor, address};
+  const auto group = make_group(parts, config);
+  if ((member = group.get()) != nullptr) member->start();
   auto router = start_router(parts, config);
   api::HttpServer http(parts, http_options(home, config, overrides));
   const auto metrics =
@@ -159,6 +166,7 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   http.join();
   listeners->stop();
   scheduler.stop();
+  if (group) group->stop();
   for (const auto& tenant : registry.open_tenants()) tenant->finish_logs();
   uploader.reset();
   for (const auto& tenant : registry.open_tenants()) tenant::save_stats(*tenant);

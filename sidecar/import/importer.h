@@ -39,6 +39,7 @@ class Importer {
 
   // Returns the LSN at which the history begins.
   Lsn finish(const End& end);
+  bool is_adopted() const { return staging_.is_adopted(); }
 
  private:
   std::string name_;

@@ -151,7 +151,8 @@ void commit_copy(tenant::Registry& registry, Importer& importer, const Importer:
   try {
     importer.finish(end);
   } catch (const Error&) {
-    access.remove();
+    // A group may take longer to serve it than it is waited for.
+    if (!importer.is_adopted()) access.remove();
     throw;
   }
 }

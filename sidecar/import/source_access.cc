@@ -18,7 +18,7 @@ void forget_server(SourceAccess& access, const std::string& server) {
 }  // namespace
 
 Access::Access(io::Disk& disk, const io::Path& home, const SourceRecord& record)
-    : disk_(disk), path_(home / "sources" / record.slot()), slot_(record.slot()) {
+    : disk_(disk), path_(home / kSourcesFolder / record.slot()), slot_(record.slot()) {
   branch::check_skeleton_path(slot_);
   disk_.make_directory_durably(path_.parent_path());
   if (disk_.has(path_)) {

@@ -1,6 +1,7 @@
 #include "sidecar/io/network.h"
 
 #include <netdb.h>
+#include <openssl/pem.h>
 #include <openssl/ssl.h>
 
 #include "common/address.h"
@@ -27,6 +28,22 @@ UniqueFd listen_on_port(const std::string& address) {
   return socket;
 }
 
+UniqueFd connect_to_port(const std::string& address) {
+  const HostAndPort place = HostAndPort::parse(address).value();
+  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = ::getaddrinfo(place.host.c_str(), place.port.c_str(), &wanted, &found);
+      error != 0) {
+    throw Error(Code::kUnavailable, "could not find {}: {}", address, ::gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owned(found, ::freeaddrinfo);
+  UniqueFd socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  tune_tcp(socket.get());
+  if (::connect(socket.get(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS)
+    throw Error::system("could not connect to {}", address);
+  return socket;
+}
+
 uint16_t local_port(const UniqueFd& socket) {
   sockaddr_in6 address{};  // An IPv4 address has its port in the same place.
   socklen_t size = sizeof address;
@@ -49,6 +66,22 @@ TlsContext load_tls_files(const fs::path& certificate, const fs::path& key) {
                 key.native());
   }
   return context;
+}
+
+std::string pem_of(const x509_st* certificate) {
+  const std::unique_ptr<BIO, decltype(&BIO_free)> memory(BIO_new(BIO_s_mem()), BIO_free);
+  if (certificate == nullptr || PEM_write_bio_X509(memory.get(), certificate) != 1) return "";
+  char* text = nullptr;
+  const long size = BIO_get_mem_data(memory.get(), &text);
+  return {text, static_cast<size_t>(size)};
+}
+
+std::string certificate_in(const fs::path& file) {
+  const std::unique_ptr<BIO, decltype(&BIO_free)> input(BIO_new_file(file.c_str(), "r"), BIO_free);
+  const std::unique_ptr<X509, decltype(&X509_free)> certificate(
+      input ? PEM_read_bio_X509(input.get(), nullptr, nullptr, nullptr) : nullptr, X509_free);
+  if (certificate) return pem_of(certificate.get());
+  throw Error(Code::kInvalid, "\"{}\" cannot be read as a certificate in PEM", file.native());
 }
 
 }  // namespace varve::io

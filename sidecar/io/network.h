@@ -1,4 +1,4 @@
-// Listening on TCP, with TLS.
+// TCP, with TLS.
 #pragma once
 
 #include <memory>
@@ -6,15 +6,23 @@
 #include "common/posix.h"
 
 struct ssl_ctx_st;
+struct x509_st;
 
 namespace varve::io {
 
 // `address` is HOST:PORT, or empty for any port on loopback. The socket does not block.
 UniqueFd listen_on_port(const std::string& address);
+// The socket does not block, and may still be connecting.
+UniqueFd connect_to_port(const std::string& address);
 uint16_t local_port(const UniqueFd& socket);
 
 // A server's context. Throws, naming the setting, unless the files are in PEM and go together.
 using TlsContext = std::shared_ptr<ssl_ctx_st>;
 TlsContext load_tls_files(const fs::path& certificate, const fs::path& key);
+
+// Empty for null.
+std::string pem_of(const x509_st* certificate);
+// The first in the file, in that form.
+std::string certificate_in(const fs::path& file);
 
 }  // namespace varve::io

@@ -90,4 +90,14 @@ void TcpStream::accept_tls(const TlsContext& context) {
   while (progress(SSL_accept(tls_.get()), 0) == 0) wait();
 }
 
+void TcpStream::connect_tls(const std::string& certificate) {
+  const TlsContext context(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
+  SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE);
+  tls_.reset(SSL_new(context.get()));
+  ensure(tls_ && SSL_set_fd(tls_.get(), socket_.get()) == 1, "OpenSSL takes a socket");
+  while (progress(SSL_connect(tls_.get()), 0) == 0) wait();
+  if (pem_of(SSL_get0_peer_certificate(tls_.get())) != certificate)
+    throw Error(Code::kUnavailable, "it has another certificate");
+}
+
 }  // namespace varve::io

@@ -25,6 +25,8 @@ class TcpStream {
   void await_end();
 
   void accept_tls(const TlsContext& context);
+  // Throws unless the server has that very certificate.
+  void connect_tls(const std::string& certificate);
   bool has_tls() const { return tls_ != nullptr; }
 
  protected:

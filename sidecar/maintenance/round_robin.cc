@@ -83,7 +83,11 @@ bool RoundRobin::guard(const std::string& name, const std::stop_token& stop, con
   try {
     return step();
   } catch (const std::exception& error) {
-    if (stop.stop_requested() || has_left(name)) return false;
+    const auto* ours = dynamic_cast<const Error*>(&error);
+    // In a group, it may be waiting for a standby.
+    const bool must_wait = ours != nullptr && ours->code() == Code::kUnavailable;
+    if (stop.stop_requested() || has_left(name) || (must_wait && registry_.is_in_group()))
+      return false;
     if (troubles_[name].message != error.what())
       log::error("background work on {}: {}", name, error.what());
     troubles_[name] = {error.what(), Clock::now() + kStepRetryInterval};

@@ -22,6 +22,13 @@ struct Document {
   }
 };
 
+inline constexpr Document<SigningKeyRecord> kSigningKeyFile{"signing-key",
+                                                            {"VARVEKEY", 1, "signing key"}};
+// By tenant, the signing key of the sidecar that it came from.
+inline constexpr const char* kKeysFolder = "keys";
+inline constexpr const char* kSourcesFolder = "sources";
+inline constexpr const char* kStandbysFolder = "standbys";
+
 inline constexpr const char* kTenantsFolder = "tenants";
 inline constexpr Document<TenantRecord> kTenantFile{"tenant", {"VARVETEN", 1, "tenant file"}};
 inline constexpr Document<CatalogRecord> kCatalogFile{"catalog", {"VARVECAT", 1, "catalog"}};

@@ -98,6 +98,8 @@ void Ownership::load(const Load& request) {
 }
 
 void Ownership::give_up(tenant::Tenant& tenant, const Error& reason) {
+  // Its folder may still be needed, if the new primary does not last.
+  if (remote::Journal* journal = tenant.mirror()->folder().journal()) return journal->resign();
   try {
     tenant.suspend();
   } catch (const Error&) {

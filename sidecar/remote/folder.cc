@@ -210,6 +210,7 @@ std::vector<std::string> Folder::list(const io::Path& directory) {
 }
 
 void Folder::make_directory(const io::Path& path) {
+  const Journal::Await journaled = journal_directory(path);
   const std::lock_guard lock(mutex_);
   const auto name = name_of(path);
   local_.make_directory(path);
@@ -219,6 +220,7 @@ void Folder::make_directory(const io::Path& path) {
 }
 
 void Folder::rename(const io::Path& from, const io::Path& to) {
+  const Journal::Await journaled = journal_rename(from, to);
   const std::lock_guard lock(mutex_);
   const auto found = files_.find(name_of(from).value_or(""));
   const std::string name = name_of(to).value_or("");
@@ -233,6 +235,7 @@ void Folder::rename(const io::Path& from, const io::Path& to) {
 }
 
 void Folder::remove(const io::Path& path) {
+  const Journal::Await journaled = journal_removal(path);
   std::unique_lock lock(mutex_);
   const auto name = name_of(path);
   io::Path doomed = path;
@@ -256,9 +259,10 @@ void Folder::remove(const io::Path& path) {
 }
 
 Snapshot Folder::snapshot() {
+  const JournalMark mark = journal_ ? journal_->mark() : JournalMark();
   const std::lock_guard lock(mutex_);
   require_open_locked();
-  Snapshot snapshot{.directories = directories_, .changes = changes_};
+  Snapshot snapshot{.directories = directories_, .changes = changes_, .mark = mark};
   for (const auto& [name, stored] : files_) {
     Snapshot::File file{stored, stored->size};
     if (is_draft(name) || file.size == 0) continue;

@@ -2,8 +2,10 @@
 
 #include <shared_mutex>
 
+#include "sidecar/remote/journal.h"
 #include "sidecar/remote/snapshot.h"
 #include "sidecar/remote/tier.h"
+#include "sidecar/wal/framing.h"
 
 namespace varve::remote {
 
@@ -14,7 +16,7 @@ using RoleFinder = Role (*)(const io::Path& name);
 // through it, so it can give a snapshot. Paths outside the folder go straight to the local disk.
 //
 // folder.cc has the disk, folder_opening.cc the start, folder_transfers.cc the files' coming and
-// going, and folder_encryption.cc their conversion.
+// going, folder_encryption.cc their conversion, and folder_journal.cc what a group is told.
 class Folder final : public io::Disk,
                      public Evictor::Holder,
                      public std::enable_shared_from_this<Folder> {
@@ -29,6 +31,13 @@ class Folder final : public io::Disk,
   Folder(Tier& tier, std::shared_ptr<Objects> objects, io::Path directory, RoleFinder role_of);
 
   uint64_t changes() const { return changes_; }
+
+  // Set at most once, while nothing else uses the folder.
+  void set_journal(std::shared_ptr<Journal> journal) { journal_ = std::move(journal); }
+  // Null outside a group.
+  Journal* journal() const { return journal_.get(); }
+  // See wal::Log::Replicate. Every other change goes to the journal by itself.
+  Journal::Await journal_wal(const io::Path& log, const wal::Span& span);
 
   Snapshot snapshot();
   // What a root describes.
@@ -93,6 +102,11 @@ class Folder final : public io::Disk,
   void add_evicted(const std::string& name, const FileRecord* published);
   std::shared_ptr<const Copy> hold(const FileRecord& record) const;
 
+  // These wait, and their results are kept until the change is made.
+  Journal::Await journal_rename(const io::Path& from, const io::Path& to);
+  Journal::Await journal_removal(const io::Path& path);
+  Journal::Await journal_directory(const io::Path& path);
+
   // These need the lock.
   void require_open_locked() const;
   // Empty if the path is outside.
@@ -118,6 +132,7 @@ class Folder final : public io::Disk,
   io::Disk& local_;
   std::shared_ptr<Objects> objects_;
   RoleFinder role_of_;
+  std::shared_ptr<Journal> journal_;
   std::atomic<uint64_t> changes_ = 1;
   std::atomic<bool> wants_root_ = false;
   std::atomic<bool> expects_roots_ = false;

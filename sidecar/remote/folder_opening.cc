@@ -123,7 +123,8 @@ std::shared_ptr<const Copy> Folder::hold(const FileRecord& record) const {
 }
 
 Snapshot Folder::snapshot_of(const Root& root) const {
-  Snapshot snapshot{.directories = {root.directories().begin(), root.directories().end()}};
+  Snapshot snapshot{.directories = {root.directories().begin(), root.directories().end()},
+                    .mark = root.mark()};
   for (const FileRecord& record : root.files()) {
     const auto stored = std::make_shared<StoredFile>(role_of_(record.path()));
     stored->is_resident = false;

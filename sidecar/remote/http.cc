@@ -57,8 +57,10 @@ class Transfer {
     set(CURLOPT_PATH_AS_IS, 1L);
     if (request.is_local) set(CURLOPT_NOPROXY, "*");
     set(CURLOPT_USERAGENT, "varve/" VARVE_VERSION);
-    if (const std::string bundle = environment("AWS_CA_BUNDLE"); !bundle.empty())
-      set(CURLOPT_CAINFO, bundle.c_str());
+    const TlsFiles tls = request.tls ? *request.tls : TlsFiles{environment("AWS_CA_BUNDLE")};
+    if (!tls.ca.empty()) set(CURLOPT_CAINFO, tls.ca.c_str());
+    if (!tls.certificate.empty()) set(CURLOPT_SSLCERT, tls.certificate.c_str());
+    if (!tls.key.empty()) set(CURLOPT_SSLKEY, tls.key.c_str());
     if (request.takes_long) timeout = std::max(timeout, kLongThought);
     longest_pause_ = timeout;
     set(CURLOPT_NOPROGRESS, 0L);

@@ -12,14 +12,22 @@
 
 namespace varve::remote {
 
+// Any may be empty.
+struct TlsFiles {
+  std::string ca;
+  std::string certificate;
+  std::string key;
+};
+
 struct Request {
   std::string method;
   std::string url;                   // Encoded.
   std::vector<std::string> headers;  // "Name: value".
   std::string_view body;
-  uint64_t expected_bytes = 0;  // Of the response, if that is large.
-  bool takes_long = false;      // The store may think for a minute.
-  bool is_local = false;        // No proxy could reach its host.
+  uint64_t expected_bytes = 0;    // Of the response, if that is large.
+  bool takes_long = false;        // The store may think for a minute.
+  bool is_local = false;          // No proxy could reach its host.
+  const TlsFiles* tls = nullptr;  // In place of those for a bucket.
 };
 
 struct Response {

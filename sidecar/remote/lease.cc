@@ -71,8 +71,12 @@ std::optional<Lease::Found> Lease::fetch() const {
   return found;
 }
 
+Root Lease::peek() const { return fetch().value_or(Found()).root; }
+
 Root Lease::next_generation(const Root& last) const {
   Root next = last;
+  next.clear_term();
+  next.clear_mark();
   next.set_tenant(tenant_);
   next.set_generation(last.generation() + 1);
   next.set_claim(random_id());
@@ -128,6 +132,14 @@ void Lease::take(const LoadOptions& options) {
     const auto found = fetch();
     if (!found || found->root.state() == Root::DELETED) {
       throw Error(Code::kNotFound, "{} has no tenant \"{}\"", bucket_.url(), tenant_);
+    }
+    if (options.term) {
+      options.check(found->root);
+      Root next = next_generation(found->root);
+      *next.mutable_term() = *options.term;
+      *next.mutable_mark() = found->root.mark();
+      if (try_to_write(std::move(next), found->tag)) return;
+      continue;
     }
     if (found->root.files().empty()) {
       throw Error(Code::kRefused,

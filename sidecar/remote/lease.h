@@ -14,6 +14,10 @@ struct LoadOptions {
   bool take_over = false;
   // Whoever can write to the bucket could have made a root that no key vouches for.
   bool unencrypted = false;
+  // For a group's new primary, which loses nothing by taking over. `check` throws unless it may
+  // take that root.
+  std::optional<Term> term;
+  std::function<void(const Root&)> check;
 };
 
 // For one thread at a time. Once another sidecar has the tenant, calls throw kSuperseded.
@@ -29,9 +33,13 @@ class Lease {
   // The last that we know the bucket to have.
   const Root& root() const { return record_.root(); }
 
+  // The bucket's, whoever owns it. Empty if there is none.
+  Root peek() const;
+
   // Takes a name that no tenant has.
   void claim();
-  // Begins a new generation. It stays unloaded, and so anybody's, until its first publish().
+  // Begins a new generation. Outside a group it stays unloaded, and so anybody's, until its first
+  // publish().
   void take(const LoadOptions& options);
   // Claims the name if we never have.
   void confirm();

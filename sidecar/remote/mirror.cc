@@ -20,34 +20,42 @@ constexpr size_t kDeletionsPerRound = 256;
 // A new branch is published only with all of these, so they do not queue behind indexed files.
 constexpr uint64_t kQuickBulkBytes = 16 << 20;
 
-bool is_or_may_be_unloaded(const LeaseRecord& record) {
-  return record.is_unloading() || record.root().state() == Root::UNLOADED;
+LeaseRecord saved_lease(io::Disk& disk, const io::Path& directory) {
+  if (!disk.has(directory / kLeaseFile)) return {};
+  return io::read_document<LeaseRecord>(disk, directory / kLeaseFile, kLeaseFormat);
 }
 
 }  // namespace
 
-Mirror::Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseRecord saved)
+Mirror::Mirror(Tier& tier, const std::string& tenant, io::Path directory, const LeaseRecord& saved)
     : tier_(tier),
       objects_(std::make_shared<Objects>(tenant)),
-      take_overs_(saved.root().take_overs()),
-      may_be_unloaded_(is_or_may_be_unloaded(saved)),
       directory_(std::move(directory)),
-      lease_(tier.bucket, tier.options.keys, tenant, tier.options.holder, std::move(saved),
+      lease_(tier.bucket, tier.options.keys, tenant, tier.options.holder, saved,
              [this](const LeaseRecord& record) {
                io::replace_document(tier_.local, directory_ / kLeaseFile, kLeaseFormat,
                                     record.SerializeAsString());
-               take_overs_ = record.root().take_overs();
-               may_be_unloaded_ = is_or_may_be_unloaded(record);
+               note_lease(record);
              }),
       status_{lease_.root().generation(), Clock::now()} {
   for (const auto& [branch, lsn] : lease_.root().uploaded_lsns()) uploaded_[branch] = Lsn{lsn};
+  note_lease(saved);
+}
+
+void Mirror::note_lease(const LeaseRecord& record) {
+  take_overs_ = record.root().take_overs();
+  may_be_unloaded_ = record.is_unloading() || record.root().state() == Root::UNLOADED;
+  is_a_groups_ = record.root().has_term();
+}
+
+bool Mirror::is_in_charge() const {
+  const Journal* journal = folder_->journal();
+  return !may_be_unloaded_ && (journal != nullptr ? journal->is_current() : !is_a_groups_);
 }
 
 std::shared_ptr<Mirror> Mirror::open(Tier& tier, const std::string& tenant,
                                      const io::Path& directory, RoleFinder role_of) {
-  LeaseRecord saved;
-  if (tier.local.has(directory / kLeaseFile))
-    saved = io::read_document<LeaseRecord>(tier.local, directory / kLeaseFile, kLeaseFormat);
+  LeaseRecord saved = saved_lease(tier.local, directory);
   // Under another name, or with no lease, it is a new tenant to the bucket.
   if (saved.root().tenant() != tenant) {
     if (has_stubs(tier.local, directory)) {
@@ -58,7 +66,7 @@ std::shared_ptr<Mirror> Mirror::open(Tier& tier, const std::string& tenant,
     saved.Clear();
   }
   const bool is_outrun = saved.is_outrun();
-  auto mirror = std::make_shared<Mirror>(tier, tenant, directory, std::move(saved));
+  auto mirror = std::make_shared<Mirror>(tier, tenant, directory, saved);
   mirror->folder_ =
       Folder::open_at(tier, mirror->objects_, directory, role_of, mirror->lease_.root());
   // So that new WAL need not wait for the large files that the last run left.
@@ -86,13 +94,36 @@ std::shared_ptr<Mirror> Mirror::load(Tier& tier, const std::string& tenant,
   return mirror;
 }
 
+std::shared_ptr<Mirror> Mirror::take(Tier& tier, const std::string& tenant,
+                                     const io::Path& directory, RoleFinder role_of,
+                                     const LoadOptions& options, bool is_empty) {
+  Mirror taker(tier, tenant, directory, saved_lease(tier.local, directory));
+  taker.lease_.take(options);
+  if (is_empty) restore(tier, taker.lease_.root(), directory, role_of);
+  return open(tier, tenant, directory, role_of);
+}
+
+Root Mirror::saved_root(io::Disk& disk, const io::Path& directory) {
+  return saved_lease(disk, directory).root();
+}
+
+void Mirror::begin_term(std::shared_ptr<Journal> journal) {
+  folder_->set_journal(std::move(journal));
+  run([this] { run_round(no_heads, {.is_complete = true, .deletes = false}); });
+}
+
 void Mirror::do_without(io::Disk& disk, const io::Path& directory) {
   if (!disk.has(directory / kLeaseFile)) return;
   if (has_stubs(disk, directory)) {
     throw Error(Code::kRefused, "some files of \"{}\" are only in its bucket", directory.native())
         .with_hint("Start the sidecar with that bucket's remote.url.");
   }
-  auto lease = io::read_document<LeaseRecord>(disk, directory / kLeaseFile, kLeaseFormat);
+  LeaseRecord lease = saved_lease(disk, directory);
+  if (lease.root().has_term()) {
+    throw Error(Code::kRefused, "the tenant in \"{}\" is a group's, and may have gone on there",
+                directory.native())
+        .with_hint("Start the sidecar with that group's remote.url.");
+  }
   if (lease.is_outrun()) return;
   lease.set_is_outrun(true);
   io::replace_document(disk, directory / kLeaseFile, kLeaseFormat, lease.SerializeAsString());
@@ -101,9 +132,7 @@ void Mirror::do_without(io::Disk& disk, const io::Path& directory) {
 void Mirror::check_key(Tier& tier, const io::Path& directory) {
   std::string key_id;
   try {
-    if (tier.local.has(directory / kLeaseFile))
-      key_id =
-          io::read_document<LeaseRecord>(tier.local, directory / kLeaseFile, kLeaseFormat).key_id();
+    key_id = saved_lease(tier.local, directory).key_id();
   } catch (const Error&) {
     // Whoever uses the tenant is told.
   }
@@ -140,6 +169,12 @@ void Mirror::await_round() {
     tier_.wants_round = true;
     round_ended_.wait_until(lock, deadline);
   }
+}
+
+void Mirror::ask_for_round() {
+  const std::lock_guard lock(mutex_);
+  is_awaited_ = true;
+  tier_.wants_round = true;
 }
 
 bool Mirror::has_news() const {
@@ -285,26 +320,36 @@ void Mirror::run_round(const HeadFinder& find_heads, const Round& round) {
 
   const Snapshot& base = base_.value();
   const Heads uploaded = uploaded_with(base, heads);
+  Journal* const journal = round.state == Root::OWNED ? folder_->journal() : nullptr;
+  const JournalMark& mark = lease_.root().mark();
+  const bool has_new_mark = journal == nullptr ? is_a_groups_.load()
+                                               : base.mark.term() != mark.term() ||
+                                                     base.mark.position() != mark.position();
   std::unique_lock lock(mutex_);
   const bool must_write = changes != published_changes_ || uploaded != uploaded_ ||
                           objects_->has_garbage() || lease_.root().state() != round.state ||
-                          may_be_unloaded_;
+                          may_be_unloaded_ || has_new_mark;
   lock.unlock();
   if (must_write) {
     Root root;
     root.set_state(round.state);
     base.describe(root);
     for (const auto& [branch, lsn] : uploaded) (*root.mutable_uploaded_lsns())[branch] = lsn.value;
+    if (journal != nullptr) {
+      *root.mutable_term() = journal->term();
+      *root.mutable_mark() = base.mark;
+    }
     lease_.publish(std::move(root));
     base.note_published();
   }
+  if (journal != nullptr) journal->note_published(base.mark);
   lock.lock();
   uploaded_ = uploaded;
   published_changes_ = base.changes;
   status_.current_at = start;
   lock.unlock();
   // An unloaded tenant's are left to the next owner, since a failure now would keep it here.
-  if (must_write && round.state == Root::OWNED)
+  if (must_write && round.deletes && round.state == Root::OWNED)
     tier_.bucket.remove(objects_->take_garbage(round.is_complete ? SIZE_MAX : kDeletionsPerRound));
 }
 

@@ -34,12 +34,19 @@ class Mirror {
   static std::shared_ptr<Mirror> load(Tier& tier, const std::string& tenant,
                                       const io::Path& directory, RoleFinder role_of,
                                       const LoadOptions& options);
+  // For a group's new primary: takes the root, and fills the directory if `is_empty`. Nothing is
+  // published until begin_term().
+  static std::shared_ptr<Mirror> take(Tier& tier, const std::string& tenant,
+                                      const io::Path& directory, RoleFinder role_of,
+                                      const LoadOptions& options, bool is_empty);
+  // The last root that the folder knew of. Empty if it has never been uploaded.
+  static Root saved_root(io::Disk& disk, const io::Path& directory);
   // For a sidecar with no bucket. Throws if the folder needs the one that it was in.
   static void do_without(io::Disk& disk, const io::Path& directory);
   // Throws if the tenant in that folder was uploaded with a key that the tier lacks.
   static void check_key(Tier& tier, const io::Path& directory);
 
-  Mirror(Tier& tier, const std::string& tenant, io::Path directory, LeaseRecord saved);
+  Mirror(Tier& tier, const std::string& tenant, io::Path directory, const LeaseRecord& saved);
 
   io::Disk& disk() { return *folder_; }
   Folder& folder() { return *folder_; }
@@ -54,8 +61,12 @@ class Mirror {
   Snapshot published();
   // Asks for a round, and waits a while for it.
   void await_round();
-  // Whether another sidecar may be able to load it without a take-over.
-  bool may_be_unloaded() const { return may_be_unloaded_; }
+  // The same, with no wait.
+  void ask_for_round();
+  // False if another sidecar may serve it, with no take-over.
+  bool is_in_charge() const;
+  // Publishes all that there is, and sends every later change through the journal.
+  void begin_term(std::shared_ptr<Journal> journal);
 
   // Whether the folder has changed since it was last published.
   bool has_news() const;
@@ -77,12 +88,14 @@ class Mirror {
  private:
   struct Round {
     bool is_complete = false;
+    bool deletes = true;
     Root::State state = Root::OWNED;
   };
 
   // Notes how it went.
   void run(const std::function<void()>& work);
   void confirm();
+  void note_lease(const LeaseRecord& record);
   void upload_everything();
   void find_orphans();
   void run_round(const HeadFinder& find_heads, const Round& round);
@@ -95,8 +108,9 @@ class Mirror {
   Tier& tier_;
   std::shared_ptr<Objects> objects_;
   std::shared_ptr<Folder> folder_;
-  std::atomic<uint64_t> take_overs_;
-  std::atomic<bool> may_be_unloaded_;
+  std::atomic<uint64_t> take_overs_ = 0;
+  std::atomic<bool> may_be_unloaded_ = false;
+  std::atomic<bool> is_a_groups_ = false;
 
   // One round at a time.
   std::mutex round_mutex_;

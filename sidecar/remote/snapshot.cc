@@ -51,6 +51,7 @@ void Snapshot::extend(const Snapshot& later) {
     files[name] = file;
   }
   if (!takes_all) return;
+  mark = later.mark;
   // Logs stay, since the manifests that lag may need them.
   std::erase_if(files, [&](const auto& each) {
     const Role role = each.second.stored->role;

@@ -33,6 +33,7 @@ struct Snapshot {
   std::map<std::string, File> files;
   std::set<std::string> directories;
   uint64_t changes = 0;  // The folder's count.
+  JournalMark mark;      // In a group.
 
   // The folders of the branches that it is known to have whole.
   std::set<std::string> branches;

@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "sidecar/control/logins.h"
 #include "sidecar/io/logging.h"
+#include "sidecar/router/referral.h"
 
 namespace varve::router {
 namespace {
@@ -64,6 +65,7 @@ void Session::run() {
     if (!read_opening()) return;
     context_.on_stage(Stage::kLoggingIn);
     find_route();
+    if (refer()) return;
     authenticate();
     context_.on_stage(Stage::kKnown);
     hand_over();
@@ -99,6 +101,7 @@ bool Session::read_opening() {
     if (opening_.kind == Opening::Kind::kStartup) break;
     if (opening_.kind == Opening::Kind::kCancel) {
       forward_cancel(length + body, static_cast<pid_t>(opening_.backend_pid));
+      if (context_.parts.group != nullptr) refer_cancel(*context_.parts.group, length + body);
       return false;
     }
     if (wire_.has_tls() || !seen.insert(opening_.kind).second)
@@ -127,20 +130,47 @@ void Session::find_route() {
   role_ = parameters["user"];
 }
 
+bool Session::refer() {
+  group::Group* const group = context_.parts.group;
+  const auto referral = Referral::take(group, opening_);
+  if (referral) {
+    client_ = referral->client;
+    referred_binding_ = referral->binding;
+  }
+  if (group == nullptr) return false;
+  const auto member = referral || route_.past
+                          ? group->find_primary(route_.ref.tenant, true, [] { return false; })
+                          : group->find_server(route_.ref);
+  // One that has been referred goes on only to the primary, and only if its server has gone.
+  if (!member || (referral && !route_.past && group->has_server(route_.ref))) return false;
+
+  Opening passed = opening_;
+  passed.parameters["database"].insert(0, route_.prefix());
+  Wire there = Referral{client_, referred_binding_.value_or(wire_.certificate_hash())}.send(
+      *group, *member, std::move(passed));
+  wire_.allow(kLoginTimeout);
+  if (opening_.wants_more) wire_.write(opening_.negotiation());
+  // That router bounds the time of the login, and the number of strangers.
+  context_.on_stage(Stage::kKnown);
+  const auto watch =
+      group->watch(member->id(), "", [&] { ::shutdown(there.socket().get(), SHUT_RDWR); });
+  relay(wire_, there);
+  return true;
+}
+
 std::string Session::url_password(const BranchRecord& branch) const {
   const BranchRecord::Login* login = control::find_login(branch, role_);
   if (login == nullptr || !(route_.past || login->opens_head()) ||
       control::is_revoked(context_.parts.tokens, *login))
     return "";
-  return control::password_of(context_.parts.key, branch, *login, route_.past);
+  return control::password_of(context_.parts.key, route_, branch, *login);
 }
 
 // Whatever is missing or fails here must look like a wrong password.
 void Session::find_verifier() {
   verifier_ = context_.credentials.decoy(route_, role_);
   try {
-    const BranchRecord branch =
-        context_.parts.registry.find(route_.ref.tenant)->record_named(route_.ref.branch);
+    const BranchRecord branch = control::find_branch(context_.parts, route_.ref);
     branch_id_ = branch.id();
     url_password_ = url_password(branch);
     if (!url_password_.empty()) {
@@ -192,7 +222,7 @@ void Session::authenticate() {
     if (message.type != 'p') throw Error(Code::kInvalid, "expected a SASL response");
     return message.body;
   };
-  const std::string binding = wire_.certificate_hash();
+  const std::string binding = referred_binding_.value_or(wire_.certificate_hash());
   wire_.allow(kLoginTimeout);
   wire_.write((opening_.wants_more ? opening_.negotiation() : "") +
               Message::authentication(kSasl, Scram::mechanisms(!binding.empty())).bytes());
@@ -231,8 +261,7 @@ void Session::hand_over() {
     // The password may have changed since the challenge.
     if (url_password_.empty()
             ? Verifier::parse(backend_->stored_password()) != verifier_
-            : url_password_ != url_password(context_.parts.registry.find(route_.ref.tenant)
-                                                ->record_named(route_.ref.branch)))
+            : url_password_ != url_password(control::find_branch(context_.parts, route_.ref)))
       throw wrong_password(role_);
     if (give_socket(server)) return true;
     backend_.reset();

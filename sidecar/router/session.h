@@ -37,6 +37,8 @@ class Session {
   // Returns false if it was a cancel request.
   bool read_opening();
   void find_route();
+  // Returns false if the branch is served here.
+  bool refer();
   std::string url_password(const BranchRecord& branch) const;
   void find_verifier();
   void find_roles_own_verifier();
@@ -51,6 +53,7 @@ class Session {
   Client client_;
   Opening opening_;
   Route route_;
+  std::optional<std::string> referred_binding_;
   std::string role_;
   std::string branch_id_;
   Verifier verifier_;

@@ -10,12 +10,14 @@ constexpr std::string_view kStagingPrefix = ".draft-";
 
 }  // namespace
 
-Registry::Registry(io::Disk& disk, remote::Tier* tier, const io::Path& home, Options options)
+Registry::Registry(io::Disk& disk, remote::Tier* tier, const io::Path& home, Options options,
+                   Enrol enrol)
     : disk_(disk),
       tier_(tier),
       directory_(home / kTenantsFolder),
       scratch_directory_(home / "redo.tmp"),
-      options_(std::move(options)) {
+      options_(std::move(options)),
+      enrol_(std::move(enrol)) {
   disk_.remove(scratch_directory_);
   disk_.make_directory_durably(directory_);
   disk_.sync_directory(directory_);
@@ -23,12 +25,21 @@ Registry::Registry(io::Disk& disk, remote::Tier* tier, const io::Path& home, Opt
     if (name.starts_with(kStagingPrefix)) {
       disk_.remove(directory_ / name);
     } else {
-      tenants_[name];
+      tenants_[name].is_withheld = is_in_group();
     }
   }
 }
 
 std::vector<std::string> Registry::names() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : tenants_) {
+    if (!entry.is_withheld) names.push_back(name);
+  }
+  return names;
+}
+
+std::vector<std::string> Registry::folder_names() const {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> names;
   names.reserve(tenants_.size());
@@ -45,15 +56,17 @@ std::shared_ptr<Tenant> Registry::find(const std::string& name) {
             fmt::format("\"varve status\" lists the tenants, and \"varve init\" makes one.{}",
                         tier_ ? " \"varve tenant load\" brings one from the bucket." : ""));
   }
-  auto& [mirror, tenant, was_tried] = found->second;
+  auto& [mirror, tenant, was_tried, is_withheld] = found->second;
   if (tenant) return tenant;
+  if (is_withheld) throw branch::not_served(name);
   was_tried = true;
   if (tier_ == nullptr) {
     remote::Mirror::do_without(disk_, directory_ / name);
   } else if (!mirror) {
     mirror = remote::Mirror::open(*tier_, name, directory_ / name, role_of);
   }
-  if (mirror) reconcile(*mirror, directory_ / name);
+  // A group has done that before it published anything.
+  if (mirror && !is_in_group()) reconcile(*mirror, directory_ / name);
   return tenant = std::make_shared<Tenant>(disk_, mirror, directory_ / name, scratch_directory_,
                                            options_);
 }
@@ -132,7 +145,35 @@ void Registry::adopt(const io::Path& staging, const std::string& name,
   } else {
     disk_.rename(staging, directory_ / name);
   }
-  tenants_[name].mirror = std::move(mirror);
+  tenants_[name] = {.mirror = std::move(mirror), .is_withheld = is_in_group()};
+}
+
+void Registry::enrol(const std::string& name) const {
+  if (enrol_) enrol_(name);
+}
+
+bool Registry::has_folder(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  return tenants_.contains(name);
+}
+
+bool Registry::serves(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  return tenants_.contains(name) && !tenants_.at(name).is_withheld;
+}
+
+void Registry::admit(const std::string& name, std::shared_ptr<remote::Mirror> mirror) {
+  const std::lock_guard lock(mutex_);
+  tenants_.at(name) = {.mirror = std::move(mirror)};
+}
+
+std::shared_ptr<Tenant> Registry::withhold(const std::string& name) {
+  std::unique_lock lock(mutex_);
+  if (!tenants_.contains(name)) return nullptr;
+  const Entry last = std::exchange(tenants_.at(name), {.is_withheld = true});
+  lock.unlock();
+  if (last.mirror) last.mirror->close();
+  return last.tenant;
 }
 
 std::string Registry::remove(const std::string& name, bool force,

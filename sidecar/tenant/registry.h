@@ -6,11 +6,16 @@
 namespace varve::tenant {
 
 // All the tenants in one directory. Each is opened on first use, so one that is damaged stops
-// neither the sidecar nor the others.
+// neither the sidecar nor the others. In a group, a tenant is withheld, as though it were not here,
+// except while this member is its primary.
 class Registry {
  public:
-  // `tier` is null without a bucket.
-  Registry(io::Disk& disk, remote::Tier* tier, const io::Path& home, Options options);
+  // Returns when the group serves a tenant that has just been made or loaded.
+  using Enrol = std::function<void(const std::string& name)>;
+
+  // `tier` is null without a bucket, and `enrol` outside a group.
+  Registry(io::Disk& disk, remote::Tier* tier, const io::Path& home, Options options,
+           Enrol enrol = nullptr);
 
   std::vector<std::string> names() const;
   std::shared_ptr<Tenant> find(const std::string& name);
@@ -28,6 +33,19 @@ class Registry {
   io::Path staging_path() const;
   void adopt(const io::Path& staging, const std::string& name,
              std::shared_ptr<remote::Mirror> mirror);
+  // Gives an adopted tenant to the group, if there is one.
+  void enrol(const std::string& name) const;
+
+  bool is_in_group() const { return enrol_ != nullptr; }
+  // These two count those that are withheld.
+  std::vector<std::string> folder_names() const;
+  bool has_folder(const std::string& name) const;
+  bool serves(const std::string& name) const;
+  // Null unless one is open.
+  std::shared_ptr<remote::Mirror> mirror_of(const std::string& name) const;
+  void admit(const std::string& name, std::shared_ptr<remote::Mirror> mirror);
+  // Closes its mirror. Returns the tenant, if that was open.
+  std::shared_ptr<Tenant> withhold(const std::string& name);
 
   // `force` stops running primaries rather than refuse. `let_go` is called once nothing can refuse,
   // and is told whether the tenant lives on in another sidecar. Returns a warning.
@@ -52,16 +70,17 @@ class Registry {
     std::shared_ptr<remote::Mirror> mirror;
     std::shared_ptr<Tenant> tenant;
     bool was_tried = false;
+    bool is_withheld = false;
   };
 
   void require_free_locked(const std::string& name) const;
-  std::shared_ptr<remote::Mirror> mirror_of(const std::string& name) const;
 
   io::Disk& disk_;
   remote::Tier* tier_;
   io::Path directory_;
   io::Path scratch_directory_;
   Options options_;
+  Enrol enrol_;
   mutable std::mutex mutex_;
   std::map<std::string, Entry> tenants_;
   std::set<std::string> reserved_;

@@ -49,6 +49,7 @@ void Staging::adopt() {
   registry_.adopt(path_, name_, mirror_);
   is_adopted_ = true;
   registry_.disk().sync_directory(path_.parent_path());
+  registry_.enrol(name_);
 }
 
 }  // namespace varve::tenant

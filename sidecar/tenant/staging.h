@@ -22,6 +22,7 @@ class Staging {
   const io::Path& path() const { return path_; }
   io::Disk& disk() const { return mirror_ ? mirror_->disk() : registry_.disk(); }
   void adopt();
+  bool is_adopted() const { return is_adopted_; }
 
  private:
   enum class Origin { kNew, kBucket };

@@ -46,6 +46,7 @@ class FakeDisk::FakeFile final : public File {
 
   void sync() override {
     const std::lock_guard lock(disk_.mutex_);
+    if (disk_.skips_later_syncs_ && !inode_->synced.empty()) return;
     const std::set<uint64_t> dirty = std::exchange(inode_->dirty_sectors, {});
     disk_.change();
     for (const uint64_t offset : dirty) inode_->sync_sector(offset);

@@ -25,6 +25,8 @@ class FakeDisk final : public Disk {
   void fail_after(int changes, int failures = INT32_MAX, int number = EIO);
   // From now on, reads count as changes do.
   void fail_reads_too() { fails_reads_ = true; }
+  // Only the first sync of each new file does anything.
+  void skip_later_syncs() { skips_later_syncs_ = true; }
   bool has_failed() const { return has_failed_; }
   // Keeps a seeded choice of the sectors and directory changes that were not synced.
   void lose_power(uint32_t seed);
@@ -81,6 +83,7 @@ class FakeDisk final : public Disk {
   int changes_left_ = 0;
   int failures_left_ = 0;
   int errno_ = EIO;
+  bool skips_later_syncs_ = false;
   std::atomic<bool> fails_reads_ = false;
   std::atomic<bool> has_failed_ = false;
 };

@@ -33,7 +33,8 @@ std::map<Lsn, io::Path> Log::files_in(io::Disk& disk, const io::Path& directory)
   return found;
 }
 
-Log::Log(io::Disk& disk, io::Path directory) : disk_(disk), directory_(std::move(directory)) {
+Log::Log(io::Disk& disk, io::Path directory, Replicate replicate)
+    : disk_(disk), directory_(std::move(directory)), replicate_(std::move(replicate)) {
   disk_.sync_directory(directory_);
   for (const std::string& name : disk_.list(directory_)) {
     if (const auto first = first_lsn_in(name)) {
@@ -100,7 +101,10 @@ void Log::append(const Span& span) {
   if (failed_ || !writer_ || std::max(writer_->size_bytes(), writer_->wal_bytes()) >= most)
     begin_file();
   failed_ = true;
+  const auto await_copies = replicate_ ? replicate_(span) : nullptr;
   writer_->append(span);
+  if (await_copies) await_copies();
+  writer_->settle();
   failed_ = false;
   const std::lock_guard lock(mutex_);
   head_ = {span.end, span.last_record};

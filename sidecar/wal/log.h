@@ -14,13 +14,16 @@ namespace varve::wal {
 // One thread at a time appends; any may read.
 class Log {
  public:
+  // Sends a span to other machines, and gives a function that waits until they have it, or null.
+  using Replicate = std::function<std::function<void()>(const Span&)>;
+
   static void create(io::Disk& disk, const io::Path& directory, Head head);
 
   // Where the file of this name begins. Empty if it is not one of a log's.
   static std::optional<Lsn> first_lsn_in(std::string_view name);
   static std::map<Lsn, io::Path> files_in(io::Disk& disk, const io::Path& directory);
 
-  Log(io::Disk& disk, io::Path directory);
+  Log(io::Disk& disk, io::Path directory, Replicate replicate = nullptr);
 
   Lsn start() const;
   Head head() const;
@@ -56,6 +59,7 @@ class Log {
 
   io::Disk& disk_;
   io::Path directory_;
+  Replicate replicate_;
   std::optional<LogFileWriter> writer_;
   bool failed_ = false;
   Lsn sealed_to_;

@@ -157,7 +157,6 @@ void LogFileWriter::append(const Span& span) {
   file_->sync();
   written_to_ = std::max(written_to_, offset_ + buffer.size());
   offset_ += size;
-  file_->settle(offset_);
   wal_bytes_ += span.bytes.size();
   if (payload_.size() > kWindowBytes) std::string().swap(payload_);
 }

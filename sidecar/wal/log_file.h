@@ -25,6 +25,8 @@ class LogFileWriter {
 
   // Writes and syncs one frame. After a failure the writer must not be used again.
   void append(const Span& span);
+  // Lets the frames so far be uploaded.
+  void settle() { file_->settle(offset_); }
   uint64_t size_bytes() const { return offset_; }
   uint64_t wal_bytes() const { return wal_bytes_; }
 

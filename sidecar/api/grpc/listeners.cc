@@ -84,11 +84,14 @@ UniqueFd listen_on_path(const fs::path& path) {
 
 // It reads the files again whenever they have changed.
 std::shared_ptr<grpc::ServerCredentials> tls_credentials(const fs::path& certificate,
-                                                         const fs::path& key) {
+                                                         const fs::path& key, bool has_members) {
   io::load_tls_files(certificate, key);  // gRPC would find a fault only when a client came.
   grpc::experimental::TlsServerCredentialsOptions options(
       std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(key, certificate, 1));
   options.watch_identity_key_cert_pairs();
+  // TLS proves that the caller has the key, and the service compares the certificate with etcd's.
+  if (has_members)
+    options.set_cert_request_type(GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_BUT_DONT_VERIFY);
   return grpc::experimental::TlsServerCredentials(options);
 }
 
@@ -105,13 +108,14 @@ Listeners::Listeners(control::Parts& parts, Loops& loops, const Tcp& tcp)
     : stopping_(parts.stopping),
       socket_path_(parts.home / kSocketName),
       channels_(loops),
-      owner_service_(make_service(parts, channels_, Audience::kOwner)),
-      guest_service_(make_service(parts, channels_, Audience::kGuests)),
-      servers_service_(make_service(parts, channels_, Audience::kServers)) {
+      dialer_(tcp.certificate, tcp.key),
+      owner_service_(make_service(parts, channels_, dialer_, Audience::kOwner)),
+      guest_service_(make_service(parts, channels_, dialer_, Audience::kGuests)),
+      servers_service_(make_service(parts, channels_, dialer_, Audience::kServers)) {
   grpc_init();  // Never undone: shutting gRPC down waits for clients that are not reading.
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  if (!tcp.address.empty()) open_tcp(tcp);
+  if (!tcp.address.empty()) open_tcp(tcp, parts.group != nullptr);
   grpc::ServerBuilder builder;
   owner_server_ = start_server(builder, *owner_service_);
   // Only a store that can have such servers at all has room for this path.
@@ -121,8 +125,8 @@ Listeners::Listeners(control::Parts& parts, Loops& loops, const Tcp& tcp)
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
-void Listeners::open_tcp(const Tcp& tcp) {
-  const auto credentials = tls_credentials(tcp.certificate, tcp.key);
+void Listeners::open_tcp(const Tcp& tcp, bool has_members) {
+  const auto credentials = tls_credentials(tcp.certificate, tcp.key, has_members);
   tcp_ = io::listen_on_port(tcp.address);
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);

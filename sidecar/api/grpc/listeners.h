@@ -32,7 +32,7 @@ class Listeners {
   void stop();
 
  private:
-  void open_tcp(const Tcp& tcp);
+  void open_tcp(const Tcp& tcp, bool has_members);
   void run(const std::stop_token& stop);
   void accept_local();
   void accept_remote();
@@ -41,6 +41,7 @@ class Listeners {
   std::stop_source stopping_;
   fs::path socket_path_;
   Channels channels_;
+  Dialer dialer_;
   std::unique_ptr<grpc::Service> owner_service_;
   std::unique_ptr<grpc::Service> guest_service_;
   std::unique_ptr<grpc::Service> servers_service_;

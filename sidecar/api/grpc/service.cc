@@ -1,5 +1,10 @@
 #include "sidecar/api/grpc/service.h"
 
+#include <absl/strings/str_split.h>
+
+#include "sidecar/api/grpc/forwarding.h"
+#include "sidecar/api/grpc/messages.h"
+
 namespace varve::api {
 namespace {
 
@@ -11,27 +16,43 @@ bool is_for_servers(std::string_view method) {
   return std::ranges::count(kMethods, method) > 0;
 }
 
+std::shared_ptr<control::Grant> grant_for(const BranchRef& ref, const std::string& branch_id) {
+  TokenRecord record;
+  record.set_tenant(ref.tenant);
+  record.set_branch(ref.branch);
+  return std::make_shared<control::Grant>(record, branch_id);
+}
+
 std::shared_ptr<control::Grant> grant_of_server(const control::Parts& parts, std::string_view token,
                                                 std::string_view method) {
   const auto holder = parts.supervisor.starter().check_token(token);
   if (!holder) return nullptr;
   if (!is_for_servers(method))
     throw Error(Code::kDenied, "a server that the sidecar has started may not call {}", method);
-  TokenRecord record;
-  record.set_tenant(holder->ref.tenant);
-  record.set_branch(holder->ref.branch);
-  return std::make_shared<control::Grant>(record, holder->branch_id);
+  return grant_for(holder->ref, holder->branch_id);
+}
+
+bool is_from_member(const control::Parts& parts, const grpc::ServerContext& context) {
+  return parts.group != nullptr && parts.group->trusts(certificate_of(context));
+}
+
+Error not_a_member() {
+  // It may have joined a moment ago, so it is told to try again.
+  return Error(Code::kUnavailable, "this sidecar knows no member with the caller's certificate");
 }
 
 std::shared_ptr<control::Grant> authenticate(const control::Parts& parts, Audience audience,
                                              std::string_view method,
                                              const grpc::ServerContext& context) {
   if (audience == Audience::kOwner) return nullptr;
+  if (const std::string on_behalf(metadata_of(context, kOnBehalfKey)); !on_behalf.empty()) {
+    if (!is_from_member(parts, context)) throw not_a_member();
+    if (on_behalf == "owner") return nullptr;
+    if (const std::vector<std::string> server = absl::StrSplit(on_behalf, '/'); server.size() == 3)
+      return grant_for({server[0], server[1]}, server[2]);
+  }
   constexpr std::string_view kScheme = "Bearer ";
-  const auto& metadata = context.client_metadata();
-  const auto found = metadata.find("authorization");
-  const std::string_view value =
-      found == metadata.end() ? "" : std::string_view(found->second.data(), found->second.size());
+  const std::string_view value = metadata_of(context, "authorization");
   if (!value.starts_with(kScheme)) {
     throw Error(Code::kUnauthenticated, "this sidecar needs a token")
         .with_hint("Get one from \"varve token create\", for VARVE_TOKEN or varve.token_file.");
@@ -46,11 +67,6 @@ std::shared_ptr<control::Grant> authenticate(const control::Parts& parts, Audien
 grpc::Status status_of(const Error& error) {
   control::log_failure(error);
   return {static_cast<grpc::StatusCode>(error.code()), error.to_wire()};
-}
-
-template <typename Reader>
-auto source(Reader* reader) {
-  return [reader](auto& message) { return reader->Read(&message); };
 }
 
 template <typename Writer>
@@ -72,23 +88,33 @@ auto into(Response* response, Operation operation) {
   };
 }
 
+// Sorted by tenant, as a single sidecar's are.
+template <typename Items, typename Key>
+void merge(Items& into, const Items& more, Key tenant_of) {
+  into.MergeFrom(more);
+  std::stable_sort(into.pointer_begin(), into.pointer_end(),
+                   [&](const auto* one, const auto* other) {
+                     return std::invoke(tenant_of, *one) < std::invoke(tenant_of, *other);
+                   });
+}
+
 // gRPC's four shapes of call.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types.
 #define UNARY(Name, In, Out, operation)                                       \
   grpc::Status Name(Context* call, const v1::In* in, v1::Out* out) override { \
-    return answer(#Name, call, into(out, control::operation), *in);           \
+    return answer(#Name, call, into(out, control::operation), *in, *out);     \
   }
 #define CLIENT_STREAM(Name, In, Out, operation)                                             \
   grpc::Status Name(Context* call, grpc::ServerReader<v1::In>* in, v1::Out* out) override { \
-    return answer(#Name, call, into(out, control::operation), source(in));                  \
+    return answer(#Name, call, into(out, control::operation), *in, *out);                   \
   }
 #define SERVER_STREAM(Name, In, Out, operation)                                                   \
   grpc::Status Name(Context* call, const v1::In* in, grpc::ServerWriter<v1::Out>* out) override { \
-    return answer(#Name, call, control::operation, *in, sink(out));                               \
+    return answer(#Name, call, control::operation, *in, *out);                                    \
   }
-#define BIDI(Name, In, Out, operation)                                        \
-  grpc::Status Name(Context* call, Stream<v1::Out, v1::In>* both) override {  \
-    return answer(#Name, call, control::operation, source(both), sink(both)); \
+#define BIDI(Name, In, Out, operation)                                       \
+  grpc::Status Name(Context* call, Stream<v1::Out, v1::In>* both) override { \
+    return answer(#Name, call, control::operation, *both, *both);            \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -98,13 +124,12 @@ class Service final : public v1::Sidecar::Service {
   template <typename Out, typename In>
   using Stream = grpc::ServerReaderWriter<Out, In>;
 
-  Service(control::Parts& parts, Channels& channels, Audience audience)
-      : parts_(parts), channels_(channels), audience_(audience) {}
+  Service(control::Parts& parts, Channels& channels, const Dialer& dialer, Audience audience)
+      : parts_(parts), channels_(channels), dialer_(dialer), audience_(audience) {}
 
   UNARY(CreateBranch, CreateBranchRequest, BranchInfo, create_branch)
   BIDI(HoldTemporaryBranch, CreateBranchRequest, BranchInfo, hold_temporary_branch)
   UNARY(PublishBranch, PublishBranchRequest, BranchInfo, publish_branch)
-  SERVER_STREAM(ListBranches, ListBranchesRequest, BranchInfo, list_branches)
   UNARY(DeleteBranch, DeleteBranchRequest, Done, delete_branch)
   UNARY(ProtectBranch, ProtectBranchRequest, Done, protect_branch)
   UNARY(SetSuccessor, SetSuccessorRequest, Done, set_successor)
@@ -119,7 +144,6 @@ class Service final : public v1::Sidecar::Service {
   UNARY(ResolvePoint, ResolvePointRequest, ResolvePointResponse, resolve_point)
   SERVER_STREAM(ListCommits, ListCommitsRequest, ListCommitsResponse, list_commits)
   SERVER_STREAM(ListRowChanges, ListRowChangesRequest, ListRowChangesResponse, list_row_changes)
-  UNARY(ListTenants, ListTenantsRequest, ListTenantsResponse, list_tenants)
   UNARY(SetTenant, SetTenantRequest, Done, set_tenant)
   UNARY(DeleteTenant, DeleteTenantRequest, Done, delete_tenant)
   UNARY(SyncTenant, SyncTenantRequest, Done, sync_tenant)
@@ -131,7 +155,6 @@ class Service final : public v1::Sidecar::Service {
   UNARY(Compact, CompactRequest, Done, compact)
   UNARY(CollectGarbage, CollectGarbageRequest, Done, collect_garbage)
   UNARY(Verify, VerifyRequest, VerifyResponse, verify)
-  UNARY(GetStatus, GetStatusRequest, GetStatusResponse, get_status)
   UNARY(GetActivity, GetActivityRequest, GetActivityResponse, get_activity)
   UNARY(OpenConsole, OpenConsoleRequest, OpenConsoleResponse, open_console)
   UNARY(CreateToken, CreateTokenRequest, TokenInfo, create_token)
@@ -139,7 +162,6 @@ class Service final : public v1::Sidecar::Service {
   UNARY(RevokeToken, RevokeTokenRequest, Done, revoke_token)
   UNARY(Claim, ClaimRequest, ClaimResponse, claim)
   UNARY(BeginEpoch, BeginEpochRequest, BeginEpochResponse, begin_epoch)
-  UNARY(Release, ReleaseRequest, Done, release)
   BIDI(AppendWal, AppendWalRequest, AppendWalResponse, append_wal)
   SERVER_STREAM(ReadWal, ReadWalRequest, WalChunk, read_wal)
   BIDI(Replicate, ReplicateRequest, ReplicateResponse, replicate)
@@ -147,23 +169,84 @@ class Service final : public v1::Sidecar::Service {
   SERVER_STREAM(ListRelations, ListRelationsRequest, ListRelationsResponse, list_relations)
   CLIENT_STREAM(PutSkeleton, PutSkeletonRequest, PutSkeletonResponse, put_skeleton)
   SERVER_STREAM(GetSkeleton, GetSkeletonRequest, SkeletonPieces, get_skeleton)
+  UNARY(FindPrimary, FindPrimaryRequest, FindPrimaryResponse, find_primary)
+  UNARY(GetGroup, GetGroupRequest, GroupStatus, get_group)
+  UNARY(SwitchOver, SwitchOverRequest, SwitchOverResponse, switch_over)
+  UNARY(DrainMember, MemberRequest, Done, drain_member)
+  UNARY(RemoveMember, MemberRequest, Done, remove_member)
 
   grpc::Status OpenChannel(Context* call,
                            Stream<v1::OpenChannelResponse, v1::OpenChannelRequest>* both) override {
-    return answer("OpenChannel", call, std::bind_front(&Channels::open, &channels_), source(both),
-                  sink(both));
+    return answer("OpenChannel", call, std::bind_front(&Channels::open, &channels_), *both, *both);
+  }
+
+  // In a group, these four may need every member.
+  grpc::Status ListTenants(Context* call, const v1::ListTenantsRequest* in,
+                           v1::ListTenantsResponse* out) override {
+    return guard("ListTenants", call, [&](const control::Caller& caller) {
+      *out = control::list_tenants(caller, *in);
+      ask_others<v1::ListTenantsResponse>(caller, "ListTenants", call, *in, [&](const auto& more) {
+        merge(*out->mutable_tenants(), more.tenants(), &v1::TenantInfo::name);
+      });
+    });
+  }
+
+  grpc::Status ListBranches(Context* call, const v1::ListBranchesRequest* in,
+                            grpc::ServerWriter<v1::BranchInfo>* out) override {
+    const auto list = [&](const control::Caller& caller, const auto& request, const auto& send) {
+      control::list_branches(caller, request, send);
+      if (in->tenant().empty()) ask_others<v1::BranchInfo>(caller, "ListBranches", call, *in, send);
+    };
+    return answer("ListBranches", call, list, *in, *out);
+  }
+
+  grpc::Status GetStatus(Context* call, const v1::GetStatusRequest* in,
+                         v1::GetStatusResponse* out) override {
+    const auto describe = [&](const control::Caller& caller, const auto& request) {
+      *out = control::get_status(caller, request);
+      if (in->has_branch()) return;
+      ask_others<v1::GetStatusResponse>(caller, "GetStatus", call, *in, [&](const auto& more) {
+        merge(*out->mutable_branches(), more.branches(), &v1::BranchStatus::tenant);
+        out->mutable_servers()->MergeFrom(more.servers());
+      });
+    };
+    return answer("GetStatus", call, describe, *in, *out);
+  }
+
+  // An import that has yet to end may be on any member.
+  grpc::Status Release(Context* call, const v1::ReleaseRequest* in, v1::Done* out) override {
+    const auto release = [&](const control::Caller& caller, const auto& request) {
+      control::release(caller, request);
+      if (!parts_.registry.serves(in->tenant()))
+        ask_others<v1::Done>(caller, "Release", call, *in, [](const auto&) {});
+    };
+    return answer("Release", call, release, *in, *out);
+  }
+
+  grpc::Status Confer(Context* call, Stream<v1::MemberMessage, v1::MemberMessage>* both) override {
+    const bool is_member = is_from_member(parts_, *call);
+    if (!is_member && certificate_of(*call).empty()) {
+      return guard("Confer", call, [](const control::Caller&) {
+        throw Error(Code::kDenied, "only a member of the group may call Confer");
+      });
+    }
+    return status_after([&] {
+      if (!is_member) throw not_a_member();
+      group::Request request;
+      for (v1::MemberMessage message; both->Read(&message);) {
+        if (!request.ParseFromString(message.data()))
+          throw Error(Code::kInvalid, "a member's request is malformed");
+        parts_.group->answer(request).SerializeToString(message.mutable_data());
+        both->Write(message);
+      }
+    });
   }
 
  private:
-  // Finds out who calls, and turns what the operation throws into the call's status.
-  template <typename Operation, typename... Arguments>
-  grpc::Status answer(std::string_view method, Context* call, const Operation& operation,
-                      const Arguments&... arguments) {
+  // Turns what `work` throws into the call's status.
+  static grpc::Status status_after(absl::FunctionRef<void()> work) {
     try {
-      const control::Caller caller(
-          parts_, authenticate(parts_, audience_, method, *call),
-          [call] { return call->IsCancelled(); }, [call] { call->TryCancel(); });
-      operation(caller, arguments...);
+      work();
       return grpc::Status::OK;
     } catch (const Error& error) {
       return status_of(error);
@@ -172,8 +255,50 @@ class Service final : public v1::Sidecar::Service {
     }
   }
 
+  // Finds out who calls, too.
+  grpc::Status guard(const char* method, Context* call,
+                     absl::FunctionRef<void(const control::Caller&)> work) {
+    return status_after([&] {
+      work(control::Caller(
+          parts_, authenticate(parts_, audience_, method, *call),
+          [call] { return call->IsCancelled(); }, [call] { call->TryCancel(); }));
+    });
+  }
+
+  // Runs the operation, or has the tenant's primary do so. `in` and `out` are each a message or a
+  // stream.
+  template <typename Operation, typename In, typename Out>
+  grpc::Status answer(const char* method, Context* call, const Operation& operation, In& in,
+                      Out& out) {
+    return guard(method, call, [&](const control::Caller& caller) {
+      Requests requests(in);
+      Responses responses(out);
+      if (parts_.group != nullptr && requests.peek() &&
+          Forwarder(caller, dialer_, *call, method)
+              .pass_on({requests.first, [&] { return requests.read_next(); }, responses.next,
+                        [&](const auto&) { responses.send(); }}))
+        return;
+      if constexpr (Responses<Out>::kIsStream) {
+        operation(caller, requests.all(), sink(&out));
+      } else {
+        operation(caller, requests.all());
+      }
+    });
+  }
+
+  template <typename Response>
+  void ask_others(const control::Caller& caller, const char* method, Context* call,
+                  const Forwarder::Message& request, const control::Sink<Response>& send) {
+    if (parts_.group == nullptr) return;
+    Response response;
+    Forwarder(caller, dialer_, *call, method).ask_others(request, response, [&](const auto&) {
+      send(response);
+    });
+  }
+
   control::Parts& parts_;
   Channels& channels_;
+  const Dialer& dialer_;
   Audience audience_;
 };
 
@@ -185,8 +310,8 @@ class Service final : public v1::Sidecar::Service {
 }  // namespace
 
 std::unique_ptr<grpc::Service> make_service(control::Parts& parts, Channels& channels,
-                                            Audience audience) {
-  return std::make_unique<Service>(parts, channels, audience);
+                                            const Dialer& dialer, Audience audience) {
+  return std::make_unique<Service>(parts, channels, dialer, audience);
 }
 
 }  // namespace varve::api

@@ -3,6 +3,7 @@
 
 #include "proto/varve.grpc.pb.h"
 #include "sidecar/api/channel/channels.h"
+#include "sidecar/api/grpc/dialer.h"
 #include "sidecar/control/caller.h"
 
 namespace varve::api {
@@ -11,6 +12,6 @@ namespace varve::api {
 enum class Audience { kOwner, kGuests, kServers };
 
 std::unique_ptr<grpc::Service> make_service(control::Parts& parts, Channels& channels,
-                                            Audience audience);
+                                            const Dialer& dialer, Audience audience);
 
 }  // namespace varve::api

@@ -111,6 +111,29 @@ Json to_json(const v1::ServerStatus& server) {
           {"log", or_null(server.log_file())}};
 }
 
+Json to_json(const v1::GroupStatus& group) {
+  Json members = Json::array();
+  for (const v1::GroupStatus::Member& member : group.members()) {
+    members.push_back({{"name", member.name()},
+                       {"address", member.address()},
+                       {"up", member.up()},
+                       {"draining", member.draining()},
+                       {"problem", or_null(member.problem())}});
+  }
+  Json tenants = Json::array();
+  for (const v1::GroupStatus::Tenant& tenant : group.tenants()) {
+    tenants.push_back({{"tenant", tenant.name()},
+                       {"primary", or_null(tenant.primary())},
+                       {"term", tenant.term()},
+                       {"in_sync", std::vector(tenant.in_sync().begin(), tenant.in_sync().end())},
+                       {"problem", or_null(tenant.problem())}});
+  }
+  return {{"self", group.self()},
+          {"etcd_problem", or_null(group.etcd_problem())},
+          {"members", members},
+          {"tenants", tenants}};
+}
+
 Json to_json(const v1::GetStatusResponse& status) {
   Json branches = Json::array();
   for (const auto& branch : status.branches()) branches.push_back(to_json(branch));
@@ -123,6 +146,7 @@ Json to_json(const v1::GetStatusResponse& status) {
           {"direct_io", status.direct_io()},
           {"io_fallbacks", std::vector(status.io_fallbacks().begin(), status.io_fallbacks().end())},
           {"loops", status.loops()},
+          {"group", status.has_group() ? to_json(status.group()) : Json()},
           {"io", to_json(status.io())},
           {"bucket", bucket_json(status)},
           {"router", router_json(status)},

@@ -7,6 +7,7 @@
 namespace varve {
 
 Json to_json(const v1::GetStatusResponse& status);
+Json to_json(const v1::GroupStatus& group);
 Json to_json(const v1::ServerStatus& server);
 Json to_json(const v1::TenantInfo& tenant);
 Json to_json(const v1::BranchInfo& branch);

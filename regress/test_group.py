@@ -1,0 +1,162 @@
+"""A group of sidecars loses any one member, and no commit."""
+
+import shutil
+
+import pytest
+
+from groups import Group, Lan, Writer, paused
+from harness import wait_until
+from network import can_make_hosts
+
+pytestmark = pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not on PATH")
+needs_hosts = pytest.mark.skipif(not can_make_hosts(), reason="this user cannot make namespaces")
+# So that the last commits are only on the members.
+NO_UPLOADS = "remote.lag=1h"
+
+
+def start(group, names="abc"):
+    client = group.add(names).client()
+    compute = client.new_compute()
+    group.await_copies(min(len(names), 3))
+    return client, compute
+
+
+def test_a_lost_primary_loses_no_commit_branch_or_token():
+    with Group(NO_UPLOADS) as group:
+        client, compute = start(group)
+        with Writer(compute.connect()) as writer:
+            client.branch("t/dev", "t")
+            client.branch("t/gone", "t")
+            client.varve("branch", "delete", "t/gone")
+            dev = client.compute("t/dev").start()
+            dev.sql("CREATE TABLE own AS SELECT 7 AS id", "ALTER SYSTEM SET work_mem = '9MB'")
+            dev.stop()
+            guest = group.client("t/dev")
+            replica = client.compute("t").start("--replica")
+            before, lost = group.tenant(), group.primary()
+            lost.lose()
+            writer.await_commits()
+        after = group.tenant()
+        assert after["primary"] != lost.name and after["term"] > before["term"]
+        wait_until(lambda: replica.value("SELECT count(*) FROM written") == len(writer.times), "it")
+        assert [each["branch"] for each in client.json("branch", "list")] == ["main", "dev"]
+        assert guest.psql("t/dev", "SELECT id FROM own", "SHOW work_mem") == "7\n9MB"
+
+        lost.up()
+        group.await_copies(3)
+        client.varve("group", "switchover", "t", "--to", lost.name)
+        compute.rebuild()
+        writer.audit(compute)
+        client.varve("verify")
+
+
+def test_a_commit_outlives_its_server_and_the_primary_together():
+    with Group(NO_UPLOADS) as group:
+        client, compute = start(group)
+        compute.sql("CREATE TABLE big AS SELECT id, md5(id::text) FROM generate_series(1, 4e5) id")
+        compute.sql("SELECT pg_switch_wal()", "DELETE FROM big WHERE id % 2 = 0")
+        lost = group.primary()
+        compute.discard()
+        lost.lose()
+        assert compute.start().value("SELECT count(*) FROM big") == 200000
+
+
+def test_a_paused_primary_is_replaced_and_rejoins():
+    with Group(NO_UPLOADS) as group:
+        client, compute = start(group)
+        with Writer(compute.connect()) as writer:
+            old = group.primary()
+            with paused(old.pid()):
+                writer.await_commits()
+                group.await_copies(2)
+                assert group.primary() is not old
+            group.await_copies(3)
+            writer.await_commits()
+        assert not (old.home / "tenants/t").exists()
+        wait_until(
+            lambda: list(old.home.glob("rescue/t-deposed/branches/*/wal/*")), "it is trimmed"
+        )
+        assert not list(old.home.glob("rescue/*/branches/*/layers"))
+        compute.rebuild()
+        writer.audit(compute)
+
+
+@needs_hosts
+def test_a_primary_that_is_cut_off_acknowledges_nothing():
+    with Group(NO_UPLOADS, network=Lan) as group:
+        client, compute = start(group)
+        with Writer(compute.connect()) as writer:
+            old = group.primary()
+            with group.network.isolate(old.name):
+                old.refused("branch", "create", "t/stray", "--from", "t")
+                writer.await_commits()
+            group.await_copies(3)
+        assert group.primary() is not old
+        assert [each["branch"] for each in old.json("branch", "list")] == ["main"]
+        compute.rebuild()
+        writer.audit(compute)
+
+
+def test_with_one_copy_nothing_is_acknowledged():
+    with Group() as group:
+        client, compute = start(group)
+        with Writer(compute.connect()) as writer:
+            first, second = group.standbys()
+            first.lose()
+            writer.await_commits()
+            group.await_copies(2)
+            second.kill()
+            wait_until(lambda: "one copy" in (group.tenant()["problem"] or ""), "it is noticed")
+            count = len(writer.times)
+            assert "cannot change" in client.refused("branch", "create", "t/dev", "--from", "t")
+            assert "no second member" in client.refused("token", "create", "--admin")
+            assert len(writer.times) == count
+            assert compute.value("SELECT count(*) FROM written") == count
+            first.up()
+            writer.await_commits()
+        group.primary().lose()
+        second.up()
+        compute.rebuild()
+        writer.audit(compute)
+
+
+def test_commits_and_branches_go_on_without_etcd():
+    with Group() as group:
+        client, compute = start(group)
+        term = group.tenant()["term"]
+        with Writer(compute.connect()) as writer:
+            with group.etcd.down():
+                wait_until(lambda: client.json("group", "status")["etcd_problem"], "it is noticed")
+                writer.await_commits(700)  # For longer than any member's patience.
+                client.branch("t/dev", "t")
+                assert "etcd does not answer" in client.refused("group", "switchover", "t")
+            assert group.tenant()["term"] == term
+
+            with group.etcd.down():
+                shutil.rmtree(group.root / "etcd/data")
+            wait_until(lambda: group.is_seen_whole_by(client), "they have joined anew")
+            writer.await_commits()
+            group.await_copies(3)
+        group.primary().lose()
+        compute.rebuild()
+        writer.audit(compute)
+
+
+def test_all_members_restart_together():
+    with Group(NO_UPLOADS) as group:
+        client, compute = start(group, "ab")
+        with Writer(compute.connect()) as writer:
+            primary, (standby,) = group.primary(), group.standbys()
+            primary.kill()
+            standby.lose()
+            primary.up()
+            standby.up()
+            writer.await_commits()
+            assert group.primary() is primary  # It had the only copy.
+            for member in primary, standby:
+                member.kill()
+            for member in primary, standby:
+                member.up()
+            writer.await_commits()
+        compute.rebuild()
+        writer.audit(compute)

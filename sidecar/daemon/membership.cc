@@ -1,0 +1,68 @@
+#include "sidecar/daemon/membership.h"
+
+#include "common/address.h"
+#include "sidecar/api/grpc/dialer.h"
+#include "sidecar/compute/servers.h"
+#include "sidecar/io/network.h"
+#include "sidecar/router/backend.h"
+
+namespace varve::daemon {
+namespace {
+
+group::MemberRecord describe_member(const fs::path& home, const Config& config) {
+  group::MemberRecord record;
+  record.set_address(config.member_advertised.empty() ? config.tcp_address
+                                                      : config.member_advertised);
+  record.set_certificate(io::certificate_in(home / config.tls_certificate));
+  if (auto router = HostAndPort::parse(config.router_address)) {
+    router->host = HostAndPort::parse(record.address()).value().host;
+    record.set_router(router->for_url());
+    record.set_advertised_router(config.router_advertised.empty() ? record.router()
+                                                                  : config.router_advertised);
+  }
+  return record;
+}
+
+std::vector<std::string> awake_branches(const compute::Supervisor& supervisor) {
+  std::vector<std::string> refs;
+  for (const compute::Supervisor::Listing& each : supervisor.list()) {
+    if (each.past == Lsn{}) refs.push_back(each.ref.text());
+  }
+  return refs;
+}
+
+void cancel_query(const std::string& packet) {
+  const auto opening = router::Opening::parse(std::string_view(packet).substr(4));
+  if (opening.kind == router::Opening::Kind::kCancel)
+    router::forward_cancel(packet, static_cast<pid_t>(opening.backend_pid));
+}
+
+}  // namespace
+
+std::unique_ptr<group::Group> make_group(control::Parts& parts, const Config& config) {
+  if (config.etcd_urls.empty()) return nullptr;
+  const fs::path certificate = parts.home / config.tls_certificate;
+  const fs::path key = parts.home / config.tls_key;
+  io::load_tls_files(certificate, key);
+  parts.key.secret();  // So that there is one to share.
+  auto made = std::make_unique<group::Group>(
+      parts.registry, parts.followers, parts.ownership,
+      group::Options{
+          .name = config.member_name,
+          .etcd_urls = config.etcd_urls,
+          .etcd_tls = {config.etcd_ca.empty() ? "" : parts.home / config.etcd_ca, certificate, key},
+          .describe_self = [&] { return describe_member(parts.home, config); },
+          .dial = api::Dialer(certificate, key),
+          .own_tokens = [&] { return parts.tokens.list(); },
+          .set_tokens = [&](const TokenList& list) { parts.tokens.replace(list); },
+          .awake_branches = [&] { return awake_branches(parts.supervisor); },
+          .cancel_query = cancel_query,
+          .remove_servers = compute::forget_branch});
+  parts.group = made.get();
+  parts.tokens.share_through(std::bind_front(&group::Group::set_token, made.get()));
+  if (!config.router_address.empty())
+    parts.router.host_and_port = describe_member(parts.home, config).advertised_router();
+  return made;
+}
+
+}  // namespace varve::daemon

@@ -1,0 +1,234 @@
+// What a steward does while its member is the primary.
+#include "sidecar/group/steward.h"
+#include "sidecar/io/logging.h"
+#include "sidecar/io/threads.h"
+
+namespace varve::group {
+namespace {
+
+// It ends before a standby's patience does.
+constexpr Clock::duration kServiceWithoutNews = kPatience - kHeartbeat;
+constexpr auto kRedialInterval = std::chrono::milliseconds(100);
+
+bool has_ended(const std::future<void>& work) {
+  return work.wait_for(Clock::duration::zero()) == std::future_status::ready;
+}
+
+}  // namespace
+
+// The journal of one term, as the tenant's folder sees it.
+class Steward::Feed final : public remote::Journal {
+ public:
+  Feed(std::shared_ptr<Steward> steward, const Assignment& assignment)
+      : steward_(std::move(steward)), self_(assignment.primary()) {
+    term_.set_enrolment(assignment.enrolment());
+    term_.set_number(assignment.term());
+  }
+
+  Await add(const remote::JournalEntry& entry) override {
+    std::string bytes = encode_entry(entry);
+    const Lock lock(steward_->mutex_);
+    Leader& leader = require_progress();
+    const auto place = unapplied_.insert(leader.end()).first;
+    end_ = leader.append(std::move(bytes), Clock::now());
+    steward_->has_offers_.notify_all();
+    const std::shared_ptr<void> unapplied(nullptr, [this, place](void*) {
+      const Lock ending(steward_->mutex_);
+      unapplied_.erase(place);
+    });
+    return [this, unapplied, end = end_] {
+      Lock waiting(steward_->mutex_);
+      while (require_leader().acknowledged() < end) {
+        require_progress();
+        steward_->has_receipts_.wait_for(waiting, kHeartbeat);
+      }
+    };
+  }
+
+  remote::Term term() const override { return term_; }
+
+  remote::JournalMark mark() const override {
+    remote::JournalMark mark;
+    mark.set_term(term_.number());
+    mark.set_author(self_);
+    const Lock lock(steward_->mutex_);
+    mark.set_position(unapplied_.empty() ? end_ : *unapplied_.begin());
+    return mark;
+  }
+
+  void note_published(const remote::JournalMark& mark) override {
+    const Lock lock(steward_->mutex_);
+    Leader* leader = steward_->leader_of(term_.number());
+    if (leader == nullptr || mark.term() != term_.number()) return;
+    leader->note_published(mark.position());
+    steward_->has_offers_.notify_all();
+  }
+
+  bool is_current() const override { return !is_closed_ && steward_->is_serving(); }
+
+  void resign() override {
+    const Lock lock(steward_->mutex_);
+    if (steward_->leader_of(term_.number()) != nullptr) steward_->node_.resign(Clock::now());
+    steward_->notify();
+  }
+
+  void close() { is_closed_ = true; }
+
+ private:
+  Leader& require_leader() const {
+    Leader* leader = is_closed_ ? nullptr : steward_->leader_of(term_.number());
+    if (leader == nullptr) throw branch::not_served(steward_->tenant_);
+    return *leader;
+  }
+
+  Leader& require_progress() const {
+    Leader& leader = require_leader();
+    if (!leader.is_stalled(Clock::now())) return leader;
+    throw Error(Code::kUnavailable, "tenant \"{}\" cannot change, since {}", steward_->tenant_,
+                leader.has_standby() ? "a member that must store that does not answer"
+                                     : "no second member has a copy")
+        .with_hint("\"varve group status\" shows the members.");
+  }
+
+  std::shared_ptr<Steward> steward_;
+  std::string self_;
+  remote::Term term_;
+  std::atomic<bool> is_closed_ = false;
+  // Under the steward's lock. Where the entries begin whose changes the folder may lack.
+  std::set<uint64_t> unapplied_;
+  uint64_t end_ = 0;
+};
+
+Leader* Steward::leader_of(uint64_t term) {
+  Leader* leader = node_.leader();
+  return leader != nullptr && leader->term() == term ? leader : nullptr;
+}
+
+void Steward::extend_service(Instant confirmed_at) {
+  if (phase_ == Phase::kOpen)
+    serves_until_ = std::max(serves_until_.load(), confirmed_at + kServiceWithoutNews);
+}
+
+void Steward::begin_leading(const Assignment& assignment) {
+  phase_ = Phase::kOpening;
+  term_ = assignment.term();
+  feed_ = std::make_shared<Feed>(shared_from_this(), assignment);
+  opening_ = std::async(std::launch::async, [this, feed = feed_] {
+    io::name_thread("varve promote");
+    const Instant began = Clock::now();
+    try {
+      open(feed);
+      log::info("this member is the primary of {} in term {}, after {} ms", tenant_,
+                feed->term().number(), (Clock::now() - began) / std::chrono::milliseconds(1));
+      note_problem("");
+    } catch (const std::exception& error) {
+      note_problem(fmt::format("it could not be opened: {}", error.what()));
+      feed->resign();
+    }
+    context_.on_change();
+  });
+}
+
+void Steward::open(const std::shared_ptr<Feed>& feed) {
+  const auto opening_for = [this](const remote::Root& root) {
+    const Lock lock(mutex_);
+    return node_.opening_for(root);
+  };
+  const auto view = context_.coordinator.view();
+  const remote::Root root = tenancy_.fetch_root();
+  const Node::Opening opening = opening_for(root);
+  const remote::LoadOptions options{.term = feed->term(), .check = [&](const remote::Root& found) {
+                                      if (opening_for(found) != opening)
+                                        throw Error(Code::kRefused, "its root has just changed");
+                                    }};
+  if (opening == Node::Opening::kGone ||
+      (opening == Node::Opening::kEnrol && !tenancy_.owns_root())) {
+    const Assignment* assignment = view->assignment(tenant_);
+    if (assignment != nullptr && assignment->term() == feed->term().number())
+      context_.coordinator.swap_tenant(tenant_, view->tenants.at(tenant_).revision, nullptr);
+    throw Error(Code::kNotFound, "it has been deleted, unloaded or taken out of the group");
+  }
+  if (opening == Node::Opening::kEnrol) {
+    // First, so that whoever can be promoted has them.
+    share_secrets();
+    tenancy_.enrol(feed);
+  } else if (opening == Node::Opening::kResume) {
+    tenancy_.resume(feed, options);
+  } else {
+    if (view->secrets.contains(tenant_)) tenancy_.write_secrets(view->secrets.at(tenant_));
+    Lock lock(mutex_);
+    node_.give_up_folder(root);
+    lock.unlock();
+    tenancy_.rebuild(feed, options, [this](const remote::Root& taken, Replay& replay) {
+      Lock reading(mutex_);
+      const std::optional<uint64_t> start = node_.tail_start(taken);
+      reading.unlock();
+      if (start) node_.standby().read(*start, [&](std::string_view bytes) { replay.add(bytes); });
+    });
+  }
+  const Lock lock(mutex_);
+  node_.drop_journal();
+  phase_ = Phase::kOpen;
+  if (leader_of(term_) != nullptr) extend_service(context_.coordinator.reading().at);
+  notify();
+}
+
+void Steward::end_leading() {
+  if (!has_ended(opening_)) return;
+  std::exchange(feed_, nullptr)->close();
+  if (tenancy_.is_served()) log::info("this member is no longer the primary of {}", tenant_);
+  tenancy_.close();
+  context_.on_change();
+  const Lock lock(mutex_);
+  phase_ = Phase::kClosed;
+  notify();
+}
+
+void Steward::tend_links() {
+  std::erase_if(links_, [](const auto& each) { return has_ended(each.second); });
+  const Leader* leader = leader_of(term_);
+  for (const std::string& id : leader != nullptr ? leader->followers() : Ids()) {
+    if (links_.contains({term_, id})) continue;
+    links_[{term_, id}] =
+        std::async(std::launch::async, [this, id, term = term_] { keep_offering(id, term); });
+  }
+}
+
+void Steward::keep_offering(const std::string& id, uint64_t term) {
+  io::name_thread("varve journal");
+  Request request = request_to(id, Request::OFFER, tenant_);
+  std::unique_ptr<Connection> connection;
+  Lock lock(mutex_);
+  for (Leader* leader = nullptr;
+       (leader = leader_of(term)) != nullptr && leader->has_follower(id);) {
+    const Instant sent_at = Clock::now();
+    if (sent_at < leader->due_at(id)) {
+      has_offers_.wait_until(lock, leader->due_at(id));
+      continue;
+    }
+    *request.mutable_offer() = leader->offer(id, sent_at);
+    lock.unlock();
+    std::optional<Receipt> receipt;
+    try {
+      if (!connection) connection = context_.peers.connect(id);
+      receipt = connection->call(request, kStall).receipt();
+    } catch (const std::exception&) {
+      // The pings say what is wrong with a member, and the member what is wrong with its copy.
+      connection.reset();
+      std::this_thread::sleep_for(kRedialInterval);
+    }
+    lock.lock();
+    if (!receipt || (leader = leader_of(term)) == nullptr) continue;
+    const uint64_t acknowledged = leader->acknowledged();
+    const bool had_standby = leader->has_standby();
+    node_.receive(id, *receipt, Clock::now());
+    if ((leader = leader_of(term)) == nullptr) break;
+    if (receipt->promised_term() == term) extend_service(sent_at);
+    if (leader->acknowledged() != acknowledged) has_receipts_.notify_all();
+    if (!had_standby && receipt->is_whole()) notify();
+  }
+  notify();
+  lock.unlock();
+}
+
+}  // namespace varve::group
