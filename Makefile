@@ -13,7 +13,7 @@ other_extension := build/extension$(subst /,-,$(OTHER_PG_CONFIG))
 staged := OTHER_EXTENSION_BUILD=$(other_extension) tools/run-staged $(sidecar) $(extension) $(pg_config)
 
 .PHONY: all configure install install-sidecar install-extension deb deb-check demo check version-check quick-check soak \
-  sanitize fuzz bench lint format clean
+  group-soak simulate sanitize fuzz bench lint format clean
 .NOTPARALLEL:
 # Much of the extension is the same for every Postgres, and ccache can share that between folders.
 export CCACHE_NOHASHDIR := 1
@@ -78,6 +78,16 @@ soak: all
 	@tools/install-packages test
 	SOAK_SECONDS=$(or $(SECONDS),1800) SOAK_SEED=$(or $(SEED),$(shell date +%s)) $(staged) \
 	  /usr/bin/python3 -m pytest regress/test_soak.py -rP
+
+group-soak: all
+	@tools/install-packages test
+	SOAK_SECONDS=$(or $(SECONDS),1800) SOAK_SEED=$(or $(SEED),$(shell date +%s)) $(staged) \
+	  /usr/bin/python3 -m pytest regress/test_group_soak.py -rP
+
+simulate: configure
+	ninja -C $(sidecar) unit_tests
+	SCHEDULES=$(or $(SCHEDULES),100000) FIRST_SCHEDULE=$(or $(SEED),0) \
+	  $(sidecar)/sidecar/sidecar_tests --gtest_filter='Simulation.*'
 
 sanitize: all
 	@tools/install-packages test

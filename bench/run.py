@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "regress"))
 import aged  # noqa: E402
 import console  # noqa: E402
 import getpage  # noqa: E402
+import group  # noqa: E402
 import history  # noqa: E402
 import measure  # noqa: E402
 import mending  # noqa: E402
@@ -27,7 +28,7 @@ import workloads  # noqa: E402
 
 MODULES = (
     *(getpage, workloads, ordinary, history, aged, scale, moving),
-    *(object_storage, tenants, waking, mending, console),
+    *(object_storage, tenants, waking, mending, console, group),
 )
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "common/address.h"
 #include "common/branch_ref.h"
 #include "common/data_directory.h"
 #include "common/home.h"
@@ -10,6 +11,12 @@
 
 namespace varve {
 namespace {
+
+TEST(Address, AListMayHaveSpacesAndAPathMayHaveCommas) {
+  EXPECT_EQ(sidecar_address(" a:1 , [::1]:2,unix:/s,"), "a:1,[::1]:2,/s");
+  EXPECT_EQ(split_addresses("/x,y/s,b:2"), (std::vector<std::string>{"/x,y/s", "b:2"}));
+  for (const char* bad : {"a:1,b", ",", "a,b:2"}) EXPECT_THROW(sidecar_address(bad), Error) << bad;
+}
 
 TEST(BranchRef, TenantAloneMeansMain) {
   EXPECT_EQ(BranchRef::parse("app").text(), "app/main");

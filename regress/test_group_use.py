@@ -1,5 +1,6 @@
 """A group is used through any member, and members come and go."""
 
+import json
 import re
 import shutil
 import socket
@@ -15,6 +16,7 @@ from network import make_certificate, metrics
 from plain import Plain, free_port
 from test_alerts import RULES
 from test_doctor import checkup, said
+from web import Web
 
 pytestmark = pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not on PATH")
 
@@ -246,6 +248,31 @@ def try_to_connect(url):
         return connect(url)
     except psycopg2.OperationalError:
         return None
+
+
+def test_the_http_api_of_any_member_reaches_every_tenant(group):
+    web = Web.__new__(Web)
+    web.http_port, web.has_tls, web.called = free_port(), False, set()
+    client = group.add("a", f"http.listen=127.0.0.1:{web.http_port}").add("b").client()
+    web.admin = client.environment["VARVE_TOKEN"]
+    web.description = json.loads(web.request("GET", "/api/v1/openapi.json")[2])
+    for name in "xy":
+        client.init(name)
+    assert primaries(group) == {"x": "a", "y": "b"}
+
+    web.call("POST", "/tenants/y/branches", {"name": "dev"})
+    status = web.call("GET", "/status")
+    assert len(status["branches"]) == 3 and len(status["group"]["members"]) == 2
+    assert [each["tenant"] for each in web.call("GET", "/tenants")] == ["x", "y"]
+    assert len(web.call("GET", "/tenants", limit=1)) == 1 and "after=x" in web.headers["Link"]
+    reset = web.call("POST", "/tenants/y/branches/dev/reset", {})
+    assert web.outcome(reset)["state"] == "succeeded"
+    token = client.varve("token", "create", "y/dev").stdout.strip()
+    assert [each["branch"] for each in web.call("GET", "/tenants/y/branches", token=token)] == [
+        "dev"
+    ]
+    for path in "/tenants/y/branches/main", "/tenants/x":
+        web.call("GET", path, token=token, status=403)
 
 
 def test_only_a_members_certificate_makes_a_member(group):

@@ -37,6 +37,8 @@ struct Parts {
   group::Group* group = nullptr;  // Null for a single sidecar.
   // Returns a link that signs a browser in with that grant, which is null for our own user.
   std::function<std::string(std::shared_ptr<Grant>)> console_link;
+  // For a request that another member has passed on.
+  std::function<std::string(const std::string&)> answer_http;
   history::Timelines timelines;
   RunningImports imports;
   PastSessions past_sessions;

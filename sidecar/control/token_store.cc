@@ -119,6 +119,13 @@ void Tokens::replace(const TokenList& list) {
   if (has_new || !last.empty()) store(std::move(next));
 }
 
+std::shared_ptr<Grant> Tokens::with_id(const std::string& id) const {
+  for (const auto& [hash, grant] : grants()) {
+    if (grant->record().id() == id) return grant;
+  }
+  return nullptr;
+}
+
 std::shared_ptr<Grant> Tokens::find(std::string_view token) const {
   const std::string hash = io::sha256(token);
   const std::lock_guard lock(mutex_);

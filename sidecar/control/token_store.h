@@ -57,6 +57,7 @@ class Tokens {
   bool revoke_if(const std::function<bool(const TokenRecord&)>& is_doomed);
   // Null if it is not one of ours.
   std::shared_ptr<Grant> find(std::string_view token) const;
+  std::shared_ptr<Grant> with_id(const std::string& id) const;
 
  private:
   using Grants = std::map<std::string, std::shared_ptr<Grant>>;  // By hash.

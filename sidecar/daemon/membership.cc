@@ -57,7 +57,8 @@ std::unique_ptr<group::Group> make_group(control::Parts& parts, const Config& co
           .set_tokens = [&](const TokenList& list) { parts.tokens.replace(list); },
           .awake_branches = [&] { return awake_branches(parts.supervisor); },
           .cancel_query = cancel_query,
-          .remove_servers = compute::forget_branch});
+          .remove_servers = compute::forget_branch,
+          .answer_http = [&](const std::string& request) { return parts.answer_http(request); }});
   parts.group = made.get();
   parts.tokens.share_through(std::bind_front(&group::Group::set_token, made.get()));
   if (!config.router_address.empty())

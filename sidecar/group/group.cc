@@ -265,6 +265,9 @@ Reply Group::answer(const Request& request) {
     case Request::REMOVE_SERVERS:
       options_.remove_servers(BranchRef::parse(request.tenant() + '/' + request.data()));
       break;
+    case Request::HTTP:
+      reply.set_data(options_.answer_http(request.data()));
+      break;
     default:
       throw Error(Code::kInvalid, "member {} is too old for that request", options_.name);
   }

@@ -20,6 +20,7 @@ struct Options {
   std::function<std::vector<std::string>()> awake_branches;
   std::function<void(const std::string& packet)> cancel_query;
   std::function<void(const BranchRef&)> remove_servers;
+  std::function<std::string(const std::string&)> answer_http;
 };
 
 // Thread-safe. group.cc has its upkeep, routes.cc finds tenants, and moves.cc moves them.

@@ -9,7 +9,7 @@ assets = custom_target(
 
 http = static_library('http',
   'branch_handlers.cc', 'description.cc', 'handlers.cc', 'history_handlers.cc', 'jobs.cc',
-  'message.cc', 'server.cc', 'sessions.cc', 'sidecar_handlers.cc', 'site.cc',
+  'message.cc', 'relay.cc', 'server.cc', 'sessions.cc', 'sidecar_handlers.cc', 'site.cc',
   link_with: static_library('assets', assets, include_directories: root),
   dependencies: [engine, rpc, dependency('boost', version: '>= 1.81')],
   override_options: lightly_optimized)

@@ -787,8 +787,8 @@ components:
     Status:
       type: object
       additionalProperties: false
-      required: [version, pid, directory, io_uring, direct_io, io_fallbacks, loops, io, bucket,
-                 router, servers, branches]
+      required: [version, pid, directory, io_uring, direct_io, io_fallbacks, loops, group, io,
+                 bucket, router, servers, branches]
       properties:
         version: {type: string}
         pid: {type: integer}
@@ -797,11 +797,43 @@ components:
         direct_io: {type: boolean}
         io_fallbacks: {type: array, items: {type: string}}
         loops: {type: integer}
+        group: {oneOf: [{$ref: "#/components/schemas/Group"}, {type: "null"}]}
         io: {type: object, additionalProperties: {type: integer}}
         bucket: {oneOf: [{$ref: "#/components/schemas/Bucket"}, {type: "null"}]}
         router: {oneOf: [{$ref: "#/components/schemas/Router"}, {type: "null"}]}
         servers: {type: array, items: {$ref: "#/components/schemas/Server"}}
         branches: {type: array, items: {$ref: "#/components/schemas/BranchStatus"}}
+    Group:
+      type: object
+      additionalProperties: false
+      required: [self, etcd_problem, members, tenants]
+      properties:
+        self: {type: string}
+        etcd_problem: {type: [string, "null"]}
+        members:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [name, address, up, draining, problem]
+            properties:
+              name: {type: string}
+              address: {type: string}
+              up: {type: boolean}
+              draining: {type: boolean}
+              problem: {type: [string, "null"]}
+        tenants:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [tenant, primary, term, in_sync, problem]
+            properties:
+              tenant: {type: string}
+              primary: {type: [string, "null"]}
+              term: {type: integer}
+              in_sync: {type: array, items: {type: string}}
+              problem: {type: [string, "null"]}
     Bucket:
       type: object
       additionalProperties: false

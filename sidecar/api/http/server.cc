@@ -36,6 +36,7 @@ HttpServer::HttpServer(control::Parts& parts, HttpOptions options)
       site_(std::make_unique<Site>(parts, std::vector{options_.address, options_.advertised},
                                    options_.overrides)) {
   parts.console_link = std::bind_front(&HttpServer::console_link, this);
+  parts.answer_http = std::bind_front(&Site::answer_member, site_.get());
   if (!options_.address.empty()) listen(options_.address);
 }
 

@@ -9,6 +9,7 @@
 #include "common/address.h"
 #include "sidecar/api/http/assets.h"
 #include "sidecar/api/http/description.h"
+#include "sidecar/api/http/relay.h"
 #include "sidecar/io/digest.h"
 #include "sidecar/io/logging.h"
 
@@ -31,6 +32,16 @@ int status_of(Code code) {
       {Code::kRefused, 409},     {Code::kSuperseded, 409}, {Code::kCancelled, 409},
       {Code::kUnavailable, 503}, {Code::kTimedOut, 504},   {Code::kExhausted, 507}};
   return statuses.contains(code) ? statuses.at(code) : 500;
+}
+
+HttpResponse error_response(const Error& error) {
+  const auto* own = dynamic_cast<const HttpError*>(&error);
+  if (own == nullptr) control::log_failure(error);
+  HttpResponse response =
+      json_response(error_json(error), own != nullptr ? own->status : status_of(error.code()));
+  if (response.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (response.status == 429) response.headers.emplace_back("Retry-After", "1");
+  return response;
 }
 
 HttpResponse with_guards(HttpResponse response) {
@@ -109,15 +120,7 @@ Site::Site(control::Parts& parts, std::vector<std::string> names,
     handlers_.merge(more);
 }
 
-HttpResponse Site::refuse(const Error& error) {
-  const auto* own = dynamic_cast<const HttpError*>(&error);
-  if (own == nullptr) control::log_failure(error);
-  HttpResponse response =
-      json_response(error_json(error), own != nullptr ? own->status : status_of(error.code()));
-  if (response.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  if (response.status == 429) response.headers.emplace_back("Retry-After", "1");
-  return with_guards(std::move(response));
-}
+HttpResponse Site::refuse(const Error& error) { return with_guards(error_response(error)); }
 
 HttpResponse Site::answer(const HttpRequest& request, const Visitor& visitor) {
   try {
@@ -237,12 +240,32 @@ HttpResponse Site::call_api(const HttpRequest& request, const Visitor& visitor) 
   }
   if (!handlers_.contains(routed.operation)) return manage_session(routed.operation, call, visitor);
   try {
-    return handlers_.at(routed.operation)(call);
+    const auto here = [&] { return handlers_.at(routed.operation)(call); };
+    return parts_.group != nullptr ? answer_for_group(routed.operation, call, here) : here();
   } catch (const std::exception&) {
     if (!changes_nothing(request))
       log::write(log::Level::kInfo, "HTTP has failed",
                  {{"token", token}, {"operation", routed.operation}});
     throw;
+  }
+}
+
+std::string Site::answer_member(const std::string& bytes) {
+  const RelayedRequest relayed = RelayedRequest::decode(bytes);
+  try {
+    const auto grant = parts_.tokens.with_id(relayed.token_id);
+    if (!grant && !relayed.token_id.empty())
+      throw Error(Code::kUnauthenticated, "the token is wrong, or has been revoked");
+    std::atomic<bool> is_revoked = false;
+    const control::Caller caller(
+        parts_, grant, [&] { return is_revoked || parts_.stopping.stop_requested(); },
+        [&] { is_revoked = true; });
+    const Routed routed = route(relayed.request);
+    const Call call{caller, relayed.request, routed.arguments, jobs_, overrides_};
+    if (call.has("tenant")) parts_.group->find_primary(call.tenant(), false, caller.cancelled());
+    return encode_response(handlers_.at(routed.operation)(call));
+  } catch (const Error& error) {
+    return encode_response(error_response(error));
   }
 }
 

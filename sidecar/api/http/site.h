@@ -22,6 +22,8 @@ class Site {
   Site(control::Parts& parts, std::vector<std::string> names, std::vector<std::string> overrides);
 
   HttpResponse answer(const HttpRequest& request, const Visitor& visitor);
+  // See relay.h.
+  std::string answer_member(const std::string& bytes);
   static HttpResponse refuse(const Error& error);
   // The path and query of a link that signs in once.
   std::string sign_in_link(Sessions::Grant grant);

@@ -184,6 +184,30 @@ function sidecar({ version, directory, io_uring, direct_io, bucket, router, serv
   );
 }
 
+function memberRow({ name, address, up, draining }, { self, tenants }) {
+  const names = (test) =>
+    tenants
+      .filter(test)
+      .map((each) => each.tenant)
+      .join(', ');
+  return [
+    name === self ? `${name} (this one)` : name,
+    up ? badge(draining ? 'drained' : 'up', draining ? 'warn' : 'good') : badge('down', 'bad'),
+    address,
+    names((each) => each.primary === name),
+    names((each) => each.primary !== name && each.in_sync.includes(name)),
+  ];
+}
+
+const members = (group) =>
+  card(
+    'Group',
+    table(
+      ['Member', 'State', 'Address', 'Primary of', 'Standby of'],
+      group.members.map((each) => memberRow(each, group)),
+    ),
+  );
+
 export async function overview(context) {
   const { session, tenants, signal } = context;
   const status = await get('/status', {}, signal);
@@ -216,6 +240,7 @@ export async function overview(context) {
           )
         : noTenants(context),
     ),
+    status.group && members(status.group),
     h('div', { class: 'columns' }, health(context, status), sidecar(status)),
   ];
 }
