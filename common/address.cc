@@ -45,7 +45,7 @@ std::optional<HostAndPort> HostAndPort::parse(std::string_view text) {
 }
 
 std::string HostAndPort::for_url() const {
-  if (host == "*" || host == "0.0.0.0" || host == "::") return "localhost:" + port;
+  if (is_every_address()) return "localhost:" + port;
   return (host.find(':') == std::string::npos ? host : '[' + host + ']') + ':' + port;
 }
 

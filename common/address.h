@@ -18,6 +18,7 @@ struct HostAndPort {
   // Reads "HOST:PORT" or "[IPv6]:PORT". Empty for anything else.
   static std::optional<HostAndPort> parse(std::string_view text);
 
+  bool is_every_address() const { return host == "*" || host == "0.0.0.0" || host == "::"; }
   // As a URL has it. A host that means every address becomes "localhost".
   std::string for_url() const;
 };

@@ -49,7 +49,7 @@ class Releaser {
     }
     // A member that passes calls on is slower than the primary itself.
     if (Clock::now() >= look_at_) {
-      client::find_member();
+      client::find_member(false);
       look_at_ = Clock::now() + std::chrono::seconds(5);
     }
     if (client::is_replica()) return release_replayed();

@@ -124,12 +124,16 @@ def test_commits_and_branches_go_on_without_etcd():
     with Group() as group:
         client, compute = start(group)
         term = group.tenant()["term"]
+        client.branch("t/shared", "t")
+        client.varve("token", "create", "t/shared")
         with Writer(compute.connect()) as writer:
             with group.etcd.down():
                 wait_until(lambda: client.json("group", "status")["etcd_problem"], "it is noticed")
                 writer.await_commits(700)  # For longer than any member's patience.
                 client.branch("t/dev", "t")
                 assert "etcd does not answer" in client.refused("group", "switchover", "t")
+                # Its token would outlive it.
+                assert "etcd does not answer" in client.refused("branch", "delete", "t/shared")
             assert group.tenant()["term"] == term
 
             with group.etcd.down():
@@ -140,6 +144,46 @@ def test_commits_and_branches_go_on_without_etcd():
         group.primary().lose()
         compute.rebuild()
         writer.audit(compute)
+
+
+def test_a_change_that_failed_is_not_made_by_a_later_failover():
+    with Group(NO_UPLOADS) as group:
+        client, _ = start(group)
+        client.branch("t/dev", "t")
+        first, second = group.standbys()
+        with paused(first.pid()), paused(second.pid()):
+            assert "cannot change" in group.primary().refused("branch", "protect", "t/dev")
+        wait_until(lambda: client.varve("start", "t/dev", check=False).returncode == 0, "it starts")
+        client.varve("stop", "t/dev")
+        group.await_copies(3)
+        group.primary().lose()
+        client.varve("branch", "delete", "t/dev")
+
+
+def test_a_missing_bucket_is_not_taken_for_a_deletion():
+    with Group(NO_UPLOADS) as group:
+        client, compute = start(group)
+        compute.sql("CREATE TABLE t AS SELECT 1 AS id")
+        compute.discard()
+        (group.root / "bucket/t").rename(group.root / "elsewhere")
+        group.primary().lose()
+        wait_until(lambda: "lacks its root" in (group.tenant()["problem"] or ""), "it says so")
+        assert "no primary" in client.json("tenant", "list")[0]["problem"]
+        (group.root / "elsewhere").rename(group.root / "bucket/t")
+        group.await_copies(2)
+        assert compute.start().value("TABLE t") == 1
+
+
+def test_a_server_is_not_superseded_while_it_looks_for_the_new_primary():
+    with Group(NO_UPLOADS) as group:
+        client, compute = start(group)
+        with Writer(compute.connect()) as writer:
+            with paused(group.primary().pid()):
+                assert "already has a primary" in client.refused(
+                    "start", "t", "--pgdata", client.root / "second"
+                )
+                assert compute.value("SELECT count(*) > 0 FROM varve.as_of(NULL::written, 'now')")
+                writer.await_commits()
 
 
 def test_all_members_restart_together():

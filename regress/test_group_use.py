@@ -230,6 +230,22 @@ def test_every_router_leads_to_one_server_which_is_replaced_if_it_is_lost(group)
             ).start()
             sleeper.cursor().execute("SELECT pg_sleep(60)")
 
+    # A server that has stayed behind gives way as one on the primary's host does.
+    client.branch("t/dev", "t")
+    dev = client.varve("url", "t/dev").stdout.strip()
+    with Session(connect(dev)):
+        assert "t/dev" in client.varve("group", "drain", second.name).stderr
+        client.varve("branch", "reset", "t/dev")
+    second.varve("down")
+    second.up()
+    # So is one used that was started by hand on any member.
+    third.varve("start", "t/dev")
+    with Session(connect(dev)) as session:
+        assert str(third.home) in session.sql("SHOW data_directory")[0][0]
+    third.varve("stop", "t/dev")
+    group.await_copies(3)
+    client.varve("group", "switchover", "t", "--to", third.name)
+
     with socket.create_connection(("127.0.0.1", ports[first.name])) as stranger:
         body = b"\0\3\0\0user\0u\0database\0t~main~d\0varve.referral\0guess 00 00\0\0"
         stranger.sendall((len(body) + 4).to_bytes(4, "big") + body)
@@ -323,6 +339,7 @@ def test_a_member_that_is_set_up_wrongly_says_why(group):
         ("group.name=a/b",): "not a valid member name",
         ("remote.url=",): "needs a bucket",
         ("listen=0.0.0.0:1",): "group.advertise",
+        ("group.advertise=db1:1", "router.listen=127.0.0.1:1"): "a router on loopback",
         ("group.etcd=host:2379",): "not a URL of etcd",
         (f"remote.url=file://{member.root}/bucket",): "the same remote.url",
         (f"group.etcd_ca={untrusted[0]}",): "etcd does not answer",

@@ -113,9 +113,11 @@ void move_to(const fs::path& socket) {
 
 uint64_t moves() { return attachment->moves + attachment->member.changes; }
 
-void find_member() {
+uint64_t breaks() { return attachment->moves + attachment->member.escapes; }
+
+void find_member(bool is_held_up) {
   const Target target = shared_target();
-  look_for_primary(target.socket, target.ref.tenant, target.ref.branch);
+  look_for_primary(target.socket, target.ref.tenant, target.ref.branch, is_held_up);
 }
 
 void on_missing_wal(void (*send_again)()) { send_wal_again = send_again; }

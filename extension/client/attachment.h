@@ -40,8 +40,10 @@ std::string target_socket();
 void move_to(const std::filesystem::path& socket);
 // Changes with each move_to(), and when another member of a group is chosen.
 uint64_t moves();
+// The same, but only if calls that are under way must be given up.
+uint64_t breaks();
 // See look_for_primary().
-void find_member();
+void find_member(bool is_held_up);
 // See Sidecar::Mover.
 void on_missing_wal(void (*send_again)());
 

@@ -47,7 +47,7 @@ std::string chosen_member(const std::string& addresses) {
 }
 
 void look_for_primary(const std::string& addresses, const std::string& tenant,
-                      const std::string& branch) {
+                      const std::string& branch, bool is_held_up) {
   const std::vector<std::string> members = split_addresses(addresses);
   if (members.size() < 2) return;
   // If this process dies meanwhile, another can look once the longest search would have ended.
@@ -62,15 +62,18 @@ void look_for_primary(const std::string& addresses, const std::string& tenant,
   request.mutable_branch()->set_branch(branch);
   const size_t present = member_choice->index % members.size();
   std::optional<size_t> best;
+  bool has_failed = false;
   for (size_t step = 0; step < members.size(); ++step) {
     const size_t index = (present + step) % members.size();
     const std::optional<bool> answer = is_primary(members[index], request);
+    if (step == 0) has_failed = !answer;
     if (answer && (!best || *answer)) best = index;
-    if (answer == true) break;
+    if (answer == true || (has_failed && !is_held_up)) break;
   }
   if (best && best != present) {
     member_choice->index = *best;
     ++member_choice->changes;
+    if (has_failed) ++member_choice->escapes;
   }
   member_choice->may_look_at = Clock::now() + kLookInterval;
 }

@@ -14,10 +14,15 @@ std::vector<PastTable> describe_past(const Target& target, const Point& point, u
   request.set_table(wanted.oid);
   request.set_schema(wanted.schema);
   request.set_name(wanted.name);
-  Stream stream(target.socket, "DescribePast");
-  stream.send(request, policy, true);
+  const auto described = policy.retry(is_absence, [&] {
+    Stream stream(target.socket, "DescribePast");
+    stream.send(request, policy, true);
+    std::vector<v1::PastTable> all;
+    for (v1::PastTable each; stream.receive(each, policy);) all.push_back(each);
+    return all;
+  });
   std::vector<PastTable> tables;
-  for (v1::PastTable each; stream.receive(each, policy);) {
+  for (const v1::PastTable& each : described) {
     tables.push_back(
         {Lsn{each.lsn()}, each.oid(), each.schema(), each.name(), each.owner(), each.rows()});
     for (const auto& column : each.columns()) {
@@ -30,8 +35,7 @@ std::vector<PastTable> describe_past(const Target& target, const Point& point, u
 }
 
 PastRows::PastRows(const Target& target, const PastTable& table, const PastQuery& query,
-                   WaitPolicy& policy)
-    : stream_(std::make_unique<Stream>(target.socket, "ReadPast")) {
+                   WaitPolicy& policy) {
   v1::ReadPastRequest request;
   proto::set_branch(*request.mutable_branch(), target.ref, {}, target.branch_id);
   request.set_lsn(table.lsn.value);
@@ -47,7 +51,11 @@ PastRows::PastRows(const Target& target, const PastTable& table, const PastQuery
     condition.set_value(each.value);
     condition.set_any(each.is_any);
   }
-  stream_->send(request, policy, true);
+  policy.retry(is_absence, [&] {
+    stream_ = std::make_unique<Stream>(target.socket, "ReadPast");
+    stream_->send(request, policy, true);
+    has_more_ = receive(policy);
+  });
 }
 
 PastRows::~PastRows() = default;
@@ -61,7 +69,7 @@ std::optional<std::string_view> PastRows::take() {
 
 bool PastRows::receive(WaitPolicy& policy) {
   v1::PastRows message;
-  if (!stream_->receive(message, policy)) return false;
+  if (!has_more_ || !stream_->receive(message, policy)) return false;
   lines_.erase(0, std::exchange(taken_, 0)) += message.data();
   return true;
 }

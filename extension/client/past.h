@@ -1,4 +1,4 @@
-// The calls that read tables as they were. They are tried only once.
+// The calls that read tables as they were. They wait for the sidecar until rows have come.
 #pragma once
 
 #include "extension/client/sidecar.h"
@@ -58,6 +58,7 @@ class PastRows {
 
  private:
   std::unique_ptr<Stream> stream_;
+  bool has_more_ = true;
   std::string lines_;
   size_t taken_ = 0;
 };

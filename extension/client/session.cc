@@ -86,7 +86,7 @@ void register_wait_events() {
 
 Wait::Wait(Kind kind)
     : kind_(kind == Kind::kRead && pg::is_replaying_process() ? Kind::kReplay : kind),
-      moves_(moves()),
+      moves_(breaks()),
       outer_event_(*my_wait_event_info),
       start_(std::chrono::steady_clock::now()) {
   pgstat_report_wait_start(kind == Kind::kCommit ? wal_event : read_event);
@@ -103,7 +103,7 @@ std::chrono::microseconds Wait::elapsed() const {
 }
 
 bool Wait::has_moved() {
-  const uint64_t now = moves();
+  const uint64_t now = breaks();
   return std::exchange(moves_, now) != now;
 }
 
@@ -123,7 +123,7 @@ void Wait::still_waiting(std::string_view failure) {
   give_up_if_asked();
   const auto waited = elapsed();
   const std::string_view why = failure.empty() ? "it has not answered" : failure;
-  if (!failure.empty() || waited >= kLookAfter) find_member();
+  if (!failure.empty() || waited >= kLookAfter) find_member(true);
   const std::string socket = chosen_member(target_socket());
 
   const bool limited = (kind_ == Kind::kRead || kind_ == Kind::kFirstStart) && timeout_ms > 0;

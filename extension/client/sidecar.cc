@@ -1,15 +1,11 @@
 #include "extension/client/sidecar.h"
 
-#include <thread>
-
 #include "extension/client/stream.h"
 #include "extension/client/transports.h"
 #include "proto/convert.h"
 
 namespace varve::client {
 namespace {
-
-bool is_absence(Code code) { return code == Code::kUnavailable; }
 
 // The sidecar may need its bucket to open the branch.
 bool delays_a_start(Code code) { return is_absence(code) || code == Code::kTimedOut; }
@@ -58,18 +54,10 @@ void Sidecar::name_branch(Branch& message) const {
 
 template <typename Attempt>
 auto Sidecar::retry(WaitPolicy& policy, bool (*worth_retrying)(Code), Attempt attempt) {
-  // The first failure may be just a stream that outlived the last sidecar.
-  for (bool first = true;; first = false) {
-    try {
-      follow_move();
-      return attempt();
-    } catch (const Error& error) {
-      if (!worth_retrying(error.code())) throw;
-      if (first) continue;
-      policy.still_waiting(error.what());
-    }
-    std::this_thread::sleep_for(WaitPolicy::kInterval);
-  }
+  return policy.retry(worth_retrying, [&] {
+    follow_move();
+    return attempt();
+  });
 }
 
 template <typename Attempt>

@@ -34,6 +34,7 @@ Lsn fetch_replica_wal(Lsn from, uint64_t xmin, std::string& wal) {
   } catch (const Error& error) {
     if (error.code() == Code::kSuperseded || error.code() == Code::kNotFound)
       client::stop_superseded_server(error);
+    client::find_member(true);
     throw;
   }
 }

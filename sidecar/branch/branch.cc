@@ -10,7 +10,7 @@ uint64_t largest_open_layer(const io::Disk& disk) {
 }
 
 wal::Log::Replicate replication_of(remote::Mirror* mirror, const io::Path& log) {
-  if (mirror == nullptr || mirror->folder().journal() == nullptr) return nullptr;
+  if (mirror == nullptr || !mirror->is_in_group()) return nullptr;
   return [mirror, log](const wal::Span& span) { return mirror->folder().journal_wal(log, span); };
 }
 

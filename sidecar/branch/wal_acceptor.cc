@@ -51,7 +51,8 @@ WalAcceptor::WalAcceptor(io::Disk& disk, io::Path directory, wal::Log& log,
       epoch_(Epoch{record_.epoch()}),
       writer_(record_.writer()),
       is_orphaned_(record_.take_overs() < take_overs_) {
-  if (!record_.server_id().empty()) expected_until_ = kProcessStart + kConnectGrace;
+  if (!record_.server_id().empty())
+    expected_until_ = std::max(kProcessStart + kConnectGrace, gate_.servers_expected_until());
 }
 
 void WalAcceptor::claim(const std::string& token, bool take_over) {

@@ -57,7 +57,7 @@ std::string with_server_asleep(const Caller& caller, const BranchRef& ref, bool 
                                const std::function<std::string(bool dry_run)>& rewind) {
   std::string id = rewind(true);
   if (dry_run) return id;
-  const auto paused = caller.parts().supervisor.pause(ref, true);
+  const auto paused = caller.parts().pause_server(ref, true);
   return rewind(false);
 }
 
@@ -102,7 +102,7 @@ v1::BranchInfo publish_branch(const Caller& caller, const v1::PublishBranchReque
                                     caller.guest_id(),
                                     request.replace()};
   const auto paused = request.replace() && !tenant->record_named(request.name()).is_protected()
-                          ? caller.parts().supervisor.pause({tenant->name(), request.name()}, true)
+                          ? caller.parts().pause_server({tenant->name(), request.name()}, true)
                           : nullptr;
   return describe(caller, *tenant, tenant->publish_masked(masked, caller.cancelled()));
 }
@@ -127,7 +127,8 @@ void list_branches(const Caller& caller, const v1::ListBranchesRequest& request,
 void delete_branch(const Caller& caller, const v1::DeleteBranchRequest& request) {
   const auto tenant = caller.tenant_of(request.branch());
   const BranchRef ref{tenant->name(), branch_name(request.branch())};
-  const auto paused = request.force() ? nullptr : caller.parts().supervisor.pause(ref, false);
+  require_revocable(caller.parts(), ref);
+  const auto paused = request.force() ? nullptr : caller.parts().pause_server(ref, false);
   tenant->remove(ref.branch, request.force());
 }
 
@@ -142,7 +143,7 @@ void set_successor(const Caller& caller, const v1::SetSuccessorRequest& request)
   if (!request.successor().empty()) check_name("tenant", request.successor());
   const Target branch(caller, request.branch());
   const BranchRef ref{branch.tenant().name(), branch_name(request.branch())};
-  const auto paused = caller.parts().supervisor.pause(ref, true);
+  const auto paused = caller.parts().pause_server(ref, true);
   if (!request.successor().empty()) {
     branch->acceptor().require_own_writer("be upgraded", "Make a branch of it, and upgrade that.");
     if (branch->acceptor().stays_connected())

@@ -16,6 +16,17 @@ std::string branch_name(const v1::Branch& named) {
   return named.branch();
 }
 
+std::shared_ptr<void> Parts::pause_server(const BranchRef& ref, bool interrupts) const {
+  auto paused = supervisor.pause(ref, interrupts);
+  if (group != nullptr) group->stop_servers_elsewhere(ref, interrupts);
+  return paused;
+}
+
+void Parts::release_servers(const std::string& tenant) const {
+  supervisor.release_tenant(tenant);
+  if (group != nullptr) group->stop_servers_elsewhere({tenant, ""}, false);
+}
+
 Caller::Caller(Parts& parts, std::shared_ptr<Grant> grant, Cancelled cancelled,
                std::function<void()> cancel)
     : parts_(parts),

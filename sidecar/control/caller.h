@@ -43,6 +43,10 @@ struct Parts {
   RunningImports imports;
   PastSessions past_sessions;
   std::stop_source stopping;  // Makes long calls end soon.
+
+  // As the supervisor's, but for the servers that have stayed on other members too.
+  std::shared_ptr<void> pause_server(const BranchRef& ref, bool interrupts) const;
+  void release_servers(const std::string& tenant) const;
 };
 
 // A refusal is the same whether or not the thing exists.

@@ -63,6 +63,22 @@ v1::GroupStatus describe_group(const group::Group& group) {
   return status;
 }
 
+v1::ListTenantsResponse unserved_tenants(const Caller& caller,
+                                         const v1::ListTenantsResponse& listed) {
+  v1::ListTenantsResponse unserved;
+  if (caller.parts().group == nullptr) return unserved;
+  for (const auto view = caller.parts().group->reading().view; const auto& each : view->tenants) {
+    const std::string& name = each.first;
+    if (!caller.may_name(name) ||
+        std::ranges::count(listed.tenants(), name, &v1::TenantInfo::name) > 0)
+      continue;
+    v1::TenantInfo& info = *unserved.add_tenants();
+    info.set_name(name);
+    info.set_problem("it has no primary just now");
+  }
+  return unserved;
+}
+
 v1::FindPrimaryResponse find_primary(const Caller& caller, const v1::FindPrimaryRequest& request) {
   const std::string& tenant = request.branch().tenant();
   if (!tenant.empty() && !caller.may_name(tenant)) throw caller.denied();

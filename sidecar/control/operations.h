@@ -71,11 +71,15 @@ v1::GroupStatus get_group(const Caller&, const v1::GetGroupRequest&);
 v1::SwitchOverResponse switch_over(const Caller&, const v1::SwitchOverRequest&);
 v1::Done drain_member(const Caller&, const v1::MemberRequest&);
 v1::Done remove_member(const Caller&, const v1::MemberRequest&);
+// Those that a group has, and that no member has listed.
+v1::ListTenantsResponse unserved_tenants(const Caller&, const v1::ListTenantsResponse& listed);
 v1::GroupStatus describe_group(const group::Group&);
 
 // tokens.cc
 v1::TokenInfo create_token(const Caller&, const v1::CreateTokenRequest&);
 v1::OpenConsoleResponse open_console(const Caller&, const v1::OpenConsoleRequest&);
+// Throws if the branch has tokens, and they could not be revoked just now.
+void require_revocable(const Parts&, const BranchRef&);
 v1::ListTokensResponse list_tokens(const Caller&, const v1::ListTokensRequest&);
 void revoke_token(const Caller&, const v1::RevokeTokenRequest&);
 

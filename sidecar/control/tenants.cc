@@ -85,7 +85,8 @@ void set_tenant(const Caller& caller, const v1::SetTenantRequest& request) {
 v1::Done delete_tenant(const Caller& caller, const v1::DeleteTenantRequest& request) {
   v1::Done response;
   caller.require_admin();
-  if (!request.tenant().empty()) caller.parts().supervisor.release_tenant(request.tenant());
+  if (caller.parts().group != nullptr) caller.parts().group->require_etcd();
+  if (!request.tenant().empty()) caller.parts().release_servers(request.tenant());
   const auto retire = retirement_of(caller, request.tenant());
   std::string slot_warning;
   const std::string warning =
@@ -107,7 +108,7 @@ void sync_tenant(const Caller& caller, const v1::SyncTenantRequest& request) {
 
 void unload_tenant(const Caller& caller, const v1::UnloadTenantRequest& request) {
   const auto tenant = caller.registry().find(request.tenant());
-  caller.parts().supervisor.release_tenant(tenant->name());
+  caller.parts().release_servers(tenant->name());
   const auto retire = retirement_of(caller, tenant->name());
   caller.parts().ownership.unload(*tenant, caller.cancelled());
   retire();

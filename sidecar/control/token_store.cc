@@ -104,6 +104,12 @@ bool Tokens::revoke_if(const std::function<bool(const TokenRecord&)>& is_doomed)
   return !ids.empty();
 }
 
+void Tokens::share_revocations() const {
+  for (const auto& [hash, grant] : grants()) {
+    if (grant->is_revoked()) share_(grant->record().id(), nullptr);
+  }
+}
+
 void Tokens::replace(const TokenList& list) {
   const std::lock_guard change(change_mutex_);
   Grants last = grants();

@@ -49,6 +49,8 @@ class Tokens {
   // Before any call is taken.
   void share_through(Share share) { share_ = std::move(share); }
   void replace(const TokenList& list);
+  // Tries again where a revocation could not be shared.
+  void share_revocations() const;
 
   // Fills in the record's id, hash and time, and returns the token.
   std::string create(TokenRecord& record);

@@ -49,6 +49,14 @@ v1::OpenConsoleResponse open_console(const Caller& caller, const v1::OpenConsole
   return response;
 }
 
+void require_revocable(const Parts& parts, const BranchRef& ref) {
+  const auto is_its = [&](const TokenRecord& token) {
+    return token.tenant() == ref.tenant && token.branch() == ref.branch;
+  };
+  if (parts.group != nullptr && std::ranges::any_of(parts.tokens.list(), is_its))
+    parts.group->require_etcd();
+}
+
 v1::ListTokensResponse list_tokens(const Caller& caller, const v1::ListTokensRequest&) {
   v1::ListTokensResponse response;
   caller.require_admin();

@@ -57,7 +57,7 @@ void add_login(const Caller& caller, BranchRecord& branch, const std::string& ro
 void mark_as_guests(const Target& branch, const BranchRef& ref) {
   const std::string guest = branch.caller().guest_id();
   if (guest.empty() || std::ranges::count(branch->guests(), guest) > 0) return;
-  const auto paused = branch.caller().parts().supervisor.pause(ref, branch->guests().empty());
+  const auto paused = branch.caller().parts().pause_server(ref, branch->guests().empty());
   const PlainFile lock = compute::lock_branch(ref);
   if (compute::find_server(ref) && !compute::is_supervised(ref))
     throw Error(Code::kRefused, "{} has a server that was started by hand, and is not confined",

@@ -88,10 +88,15 @@ void check_group(const Config& config) {
   }
   const std::string& address =
       config.member_advertised.empty() ? config.tcp_address : config.member_advertised;
-  if (const std::string host = HostAndPort::parse(address).value().host;
-      host == "0.0.0.0" || host == "::" || host == "*") {
+  const HostAndPort own = HostAndPort::parse(address).value();
+  if (own.is_every_address()) {
     throw Error(Code::kInvalid, "other members cannot reach this one at {}", address)
         .with_hint("Set group.advertise to a HOST:PORT at which they can.");
+  }
+  if (const auto router = HostAndPort::parse(config.router_address);
+      router && is_loopback(router->host) && !is_loopback(own.host)) {
+    throw Error(Code::kInvalid, "other members cannot pass clients on to a router on loopback")
+        .with_hint(fmt::format("Set router.listen to 0.0.0.0:{}.", router->port));
   }
 }
 

@@ -15,7 +15,8 @@ group::MemberRecord describe_member(const fs::path& home, const Config& config) 
                                                       : config.member_advertised);
   record.set_certificate(io::certificate_in(home / config.tls_certificate));
   if (auto router = HostAndPort::parse(config.router_address)) {
-    router->host = HostAndPort::parse(record.address()).value().host;
+    if (router->is_every_address())
+      router->host = HostAndPort::parse(record.address()).value().host;
     record.set_router(router->for_url());
     record.set_advertised_router(config.router_advertised.empty() ? record.router()
                                                                   : config.router_advertised);
@@ -29,6 +30,23 @@ std::vector<std::string> awake_branches(const compute::Supervisor& supervisor) {
     if (each.past == Lsn{}) refs.push_back(each.ref.text());
   }
   return refs;
+}
+
+bool has_server(const BranchRef& ref) {
+  const auto server = compute::find_server(ref);
+  return server && server->ready;
+}
+
+void stop_servers(compute::Supervisor& supervisor, const BranchRef& ref, bool interrupts) {
+  if (!ref.branch.empty()) {
+    supervisor.pause(ref, interrupts);
+    return;
+  }
+  supervisor.release_tenant(ref.tenant);
+  for (const compute::Supervisor::Listing& each : supervisor.list()) {
+    if (interrupts && (ref.tenant.empty() || each.ref.tenant == ref.tenant))
+      supervisor.pause(each.ref, true);
+  }
 }
 
 void cancel_query(const std::string& packet) {
@@ -55,7 +73,10 @@ std::unique_ptr<group::Group> make_group(control::Parts& parts, const Config& co
           .dial = api::Dialer(certificate, key),
           .own_tokens = [&] { return parts.tokens.list(); },
           .set_tokens = [&](const TokenList& list) { parts.tokens.replace(list); },
+          .share_revocations = [&] { parts.tokens.share_revocations(); },
           .awake_branches = [&] { return awake_branches(parts.supervisor); },
+          .has_server = has_server,
+          .stop_servers = std::bind_front(stop_servers, std::ref(parts.supervisor)),
           .cancel_query = cancel_query,
           .remove_servers = compute::forget_branch,
           .answer_http = [&](const std::string& request) { return parts.answer_http(request); }});

@@ -80,9 +80,13 @@ tenant::Options tenant_options(const Config& config, std::shared_ptr<const tenan
                                group::Group* const& member) {
   const auto on_deleted = [&](const BranchRef& ref) {
     // Or they would be good for the next branch of that name.
-    tokens.revoke_if([&](const auto& token) {
-      return token.tenant() == ref.tenant && token.branch() == ref.branch;
-    });
+    try {
+      tokens.revoke_if([&](const auto& token) {
+        return token.tenant() == ref.tenant && token.branch() == ref.branch;
+      });
+    } catch (const Error& error) {
+      if (error.code() != Code::kUnavailable) throw;  // The group goes on trying.
+    }
     compute::forget_branch(ref);
     if (member != nullptr) member->remove_servers_elsewhere(ref);
   };

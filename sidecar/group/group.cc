@@ -1,6 +1,7 @@
 #include "sidecar/group/group.h"
 
 #include "sidecar/io/logging.h"
+#include "sidecar/io/reserve.h"
 #include "sidecar/io/threads.h"
 
 namespace varve::group {
@@ -11,6 +12,7 @@ using namespace std::chrono_literals;
 constexpr Document<Membership> kMembershipFile{"member", {"VARVEMEM", 1, "membership file"}};
 constexpr auto kEtcdInterval = 250ms;
 constexpr auto kUpkeepInterval = 50ms;
+constexpr auto kLongestStop = 30s;
 
 Membership load_membership(tenant::Registry& registry) {
   io::Disk& disk = registry.disk();
@@ -128,6 +130,7 @@ void Group::keep_reading_etcd(const std::stop_token& stop) {
     try {
       coordinator_.refresh();
       join();
+      options_.share_revocations();
       if (std::exchange(was_failing, false)) log::info("etcd answers again");
     } catch (const std::exception& error) {
       if (!std::exchange(was_failing, true) && !stop.stop_requested())
@@ -138,8 +141,11 @@ void Group::keep_reading_etcd(const std::stop_token& stop) {
   }
 }
 
-// Until a group has been given this sidecar's tokens, its list must not replace them.
 void Group::note_view(const View& view) {
+  // Any member's router may have to check a URL's password.
+  for (const io::Reserve room; const auto& [tenant, secrets] : view.secrets)
+    write_secrets(registry_.home(), secrets, kKeysFolder);
+  // Until a group has been given this sidecar's tokens, its list must not replace them.
   std::unique_lock lock(mutex_);
   const bool has_ours = !tokens_group_.empty() && view.group.id() == tokens_group_;
   lock.unlock();
@@ -256,6 +262,7 @@ Reply Group::answer(const Request& request) {
       steward_of(request.tenant())->take_over();
       break;
     case Request::DESCRIBE_BRANCH:
+      find_primary(request.tenant(), false, [] { return true; });
       reply.set_data(
           registry_.find(request.tenant())->record_named(request.data()).SerializeAsString());
       break;
@@ -267,6 +274,16 @@ Reply Group::answer(const Request& request) {
       break;
     case Request::HTTP:
       reply.set_data(options_.answer_http(request.data()));
+      break;
+    case Request::STOP_SERVERS:
+    case Request::STOP_IDLE_SERVERS:
+      options_.stop_servers({request.tenant(), request.data()},
+                            request.kind() == Request::STOP_SERVERS);
+      break;
+    case Request::FIND_SERVER:
+      if (const auto ref = BranchRef::parse(request.tenant() + '/' + request.data());
+          has_server(ref))
+        reply.add_awake(ref.text());
       break;
     default:
       throw Error(Code::kInvalid, "member {} is too old for that request", options_.name);
@@ -309,7 +326,9 @@ void Group::enrol(const std::string& tenant) {
   steward_of(tenant)->note_problem("");
   for (auto steward = steward_of(tenant); !steward->is_serving(); steward = steward_of(tenant)) {
     steward->wake();
-    const std::string problem = steward->problem() + coordinator_.reading().problem;
+    const Coordinator::Reading now = coordinator_.reading();
+    std::string problem = steward->problem() + now.problem;
+    if (now.view->member(self()) == nullptr) problem = options_.name + " is not a member";
     if (!problem.empty()) {
       throw Error(Code::kRefused, "tenant \"{}\" is here, but the group does not serve it yet: {}",
                   tenant, problem);
@@ -353,6 +372,19 @@ void Group::remove_servers_elsewhere(const BranchRef& ref) const {
       peers_.call(request, kStall);
     } catch (const Error& error) {
       log::warn("a directory of {} may be left: {}", ref.text(), error.what());
+    }
+  }
+}
+
+void Group::stop_servers_elsewhere(const BranchRef& ref, bool interrupts) const {
+  for (const MemberRecord& member : others_up()) {
+    Request request = request_to(
+        member.id(), interrupts ? Request::STOP_SERVERS : Request::STOP_IDLE_SERVERS, ref.tenant);
+    request.set_data(ref.branch);
+    try {
+      peers_.call(request, kLongestStop);
+    } catch (const Error&) {
+      // Whoever needs the branch to itself will find that it still has a server.
     }
   }
 }

@@ -17,7 +17,10 @@ struct Options {
   // These reach the parts of the sidecar that lie above.
   std::function<std::vector<TokenRecord>()> own_tokens;
   std::function<void(const TokenList&)> set_tokens;
+  std::function<void()> share_revocations;
   std::function<std::vector<std::string>()> awake_branches;
+  std::function<bool(const BranchRef&)> has_server;
+  std::function<void(const BranchRef&, bool interrupts)> stop_servers;
   std::function<void(const std::string& packet)> cancel_query;
   std::function<void(const BranchRef&)> remove_servers;
   std::function<std::string(const std::string&)> answer_http;
@@ -56,6 +59,10 @@ class Group {
   std::function<void()> prepare_to_retire(const std::string& tenant);
   // Has the other members stop their servers on a deleted branch, and remove their directories.
   void remove_servers_elsewhere(const BranchRef& ref) const;
+  // For those that their routers have started. With no branch, on all of the tenant's.
+  void stop_servers_elsewhere(const BranchRef& ref, bool interrupts) const;
+  // Throws unless etcd answers.
+  void require_etcd() { coordinator_.refresh(); }
   void share_secrets(const std::string& tenant);
   // Returns when two members have stored the change. Null revokes.
   void set_token(const std::string& id, const TokenRecord* token);
@@ -70,7 +77,7 @@ class Group {
   Route place(const std::string& tenant, const Cancelled& cancelled);
   // No member that has its last commits is up.
   bool is_abandoned(const std::string& tenant) const;
-  bool has_server(const BranchRef& ref) const;
+  bool has_server(const BranchRef& ref) const { return options_.has_server(ref); }
   // The member whose router has a server on that branch, or can start one.
   Route find_server(const BranchRef& ref);
   BranchRecord describe_branch(const BranchRef& ref);

@@ -132,7 +132,7 @@ void Leader::recruit(const std::vector<std::string>& candidates, Instant now) {
     each = is_wanted || is_awaited(id) ? std::next(each) : followers_.erase(each);
   }
   for (const std::string& id : candidates) {
-    if (copies == kCopies || id == self_ || followers_.contains(id)) continue;
+    if (copies >= kCopies || id == self_ || followers_.contains(id)) continue;
     followers_[id] = {.position = backlog_start_, .heard_at = now};
     ++copies;
   }

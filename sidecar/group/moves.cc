@@ -109,15 +109,32 @@ std::string Group::drain(const std::string& name, const Cancelled& cancelled) {
   } while (!coordinator_.swap_member(name, revision, &member));
   spread();
   const std::vector<std::string> kept = hand_over_all(member.id(), cancelled);
-  if (kept.empty()) return "";
-  return fmt::format("Without {}, these have one copy, and their commits wait for a second: {}",
-                     name, absl::StrJoin(kept, ", "));
+  if (cancelled()) throw caller_gone();
+  std::vector<std::string> warnings;
+  if (!kept.empty()) {
+    warnings.push_back(
+        fmt::format("Without {}, these have one copy, and their commits wait for a second: {}",
+                    name, absl::StrJoin(kept, ", ")));
+  }
+  if (!peers_.is_answering(member.id())) return absl::StrJoin(warnings, "\n");
+  ask(request_to(member.id(), Request::STOP_IDLE_SERVERS), kLongestMove);
+  if (const Reply reply = ask(request_to(member.id(), Request::PING), kSilence);
+      !reply.awake().empty()) {
+    warnings.push_back(fmt::format(
+        "These have servers with clients on {}, who must connect again when it stops: {}", name,
+        absl::StrJoin(reply.awake(), ", ")));
+  }
+  return absl::StrJoin(warnings, "\n");
 }
 
 std::string Group::remove(const std::string& name, const Cancelled& cancelled) {
   std::string warning = drain(name, cancelled);
   const auto view = coordinator_.view();
-  if (!coordinator_.swap_member(name, require_member(*view, name).revision, nullptr))
+  const auto& [member, revision] = require_member(*view, name);
+  // Nothing would lead them to their tenants any more.
+  if (peers_.is_answering(member.id()))
+    ask(request_to(member.id(), Request::STOP_SERVERS), kLongestMove);
+  if (!member.is_draining() || !coordinator_.swap_member(name, revision, nullptr))
     throw Error(Code::kRefused, "{} has just started again", name);
   spread();
   return warning;

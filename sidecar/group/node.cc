@@ -12,7 +12,11 @@ constexpr auto kKeepUnusedCopy = std::chrono::seconds(15);
 }  // namespace
 
 Node::Node(std::string self, Host& host, io::Disk& disk, const io::Path& directory, Instant now)
-    : self_(std::move(self)), host_(host), standby_(disk, directory), heard_at_(now) {}
+    : self_(std::move(self)),
+      host_(host),
+      standby_(disk, directory),
+      heard_at_(now),
+      reviewed_at_(now) {}
 
 Assignment Node::first_assignment(const std::string& self, const std::string& enrolment) {
   Assignment first;
@@ -48,6 +52,8 @@ void Node::observe(const Assignment* assignment, int64_t revision, Instant now) 
 }
 
 std::optional<Assignment> Node::review(const std::vector<std::string>& candidates, Instant now) {
+  // The silence may have been this member's own.
+  if (now > std::exchange(reviewed_at_, now) + kPatience) heard_at_ = now;
   if (!assignment_) return std::nullopt;
   // A term that has been promised may have been led already, before a restart.
   if (!leader_ && !host_.is_busy() && assignment_->primary() == self_ &&
@@ -59,6 +65,12 @@ std::optional<Assignment> Node::review(const std::vector<std::string>& candidate
     is_hurried_ = false;
   }
   if (leader_) return leader_->review(candidates, now);
+  // A folder is the last resort, and alone it could commit nothing. So the wait for a standby
+  // begins only when there is another member.
+  const auto is_other = [this](const std::string& id) { return id != self_; };
+  if (host_.has_folder() && is_in_sync() && assignment_->in_sync_size() > 1 &&
+      std::ranges::none_of(candidates, is_other))
+    heard_at_ = now;
   if (!should_take_over(std::ranges::count(candidates, self_) > 0, now)) return std::nullopt;
   Assignment next = *assignment_;
   next.set_term(next.term() + 1);
@@ -72,6 +84,8 @@ bool Node::should_take_over(bool is_candidate, Instant now) const {
     return false;
   if (is_hurried_) return true;
   if (assignment_->in_sync_size() == 1) return now >= heard_at_ + kHeartbeat;
+  if (failed_term_ != 0 && assignment_->term() + 1 < failed_term_ + assignment_->in_sync_size())
+    return now >= heard_at_ + kPatience + 2 * kSilence;
   // A standby goes first. Whatever stopped the last primary may have harmed its folder.
   const bool is_first = is_candidate && !host_.has_folder() && assignment_->primary() != self_;
   return now >= heard_at_ + (is_first ? kPatience : kPatience + kSilence);
@@ -88,6 +102,7 @@ Receipt Node::answer(const Offer& offer, Instant now) {
   heard_at_ = now;
   if (!offer.has_begun() || host_.is_busy()) return receipt;
 
+  failed_term_ = 0;
   if (!standby_.has_journal_of(offer.enrolment(), offer.term()) || offer.from() > standby_.head())
     standby_.begin_journal(offer.term(), offer.from(), offer.from() <= offer.published());
   // Only now, so that it has a copy at every moment.
@@ -111,7 +126,15 @@ void Node::resign(Instant now) {
   heard_at_ = now;
 }
 
+void Node::give_up(Instant now) {
+  failed_term_ = led_.number();
+  resign(now);
+}
+
 Node::Opening Node::opening_for(const remote::Root& root) const {
+  // Even a deleted tenant has a root. A new one may have none yet.
+  if (root.generation() == 0 && !host_.has_folder())
+    throw Error(Code::kRefused, "the bucket lacks its root, or is not the group's");
   if (root.term().enrolment() != led_.enrolment())
     return host_.has_folder() ? Opening::kEnrol : Opening::kGone;
   if (root.term().number() > led_.number())

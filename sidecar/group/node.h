@@ -49,6 +49,8 @@ class Node {
   Leader* leader() { return leader_ ? &*leader_ : nullptr; }
   void receive(const std::string& from, const Receipt& receipt, Instant now);
   void resign(Instant now);
+  // The tenant could not be opened, so the others get a turn before this one has another.
+  void give_up(Instant now);
   // For the primary. Throws kSuperseded if a later one has the root.
   Opening opening_for(const remote::Root& root) const;
   // Before a rebuild.
@@ -76,7 +78,9 @@ class Node {
   int64_t revision_ = 0;
   std::optional<Leader> leader_;
   remote::Term led_;  // Its last as the primary.
+  uint64_t failed_term_ = 0;
   Instant heard_at_;
+  Instant reviewed_at_;
   bool is_hurried_ = false;
 };
 

@@ -4,8 +4,6 @@
 namespace varve::group {
 namespace {
 
-// Longer than a failover takes.
-constexpr Clock::duration kLongestSearch = std::chrono::seconds(10);
 constexpr Clock::duration kSearchInterval = std::chrono::milliseconds(20);
 
 }  // namespace
@@ -76,28 +74,42 @@ bool Group::is_abandoned(const std::string& tenant) const {
                               [this](const auto& id) { return peers_.is_up(id); });
 }
 
-bool Group::has_server(const BranchRef& ref) const {
-  return std::ranges::count(options_.awake_branches(), ref.text()) > 0;
-}
-
 // A server stays where it is when its tenant moves, for as long as it has clients.
 Group::Route Group::find_server(const BranchRef& ref) {
   if (has_server(ref)) return {};
-  for (const MemberRecord& member : others_up()) {
+  const std::vector<MemberRecord> others = others_up();
+  for (const MemberRecord& member : others) {
     const Reply reply = peers_.last_reply(member.id());
     if (std::ranges::count(reply.awake(), ref.text()) > 0) return member;
+  }
+  // Pings lag, and leave out servers that were started by hand.
+  for (const MemberRecord& member : others) {
+    Request request = request_to(member.id(), Request::FIND_SERVER, ref.tenant);
+    request.set_data(ref.branch);
+    try {
+      if (!peers_.call(request, kSilence).awake().empty()) return member;
+    } catch (const Error&) {
+      // Its server, if it has one, is of no use.
+    }
   }
   return find_primary(ref.tenant, true, [] { return false; });
 }
 
 BranchRecord Group::describe_branch(const BranchRef& ref) {
-  const Route primary = find_primary(ref.tenant, true, [] { return false; });
-  if (!primary) return registry_.find(ref.tenant)->record_named(ref.branch);
-  Request request = request_to(primary->id(), Request::DESCRIBE_BRANCH, ref.tenant);
-  request.set_data(ref.branch);
-  BranchRecord record;
-  record.ParseFromString(peers_.call(request, kLongestSearch).data());
-  return record;
+  for (const Instant deadline = Clock::now() + kLongestSearch;;) {
+    try {
+      const Route primary = find_primary(ref.tenant, true, [] { return false; });
+      if (!primary) return registry_.find(ref.tenant)->record_named(ref.branch);
+      Request request = request_to(primary->id(), Request::DESCRIBE_BRANCH, ref.tenant);
+      request.set_data(ref.branch);
+      BranchRecord record;
+      record.ParseFromString(peers_.call(request, kSilence).data());
+      return record;
+    } catch (const Error& error) {
+      if (error.code() != Code::kUnavailable || Clock::now() > deadline) throw;
+      std::this_thread::sleep_for(kSearchInterval);
+    }
+  }
 }
 
 std::vector<MemberRecord> Group::others_up() const {

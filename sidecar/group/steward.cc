@@ -147,7 +147,7 @@ void Steward::step() {
   if (node_.leader() != nullptr) extend_service(reading.at);
   has_receipts_.notify_all();
   node_.tidy(reading.at);
-  const bool wants_round = phase_ == Phase::kOpen && node_.leader()->wants_publication();
+  const bool wants_round = phase_ == Phase::kOpen && wants_publication();
   const bool is_open = phase_ == Phase::kOpen;
   const bool must_trim = std::exchange(has_set_aside_, false);
   tend_links();
@@ -175,6 +175,8 @@ void Steward::enrol_or_leave(const Coordinator::Reading& reading) {
   }
   const remote::Root root = tenancy_.fetch_root();
   Lock lock(mutex_);
+  if (root.generation() == 0 && node_.standby().has_journal())
+    throw Error(Code::kRefused, "the bucket lacks its root, or is not the group's");
   // After etcd has lost its keys, this may be the only copy of the last commits.
   if (root.has_term() && root.term().enrolment() == node_.standby().state().enrolment()) {
     throw Error(Code::kRefused, "etcd has lost it, and its last primary, {}, has not come back",
@@ -186,8 +188,8 @@ void Steward::enrol_or_leave(const Coordinator::Reading& reading) {
     const bool is_deleted = root.state() == remote::Root::DELETED;
     tenancy_.set_aside(is_deleted ? node_.standby().state().enrolment() : "");
   }
-  tenancy_.forget();
-  context_.registry.disk().remove(directory_);
+  // After a take-over, the new owner may lack the last commits.
+  tenancy_.forget(directory_, node_.standby().has_journal() && root.state() == remote::Root::OWNED);
   is_done_ = true;
 }
 

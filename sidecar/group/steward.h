@@ -60,6 +60,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   // steward_primary.cc
   // Null once that term has ended. Needs the lock.
   Leader* leader_of(uint64_t term);
+  bool wants_publication();
   void begin_leading(const Assignment& assignment);
   void open(const std::shared_ptr<Feed>& feed);
   void end_leading();

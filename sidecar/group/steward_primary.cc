@@ -29,13 +29,25 @@ class Steward::Feed final : public remote::Journal {
     std::string bytes = encode_entry(entry);
     const Lock lock(steward_->mutex_);
     Leader& leader = require_progress();
+    if (is_in_doubt()) {
+      throw Error(Code::kUnavailable,
+                  "tenant \"{}\" cannot change until the bucket shows that a change which failed "
+                  "was not made",
+                  steward_->tenant_)
+          .with_hint("\"varve status\" shows whether the bucket answers.");
+    }
     const auto place = unapplied_.insert(leader.end()).first;
     end_ = leader.append(std::move(bytes), Clock::now());
     steward_->has_offers_.notify_all();
-    const std::shared_ptr<void> unapplied(nullptr, [this, place](void*) {
-      const Lock ending(steward_->mutex_);
-      unapplied_.erase(place);
-    });
+    // A log fences off what it failed to write.
+    const bool must_be_made =
+        entry.kind() != remote::JournalEntry::WAL && role_of(entry.path()) != remote::Role::kLog;
+    const std::shared_ptr<void> unapplied(
+        nullptr, [this, place, must_be_made, exceptions = std::uncaught_exceptions()](void*) {
+          const Lock ending(steward_->mutex_);
+          unapplied_.erase(place);
+          if (must_be_made && std::uncaught_exceptions() > exceptions) doubt_ends_ = end_;
+        });
     return [this, unapplied, end = end_] {
       Lock waiting(steward_->mutex_);
       while (require_leader().acknowledged() < end) {
@@ -60,7 +72,8 @@ class Steward::Feed final : public remote::Journal {
     const Lock lock(steward_->mutex_);
     Leader* leader = steward_->leader_of(term_.number());
     if (leader == nullptr || mark.term() != term_.number()) return;
-    leader->note_published(mark.position());
+    published_ = mark.position();
+    leader->note_published(published_);
     steward_->has_offers_.notify_all();
   }
 
@@ -73,6 +86,9 @@ class Steward::Feed final : public remote::Journal {
   }
 
   void close() { is_closed_ = true; }
+  // A failover would make a change that has failed here, beneath whatever had come after it. Needs
+  // the steward's lock.
+  bool is_in_doubt() const { return published_ < doubt_ends_; }
 
  private:
   Leader& require_leader() const {
@@ -97,11 +113,17 @@ class Steward::Feed final : public remote::Journal {
   // Under the steward's lock. Where the entries begin whose changes the folder may lack.
   std::set<uint64_t> unapplied_;
   uint64_t end_ = 0;
+  uint64_t published_ = 0;
+  uint64_t doubt_ends_ = 0;
 };
 
 Leader* Steward::leader_of(uint64_t term) {
   Leader* leader = node_.leader();
   return leader != nullptr && leader->term() == term ? leader : nullptr;
+}
+
+bool Steward::wants_publication() {
+  return node_.leader()->wants_publication() || feed_->is_in_doubt();
 }
 
 void Steward::extend_service(Instant confirmed_at) {
@@ -123,7 +145,9 @@ void Steward::begin_leading(const Assignment& assignment) {
       note_problem("");
     } catch (const std::exception& error) {
       note_problem(fmt::format("it could not be opened: {}", error.what()));
-      feed->resign();
+      const Lock lock(mutex_);
+      node_.give_up(Clock::now());
+      notify();
     }
     context_.on_change();
   });
@@ -153,12 +177,18 @@ void Steward::open(const std::shared_ptr<Feed>& feed) {
     share_secrets();
     tenancy_.enrol(feed);
   } else if (opening == Node::Opening::kResume) {
-    tenancy_.resume(feed, options);
+    const Assignment* assignment = view->assignment(tenant_);
+    const auto is_other = [&](const std::string& id) {
+      return id != context_.peers.self() && view->member(id) != nullptr;
+    };
+    tenancy_.resume(feed, options,
+                    assignment == nullptr || std::ranges::any_of(assignment->in_sync(), is_other));
   } else {
-    if (view->secrets.contains(tenant_)) tenancy_.write_secrets(view->secrets.at(tenant_));
     Lock lock(mutex_);
     node_.give_up_folder(root);
     lock.unlock();
+    if (view->secrets.contains(tenant_))
+      write_secrets(context_.registry.home(), view->secrets.at(tenant_), kSourcesFolder);
     tenancy_.rebuild(feed, options, [this](const remote::Root& taken, Replay& replay) {
       Lock reading(mutex_);
       const std::optional<uint64_t> start = node_.tail_start(taken);
@@ -175,6 +205,7 @@ void Steward::open(const std::shared_ptr<Feed>& feed) {
 
 void Steward::end_leading() {
   if (!has_ended(opening_)) return;
+  opening_ = {};  // It holds the feed, which holds us.
   std::exchange(feed_, nullptr)->close();
   if (tenancy_.is_served()) log::info("this member is no longer the primary of {}", tenant_);
   tenancy_.close();

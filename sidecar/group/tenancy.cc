@@ -39,28 +39,36 @@ bool Tenancy::owns_root() {
   if (registry_.mirror_of(name_)) return true;  // It has just been made or loaded.
   const remote::Root saved = remote::Mirror::saved_root(registry_.disk(), directory());
   const remote::Root root = fetch_root();
+  if (saved.tenant() == name_ && root.generation() == 0)
+    throw Error(Code::kRefused, "the bucket lacks its root, or is not the group's");
   if (saved.tenant() == name_) return root.claim() == saved.claim();
   return root.generation() == 0 || root.state() == remote::Root::DELETED;
 }
 
 void Tenancy::begin(std::shared_ptr<remote::Mirror> mirror,
-                    std::shared_ptr<remote::Journal> journal) {
+                    std::shared_ptr<remote::Journal> journal, bool must_be_whole) {
   tenant::reconcile(*mirror, directory());
+  if (must_be_whole && mirror->folder().has_frozen()) {
+    mirror->close();
+    throw Error(Code::kRefused, "its folder is damaged, and another member's copy may not be");
+  }
   mirror->begin_term(std::move(journal));
   registry_.admit(name_, std::move(mirror));
 }
 
 void Tenancy::enrol(std::shared_ptr<remote::Journal> journal) {
   // Whoever has just made or loaded it sees to its follower.
-  if (auto mirror = registry_.mirror_of(name_)) return begin(std::move(mirror), std::move(journal));
+  if (auto mirror = registry_.mirror_of(name_))
+    return begin(std::move(mirror), std::move(journal), false);
   begin(remote::Mirror::open(registry_.require_tier(), name_, directory(), role_of),
-        std::move(journal));
+        std::move(journal), false);
   followers_.resume(name_);
 }
 
-void Tenancy::resume(std::shared_ptr<remote::Journal> journal, const remote::LoadOptions& options) {
+void Tenancy::resume(std::shared_ptr<remote::Journal> journal, const remote::LoadOptions& options,
+                     bool may_have_copy) {
   begin(remote::Mirror::take(registry_.require_tier(), name_, directory(), role_of, options, false),
-        std::move(journal));
+        std::move(journal), may_have_copy);
   followers_.resume(name_);
 }
 
@@ -148,7 +156,13 @@ void Tenancy::trim_set_aside() {
   disk.rename(untrimmed, rescue_path(kTrimmed));
 }
 
-void Tenancy::forget() {
+void Tenancy::forget(const io::Path& journal, bool may_be_ahead) {
+  if (may_be_ahead) {
+    const io::Path place = rescue_path("journal-" + random_id().substr(0, 8));
+    registry_.disk().make_directory_durably(place.parent_path());
+    registry_.disk().rename(journal, place);
+  }
+  registry_.disk().remove(journal);
   for (const std::string_view suffix : {kUntrimmed, kTrimmed})
     registry_.disk().remove(rescue_path(suffix));
 }
@@ -166,13 +180,11 @@ Secrets Tenancy::read_secrets() const {
   return secrets;
 }
 
-void Tenancy::write_secrets(const Secrets& secrets) const {
+void write_secrets(const io::Path& home, const Secrets& secrets, const char* folder) {
   for (const auto& [name, bytes] : secrets.files()) {
-    const io::Path folder = io::Path(name).parent_path();
-    if (folder != kKeysFolder && folder != kSourcesFolder) continue;
-    if (read_file(registry_.home() / name) == bytes) continue;
-    registry_.disk().make_directory_durably(registry_.home() / folder);
-    replace_file_durably(registry_.home() / name, bytes);
+    if (io::Path(name).parent_path() != folder || read_file(home / name) == bytes) continue;
+    make_private_directories(home / folder);
+    replace_file_durably(home / name, bytes);
   }
 }
 

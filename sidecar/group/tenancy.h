@@ -22,7 +22,9 @@ class Tenancy {
 
   // These three return when the bucket has it all, and the tenant is served.
   void enrol(std::shared_ptr<remote::Journal> journal);
-  void resume(std::shared_ptr<remote::Journal> journal, const remote::LoadOptions& options);
+  // If another member `may_have_copy`, it refuses a folder that has lost something.
+  void resume(std::shared_ptr<remote::Journal> journal, const remote::LoadOptions& options,
+              bool may_have_copy);
   void rebuild(std::shared_ptr<remote::Journal> journal, const remote::LoadOptions& options,
                const std::function<void(const remote::Root&, Replay&)>& replay_tail);
 
@@ -33,23 +35,27 @@ class Tenancy {
   // acknowledged, and trim_set_aside() leaves only the WAL that its last root lacked.
   void set_aside(const std::string& enrolment);
   void trim_set_aside();
-  // Removes that, once the tenant has left the group.
-  void forget();
+  // Once the tenant has left the group, removes that and the standby's `journal`. It keeps the
+  // latter in rescue/ if it `may_be_ahead` of the new owner.
+  void forget(const io::Path& journal, bool may_be_ahead);
 
   // It needs the folder.
   Secrets read_secrets() const;
-  void write_secrets(const Secrets& secrets) const;
 
  private:
   io::Path directory() const { return registry_.directory_of(name_); }
   io::Path rescue_path(std::string_view suffix) const;
   // Within the sidecar's directory. Empty unless it follows a server.
   io::Path access_file() const;
-  void begin(std::shared_ptr<remote::Mirror> mirror, std::shared_ptr<remote::Journal> journal);
+  void begin(std::shared_ptr<remote::Mirror> mirror, std::shared_ptr<remote::Journal> journal,
+             bool must_be_whole);
 
   std::string name_;
   tenant::Registry& registry_;
   importing::Followers& followers_;
 };
+
+// Those that belong in that folder of the sidecar's directory.
+void write_secrets(const io::Path& home, const Secrets& secrets, const char* folder);
 
 }  // namespace varve::group

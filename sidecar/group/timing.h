@@ -16,4 +16,7 @@ inline constexpr Clock::duration kPatience = std::chrono::seconds(3);
 // A change that has waited for this long with no progress fails, so that it holds no locks.
 inline constexpr Clock::duration kStall = std::chrono::seconds(5);
 
+// How long a call waits for a primary. It is longer than a failover takes.
+inline constexpr Clock::duration kLongestSearch = std::chrono::seconds(10);
+
 }  // namespace varve::group

@@ -67,6 +67,7 @@ class Folder final : public io::Disk,
   void freeze(const std::string& name, const Root& root);
   void thaw(const std::string& name);
   bool is_frozen(const std::string& name) const;
+  bool has_frozen() const;
 
   // Renames the whole folder.
   void move_to(const io::Path& directory);

@@ -115,6 +115,11 @@ bool Folder::is_frozen(const std::string& name) const {
   return frozen_.contains(name);
 }
 
+bool Folder::has_frozen() const {
+  const std::lock_guard lock(mutex_);
+  return !frozen_.empty();
+}
+
 std::shared_ptr<const Copy> Folder::hold(const FileRecord& record) const {
   auto copy = std::make_shared<Copy>(Copy{record});
   copy->record.clear_path();

@@ -63,6 +63,7 @@ class Mirror {
   void await_round();
   // The same, with no wait.
   void ask_for_round();
+  bool is_in_group() const { return folder_->journal() != nullptr; }
   // False if another sidecar may serve it, with no take-over.
   bool is_in_charge() const;
   // Publishes all that there is, and sends every later change through the journal.
@@ -84,6 +85,8 @@ class Mirror {
 
   void move_to(const io::Path& directory);
   void close() { folder_->close(); }
+  // After close(), returns when nothing more is written to the folder.
+  void await_last_round() { const std::lock_guard round(round_mutex_); }
 
  private:
   struct Round {

@@ -130,6 +130,16 @@ void Session::find_route() {
   role_ = parameters["user"];
 }
 
+group::Group::Route Session::find_member(bool was_referred) const {
+  group::Group& group = *context_.parts.group;
+  const bool has_server = !route_.past && group.has_server(route_.ref);
+  if (has_server && control::may_keep_server(context_.parts, route_.ref)) return {};
+  if (!has_server && !was_referred && !route_.past) return group.find_server(route_.ref);
+  // The member that has sent it here may know of a later primary.
+  if (was_referred && !context_.parts.registry.serves(route_.ref.tenant)) group.try_to_refresh();
+  return group.find_primary(route_.ref.tenant, true, [] { return false; });
+}
+
 bool Session::refer() {
   group::Group* const group = context_.parts.group;
   const auto referral = Referral::take(group, opening_);
@@ -138,16 +148,21 @@ bool Session::refer() {
     referred_binding_ = referral->binding;
   }
   if (group == nullptr) return false;
-  const auto member = referral || route_.past
-                          ? group->find_primary(route_.ref.tenant, true, [] { return false; })
-                          : group->find_server(route_.ref);
-  // One that has been referred goes on only to the primary, and only if its server has gone.
-  if (!member || (referral && !route_.past && group->has_server(route_.ref))) return false;
-
   Opening passed = opening_;
   passed.parameters["database"].insert(0, route_.prefix());
-  Wire there = Referral{client_, referred_binding_.value_or(wire_.certificate_hash())}.send(
-      *group, *member, std::move(passed));
+  const Referral own{client_, referred_binding_.value_or(wire_.certificate_hash())};
+  group::Group::Route member;
+  Wire there((UniqueFd()));
+  // Pings take a while to show that a member has gone.
+  for (const auto deadline = group::Clock::now() + group::kLongestSearch; !there.socket();) {
+    if (member = find_member(referral.has_value()); !member) return false;
+    try {
+      there = own.send(*group, *member, passed);
+    } catch (const Error&) {
+      if (group::Clock::now() > deadline) throw;
+      std::this_thread::sleep_for(100ms);
+    }
+  }
   wire_.allow(kLoginTimeout);
   if (opening_.wants_more) wire_.write(opening_.negotiation());
   // That router bounds the time of the login, and the number of strangers.
@@ -184,6 +199,9 @@ void Session::find_verifier() {
     if (refusal.error.field('C') == sqlstate_for(Code::kExhausted)) throw;
   } catch (const std::exception& error) {
     const auto* ours = dynamic_cast<const Error*>(&error);
+    // After a wrong password, a client would not try the group's other members.
+    if (ours != nullptr && ours->code() == Code::kUnavailable && context_.parts.group != nullptr)
+      throw;
     if (ours == nullptr || ours->code() != Code::kNotFound)
       log::warn("could not look up a role of {}: {}", route_.ref.text(), error.what());
   }

@@ -37,6 +37,7 @@ class Session {
   // Returns false if it was a cancel request.
   bool read_opening();
   void find_route();
+  group::Group::Route find_member(bool was_referred) const;
   // Returns false if the branch is served here.
   bool refer();
   std::string url_password(const BranchRecord& branch) const;

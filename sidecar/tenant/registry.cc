@@ -172,7 +172,10 @@ std::shared_ptr<Tenant> Registry::withhold(const std::string& name) {
   if (!tenants_.contains(name)) return nullptr;
   const Entry last = std::exchange(tenants_.at(name), {.is_withheld = true});
   lock.unlock();
-  if (last.mirror) last.mirror->close();
+  if (last.mirror) {
+    last.mirror->close();
+    last.mirror->await_last_round();
+  }
   return last.tenant;
 }
 

@@ -75,6 +75,7 @@ struct Machine final : Node::Host {
   Memory memory;
   Instant resumes_at;
   bool is_draining = false;
+  bool can_rebuild = true;
 };
 
 class World {
@@ -83,8 +84,13 @@ class World {
     machines_.resize(2 + pick(kMostMachines - 1));
     for (Machine& machine : machines_) replace_disk(machine);
     machines_[0].folder.emplace();
+    bucket_.root.set_generation(1);
     etcd_ = {{}, Node::first_assignment(machines_[0].id, "e")};
     fault_odds_ = 5 + pick(40);
+    // They lack its Postgres, say. Then the first is the only one that can serve it.
+    is_first_needed_ = one_in(10);
+    for (Machine& machine : machines_)
+      machine.can_rebuild = !is_first_needed_ || &machine == machines_.data();
   }
 
   void run(Outcome& outcome) {
@@ -148,7 +154,8 @@ class World {
     if (kind <= 1) {
       crash(victim, kind == 0);
       ++outcome.crashes;
-    } else if (kind == 2 && !acknowledged_.empty() && acknowledged_.back().value > lost_after_) {
+    } else if (kind == 2 && !is_first_needed_ && !acknowledged_.empty() &&
+               acknowledged_.back().value > lost_after_) {
       // That commit has shown that there are two copies again.
       crash(victim, false);
       replace_disk(victim);
@@ -252,7 +259,7 @@ class World {
     Node& node = *machine.node;
     const Phase phase = std::exchange(memory.phase, Phase::kClosed);
     if (phase != Phase::kAdopting && !reaches(number_of(machine), kBucket))
-      return node.resign(now_);
+      return node.give_up(now_);
     memory.phase = phase;
     try {
       if (phase == Phase::kPeeking) {
@@ -262,6 +269,7 @@ class World {
       } else if (phase == Phase::kTaking) {
         take_root(machine);
       } else if (phase == Phase::kPublishing) {
+        if (!machine.can_rebuild) throw Error(Code::kSuperseded, "it cannot be opened here");
         publish(machine, memory.rebuilt, 0);
         require(begins_with(memory.rebuilt, acknowledged_), "a term begins without a commit");
       } else {
@@ -271,7 +279,7 @@ class World {
       }
     } catch (const Error&) {
       memory.phase = Phase::kClosed;
-      node.resign(now_);
+      node.give_up(now_);
       throw;
     }
     memory.phase = static_cast<Phase>(static_cast<int>(phase) + 1);
@@ -381,6 +389,7 @@ class World {
   std::mt19937 dice_;
   Sabotage sabotage_;
   size_t fault_odds_ = 0;
+  bool is_first_needed_ = false;
   bool is_mended_ = false;
   Instant now_ = Instant() + 1h;
   std::multimap<Instant, Event> events_;

@@ -35,6 +35,8 @@ std::map<Lsn, io::Path> Log::files_in(io::Disk& disk, const io::Path& directory)
 
 Log::Log(io::Disk& disk, io::Path directory, Replicate replicate)
     : disk_(disk), directory_(std::move(directory)), replicate_(std::move(replicate)) {
+  // Other machines may have a span that failed when the log was last open.
+  failed_ = replicate_ != nullptr;
   disk_.sync_directory(directory_);
   for (const std::string& name : disk_.list(directory_)) {
     if (const auto first = first_lsn_in(name)) {

@@ -188,6 +188,9 @@ class Service final : public v1::Sidecar::Service {
       ask_others<v1::ListTenantsResponse>(caller, "ListTenants", call, *in, [&](const auto& more) {
         merge(*out->mutable_tenants(), more.tenants(), &v1::TenantInfo::name);
       });
+      if (metadata_of(*call, kOnBehalfKey).empty())
+        merge(*out->mutable_tenants(), control::unserved_tenants(caller, *out).tenants(),
+              &v1::TenantInfo::name);
     });
   }
 
