@@ -106,7 +106,8 @@ command = executable('varve',
   # In this order, the linker prefers the engine's copy of an inline function.
   dependencies: [engine, rpc, declare_dependency(link_with: [http, commands]),
                  cpp.find_library('grpc++_reflection'),
-                 dependency('libsystemd'), dependency('prometheus-cpp-core'),
+                 dependency('absl_synchronization'), dependency('libsystemd'),
+                 dependency('prometheus-cpp-core'),
                  dependency('prometheus-cpp-pull')],
   install: true)
 

@@ -1,6 +1,7 @@
 #include "sidecar/daemon/server.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/synchronization/mutex.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -36,6 +37,8 @@ void prepare_process() {
   ::umask(0077);
   std::signal(SIGPIPE, SIG_IGN);
 
+  // Debian's Abseil looks for deadlocks at each of gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // By default each busy thread gets an arena, and each arena keeps what it once needed.
   ::mallopt(M_ARENA_MAX, 2);
   // Buffers for I/O come and go all the time, and fresh memory costs more than copying into it.

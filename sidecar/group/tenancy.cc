@@ -74,6 +74,7 @@ void Tenancy::resume(std::shared_ptr<remote::Journal> journal, const remote::Loa
 
 void Tenancy::rebuild(std::shared_ptr<remote::Journal> journal, const remote::LoadOptions& options,
                       const std::function<void(const remote::Root&, Replay&)>& replay_tail) {
+  const auto reservation = registry_.reserve(name_);
   const io::Path staging = registry_.staging_path();
   registry_.disk().make_directory_durably(staging);
   std::shared_ptr<remote::Mirror> mirror;

@@ -138,13 +138,11 @@ io::Path Registry::staging_path() const {
 
 void Registry::adopt(const io::Path& staging, const std::string& name,
                      std::shared_ptr<remote::Mirror> mirror) {
+  // With a bucket, nobody else can have the name. A round's lock comes before ours.
+  if (mirror) mirror->move_to(directory_ / name);
   const std::lock_guard lock(mutex_);
   require_free_locked(name);
-  if (mirror) {
-    mirror->move_to(directory_ / name);
-  } else {
-    disk_.rename(staging, directory_ / name);
-  }
+  if (!mirror) disk_.rename(staging, directory_ / name);
   tenants_[name] = {.mirror = std::move(mirror), .is_withheld = is_in_group()};
 }
 
