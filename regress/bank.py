@@ -36,9 +36,10 @@ CHORES = [
 
 
 class Bank:
-    def __init__(self, compute, seed):
+    def __init__(self, compute, seed, excuse=None):
+        """An error with the text `excuse` is no surprise."""
         compute.sql("CREATE EXTENSION varve", "CREATE EXTENSION amcheck", SCHEMA)
-        self.compute = compute
+        self.compute, self.excuse = compute, excuse
         self.acknowledged = []
         self.surprises = []
         self.ids = itertools.count()
@@ -68,7 +69,8 @@ class Bank:
                         job(session, dice)
             except psycopg2.Error as error:
                 # A lost connection has no code, and class 57 is a server that is stopping.
-                if error.pgcode and not error.pgcode.startswith("57P"):
+                is_excused = self.excuse and self.excuse in str(error)
+                if error.pgcode and not error.pgcode.startswith("57P") and not is_excused:
                     self.surprises.append(str(error))
 
     def transfer(self, session, dice):

@@ -61,6 +61,21 @@ def test_a_commit_outlives_its_server_and_the_primary_together():
         assert compute.start().value("SELECT count(*) FROM big") == 200000
 
 
+def test_a_new_primary_has_fetched_its_layers_ahead_and_soon_has_the_rest():
+    with Group("store.open_layer_size=1MB") as group:
+        client, compute = start(group, "ab")
+        compute.sql("CREATE TABLE t AS SELECT id, md5(id::text) FROM generate_series(1, 1e5) id")
+        compute.sql("SELECT varve.evict()")
+        client.varve("compact", "t")
+        (new,) = group.standbys()
+        client.varve("group", "switchover", "t")
+        assert not new.files("layers/*.evicted")
+        assert compute.sql("SELECT varve.evict()", "SELECT count(*) FROM t") == [(100000,)]
+        assert new.json("status")["bucket"]["ranged_reads"] == 0
+        wait_until(lambda: not new.files("*/*.evicted"), "it has its WAL too")
+        wait_until(lambda: not (new.home / "prefetched/t").exists(), "the stubs have gone")
+
+
 def test_a_paused_primary_is_replaced_and_rejoins():
     with Group(NO_UPLOADS) as group:
         client, compute = start(group)

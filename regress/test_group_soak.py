@@ -100,7 +100,8 @@ def test_no_commit_or_branch_is_lost():
         client.varve("tenant", "set", "t", "retention=5min")
         compute = client.compute("t").start(**{"varve.timeout": 0})
         branches = {}
-        with Bank(compute, SEED) as bank:
+        # A new primary may not have fetched a page yet when the bucket goes down.
+        with Bank(compute, SEED, "the bucket s3://varve does not answer") as bank:
             for number, fault in enumerate(faults(dice)):
                 await_commits(bank, dice.randrange(20, 200))
                 commits, name = len(bank.acknowledged), f"t/b{number}"

@@ -37,7 +37,7 @@ engine = declare_dependency(dependencies: engine_deps, link_with: static_library
   'remote/bucket.cc', 'remote/credentials.cc', 'remote/directory_bucket.cc', 'remote/evictor.cc',
   'remote/folder.cc', 'remote/folder_opening.cc', 'remote/folder_transfers.cc', 'remote/lease.cc',
   'remote/mirror.cc', 'remote/objects.cc', 'remote/restoration.cc', 'remote/s3_bucket.cc',
-  'remote/folder_encryption.cc', 'remote/folder_journal.cc',
+  'remote/folder_encryption.cc', 'remote/folder_journal.cc', 'remote/prefetch.cc',
   'remote/http.cc', 'remote/keyring.cc', 'remote/parts.cc',
   'remote/signature.cc', 'remote/snapshot.cc', 'remote/stub.cc', 'remote/transfers.cc',
   'remote/work_queue.cc', 'ingest/ingester.cc', 'ingest/relations.cc', 'ingest/router.cc',

@@ -2,6 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/synchronization/mutex.h>
+#include <grpc/support/log.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -33,9 +34,16 @@ namespace {
 constexpr const char* kPidFile = "varve.pid";
 constexpr const char* kReserveFile = "reserve";
 
+void log_for_grpc(gpr_log_func_args* line) {
+  // That is only a call that was given up during its handshake.
+  if (std::string_view(line->message).find("cancel_check_peer") == std::string_view::npos)
+    log::warn("gRPC: {}", line->message);
+}
+
 void prepare_process() {
   ::umask(0077);
   std::signal(SIGPIPE, SIG_IGN);
+  gpr_set_log_function(log_for_grpc);
 
   // Debian's Abseil looks for deadlocks at each of gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
@@ -49,6 +57,22 @@ void prepare_process() {
     files.rlim_cur = files.rlim_max;
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
+}
+
+// Until the sidecar is ready, it may use the reserve.
+void occupy(const fs::path& home, std::optional<io::Reserve>& room) {
+  make_private_directories(home);
+  lock_home(home);
+  io::Reserve::keep_in(home / kReserveFile);
+  room.emplace();
+  write_file(home / kPidFile, fmt::format("{}\n", ::getpid()));
+}
+
+// Returns when the bucket has had its last chance.
+void put_tenants_away(tenant::Registry& registry, std::optional<placement::Uploader>& uploader) {
+  for (const auto& tenant : registry.open_tenants()) tenant->finish_logs();
+  uploader.reset();
+  for (const auto& tenant : registry.open_tenants()) tenant::save_stats(*tenant);
 }
 
 // A bucket that is merely down must not keep the tenants that are here from being served.
@@ -111,11 +135,8 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   const auto tuning = std::make_shared<tenant::Tuning>();
   tune(config, *tuning);
 
-  make_private_directories(home);
-  lock_home(home);
-  io::Reserve::keep_in(home / kReserveFile);
-  std::optional<io::Reserve> room(std::in_place);
-  write_file(home / kPidFile, fmt::format("{}\n", ::getpid()));
+  std::optional<io::Reserve> room;
+  occupy(home, room);
   const absl::Cleanup remove_pid_file = [&] { ::unlink((home / kPidFile).c_str()); };
 
   io::LocalDisk disk(
@@ -141,15 +162,15 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   control::Parts parts{registry, followers, ownership, tokens,     disk,   loops.size(),
                        home,     awaiting,  key,       supervisor, address};
   const auto group = make_group(parts, config);
-  if ((member = group.get()) != nullptr) member->start();
+  member = group.get();
+  if (group) group->start();
   auto router = start_router(parts, config);
   api::HttpServer http(parts, http_options(home, config, overrides));
   const auto metrics =
       config.metrics_address.empty() ? nullptr : serve_metrics(parts, config.metrics_address);
-  std::optional<api::Listeners> listeners(
-      std::in_place, parts, loops,
-      api::Listeners::Tcp{config.tcp_address, home / config.tls_certificate,
-                          home / config.tls_key});
+  const api::Listeners::Tcp tcp{config.tcp_address, home / config.tls_certificate,
+                                home / config.tls_key};
+  std::optional<api::Listeners> listeners(std::in_place, parts, loops, tcp);
   maintenance::Scheduler scheduler(registry, *tuning);
   std::optional<placement::Uploader> uploader;
   if (bucket) uploader.emplace(registry, ownership);
@@ -174,9 +195,7 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   listeners->stop();
   scheduler.stop();
   if (group) group->stop();
-  for (const auto& tenant : registry.open_tenants()) tenant->finish_logs();
-  uploader.reset();
-  for (const auto& tenant : registry.open_tenants()) tenant::save_stats(*tenant);
+  put_tenants_away(registry, uploader);
   listeners.reset();
 }
 

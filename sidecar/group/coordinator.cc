@@ -75,10 +75,11 @@ void Coordinator::refresh() {
   if (failure_) std::rethrow_exception(failure_);
 }
 
-bool Coordinator::swap(const std::string& key, int64_t revision,
-                       const google::protobuf::MessageLite* next) {
+bool Coordinator::compare_and_swap(const std::string& key, int64_t revision,
+                                   const google::protobuf::MessageLite* next) {
   const std::string bytes = next != nullptr ? next->SerializeAsString() : "";
-  const bool has_swapped = etcd_.swap(kKeyPrefix + key, revision, next ? &bytes : nullptr);
+  const bool has_swapped =
+      etcd_.compare_and_swap(kKeyPrefix + key, revision, next ? &bytes : nullptr);
   refresh();
   return has_swapped;
 }
@@ -92,14 +93,14 @@ void Coordinator::set(const std::string& key, const google::protobuf::MessageLit
   refresh();
 }
 
-void Coordinator::found(const GroupRecord& group) { swap("group", 0, &group); }
+void Coordinator::found(const GroupRecord& group) { compare_and_swap("group", 0, &group); }
 
 bool Coordinator::swap_tenant(const std::string& tenant, int64_t revision, const Assignment* next) {
-  return swap("tenants/" + tenant, revision, next);
+  return compare_and_swap("tenants/" + tenant, revision, next);
 }
 
 bool Coordinator::swap_member(const std::string& name, int64_t revision, const MemberRecord* next) {
-  return swap("members/" + name, revision, next);
+  return compare_and_swap("members/" + name, revision, next);
 }
 
 void Coordinator::set_secrets(const std::string& tenant, const Secrets* secrets) {

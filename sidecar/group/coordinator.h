@@ -57,7 +57,8 @@ class Coordinator {
   void set_token(const std::string& id, const TokenRecord* token);
 
  private:
-  bool swap(const std::string& key, int64_t revision, const google::protobuf::MessageLite* next);
+  bool compare_and_swap(const std::string& key, int64_t revision,
+                        const google::protobuf::MessageLite* next);
   void set(const std::string& key, const google::protobuf::MessageLite* value);
 
   Etcd& etcd_;

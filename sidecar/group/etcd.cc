@@ -94,7 +94,7 @@ void Etcd::put(const std::string& key, const std::string& bytes) {
 
 void Etcd::remove(const std::string& key) { call("deleterange", key_of(key)); }
 
-bool Etcd::swap(const std::string& key, int64_t revision, const std::string* bytes) {
+bool Etcd::compare_and_swap(const std::string& key, int64_t revision, const std::string* bytes) {
   json condition = key_of(key);
   condition.update({{"target", "MOD"}, {"mod_revision", std::to_string(revision)}});
   const json change = bytes != nullptr ? json{{"request_put", put_of(key, *bytes)}}

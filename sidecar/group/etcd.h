@@ -33,7 +33,7 @@ class Etcd {
   void put(const std::string& key, const std::string& bytes);
   void remove(const std::string& key);
   // Puts, or with null removes, if the key's revision is still that. 0 is for a missing key.
-  bool swap(const std::string& key, int64_t revision, const std::string* bytes);
+  bool compare_and_swap(const std::string& key, int64_t revision, const std::string* bytes);
 
   void stop() { is_stopping_ = true; }
 

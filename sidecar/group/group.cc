@@ -285,6 +285,13 @@ Reply Group::answer(const Request& request) {
           has_server(ref))
         reply.add_awake(ref.text());
       break;
+    case Request::FORECAST:
+      reply.set_data(
+          registry_.find(request.tenant())->mirror()->folder().forecast().SerializeAsString());
+      break;
+    case Request::PREFETCH:
+      steward_of(request.tenant())->prefetch(Clock::now() + 1min);
+      break;
     default:
       throw Error(Code::kInvalid, "member {} is too old for that request", options_.name);
   }

@@ -67,9 +67,13 @@ std::string Group::switch_over(const std::string& tenant, const std::string& to)
                 to.empty() ? "no other member is" : to + " is not", tenant)
         .with_hint("\"varve group status\" shows the members that are.");
   }
-  // It also shows that the bucket, which the new primary needs, is there.
-  if (peers_.is_up(from)) ask(request_to(from, Request::FLUSH, tenant), kLongestMove);
   const std::string heir = least_loaded(*view, heirs);
+  if (peers_.is_up(from)) {
+    // It also shows that the bucket, which the heir needs, is there.
+    ask(request_to(from, Request::FLUSH, tenant), kLongestMove);
+    ask(request_to(heir, Request::PREFETCH, tenant), kLongestMove);
+    ask(request_to(from, Request::FLUSH, tenant), kLongestMove);
+  }
   ask(request_to(heir, Request::PROMOTE, tenant), kLongestMove);
   coordinator_.refresh();
   spread();

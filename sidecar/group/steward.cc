@@ -12,6 +12,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kStepInterval = 200ms;
 constexpr auto kChoresInterval = 2s;
+constexpr auto kPrefetchInterval = 30s;
 constexpr auto kTakeOverTimeout = 2min;
 
 }  // namespace
@@ -40,6 +41,7 @@ void Steward::request_stop() {
 void Steward::join() {
   thread_ = {};
   opening_ = {};
+  prefetching_ = {};
   links_.clear();
   feed_.reset();
 }
@@ -149,6 +151,8 @@ void Steward::step() {
   node_.tidy(reading.at);
   const bool wants_round = phase_ == Phase::kOpen && wants_publication();
   const bool is_open = phase_ == Phase::kOpen;
+  const bool is_opening = phase_ == Phase::kOpening;
+  const bool is_standby = !is_busy() && node_.standby().has_journal();
   const bool must_trim = std::exchange(has_set_aside_, false);
   tend_links();
   lock.unlock();
@@ -165,6 +169,39 @@ void Steward::step() {
   chores_due_at_ = now + kChoresInterval;
   if (assignment == nullptr) return enrol_or_leave(reading);
   if (is_open) share_secrets();
+  if (is_standby) prefetch_if_due();
+  if (!is_standby && !is_opening) tenancy_.drop_prefetched();
+}
+
+void Steward::prefetch_if_due() {
+  const bool is_running =
+      prefetching_.valid() && prefetching_.wait_for(0s) != std::future_status::ready;
+  if (is_running || Clock::now() < prefetch_due_at_) return;
+  prefetch_due_at_ = Clock::now() + kPrefetchInterval;
+  prefetching_ = std::async(std::launch::async, [this] {
+    io::name_thread("varve prefetch");
+    prefetch(Clock::now() + kPrefetchInterval);
+  });
+}
+
+void Steward::prefetch(Instant deadline) {
+  const std::lock_guard one_at_a_time(prefetch_mutex_);
+  const auto is_unwanted = [&] {
+    const Lock lock(mutex_);
+    return Clock::now() > deadline || is_stopping_ || is_busy() || !node_.standby().has_journal();
+  };
+  const auto view = context_.coordinator.view();
+  const Assignment* assignment = view->assignment(tenant_);
+  try {
+    if (assignment == nullptr || is_unwanted()) return;
+    remote::Forecast forecast;
+    forecast.ParseFromString(
+        context_.peers.call(request_to(assignment->primary(), Request::FORECAST, tenant_), kSilence)
+            .data());
+    tenancy_.prefetch(forecast, view->tenants.size(), is_unwanted);
+  } catch (const std::exception&) {
+    // The primary may have just merged the file away, and others report the bucket and the disk.
+  }
 }
 
 void Steward::enrol_or_leave(const Coordinator::Reading& reading) {
@@ -188,6 +225,7 @@ void Steward::enrol_or_leave(const Coordinator::Reading& reading) {
     const bool is_deleted = root.state() == remote::Root::DELETED;
     tenancy_.set_aside(is_deleted ? node_.standby().state().enrolment() : "");
   }
+  tenancy_.drop_prefetched();
   // After a take-over, the new owner may lack the last commits.
   tenancy_.forget(directory_, node_.standby().has_journal() && root.state() == remote::Root::OWNED);
   is_done_ = true;

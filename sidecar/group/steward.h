@@ -34,6 +34,8 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   Receipt answer(const Offer& offer);
   // Returns when this member serves the tenant, and can commit.
   void take_over();
+  // Has a standby fetch what it would need first as the primary. A failure only makes that slower.
+  void prefetch(Instant deadline);
   // Gives the group the tenant's secrets, if they have changed.
   void share_secrets();
 
@@ -56,6 +58,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   void step();
   void enrol_or_leave(const Coordinator::Reading& reading);
   void notify();
+  void prefetch_if_due();
 
   // steward_primary.cc
   // Null once that term has ended. Needs the lock.
@@ -75,6 +78,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   std::atomic<Instant> serves_until_;
   std::atomic<bool> is_done_ = false;
   std::mutex secrets_mutex_;
+  std::mutex prefetch_mutex_;
 
   mutable std::mutex mutex_;
   std::condition_variable_any woken_;
@@ -92,6 +96,8 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   std::shared_ptr<Feed> feed_;
   std::future<void> opening_;
   std::map<std::pair<uint64_t, std::string>, std::future<void>> links_;  // By term and member.
+  std::future<void> prefetching_;
+  Instant prefetch_due_at_;
   Instant chores_due_at_;
   std::jthread thread_;
 };

@@ -161,10 +161,11 @@ void Steward::open(const std::shared_ptr<Feed>& feed) {
   const auto view = context_.coordinator.view();
   const remote::Root root = tenancy_.fetch_root();
   const Node::Opening opening = opening_for(root);
-  const remote::LoadOptions options{.term = feed->term(), .check = [&](const remote::Root& found) {
-                                      if (opening_for(found) != opening)
-                                        throw Error(Code::kRefused, "its root has just changed");
-                                    }};
+  const auto check = [&](const remote::Root& found) {
+    if (opening_for(found) != opening) throw Error(Code::kRefused, "its root has just changed");
+  };
+  const remote::LoadOptions options{
+      .term = feed->term(), .check = check, .prefetched = tenancy_.prefetched()};
   if (opening == Node::Opening::kGone ||
       (opening == Node::Opening::kEnrol && !tenancy_.owns_root())) {
     const Assignment* assignment = view->assignment(tenant_);

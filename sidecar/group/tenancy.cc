@@ -1,6 +1,7 @@
 #include "sidecar/group/tenancy.h"
 
 #include "sidecar/io/logging.h"
+#include "sidecar/remote/prefetch.h"
 #include "sidecar/tenant/reconcile.h"
 
 namespace varve::group {
@@ -97,8 +98,22 @@ void Tenancy::rebuild(std::shared_ptr<remote::Journal> journal, const remote::Lo
     throw;
   }
   registry_.disk().sync_directory(staging.parent_path());
+  // So that it is soon as safe from an outage of the bucket as the last primary was.
+  if (registry_.require_tier().evictor.limit_bytes() == 0)
+    mirror->folder().download_all(fs::space(registry_.home()).available / 2);
   registry_.admit(name_, std::move(mirror));
   followers_.resume(name_);
+}
+
+// All of a member's `tenants` share a quarter of its room.
+void Tenancy::prefetch(const remote::Forecast& forecast, size_t tenants,
+                       const Cancelled& cancelled) const {
+  remote::Tier& tier = registry_.require_tier();
+  const uint64_t free_bytes = fs::space(registry_.home()).available;
+  const uint64_t limit = tier.evictor.limit_bytes();
+  remote::prefetch(tier, forecast, prefetched(),
+                   (limit == 0 ? free_bytes : std::min(limit, free_bytes)) / 4 / tenants,
+                   cancelled);
 }
 
 void Tenancy::ask_for_round() const {

@@ -28,6 +28,11 @@ class Tenancy {
   void rebuild(std::shared_ptr<remote::Journal> journal, const remote::LoadOptions& options,
                const std::function<void(const remote::Root&, Replay&)>& replay_tail);
 
+  // For a standby. These two may run beside the rest.
+  void prefetch(const remote::Forecast& forecast, size_t tenants, const Cancelled& cancelled) const;
+  void drop_prefetched() const { registry_.disk().remove(prefetched()); }
+  io::Path prefetched() const { return registry_.home() / kPrefetchedFolder / name_; }
+
   void ask_for_round() const;
   // Its journal must be closed.
   void close();

@@ -28,6 +28,7 @@ inline constexpr Document<SigningKeyRecord> kSigningKeyFile{"signing-key",
 inline constexpr const char* kKeysFolder = "keys";
 inline constexpr const char* kSourcesFolder = "sources";
 inline constexpr const char* kStandbysFolder = "standbys";
+inline constexpr const char* kPrefetchedFolder = "prefetched";
 
 inline constexpr const char* kTenantsFolder = "tenants";
 inline constexpr Document<TenantRecord> kTenantFile{"tenant", {"VARVETEN", 1, "tenant file"}};

@@ -40,10 +40,13 @@ class Folder final : public io::Disk,
   Journal::Await journal_wal(const io::Path& log, const wal::Span& span);
 
   Snapshot snapshot();
+  Forecast forecast() const;
   // What a root describes.
   Snapshot snapshot_of(const Root& root) const;
   void upload(const OpenFile& file, uint64_t size);
   void upload_soon(const std::shared_ptr<StoredFile>& file);
+  // Brings every evicted file back in the background, unless they are larger than that together.
+  void download_all(uint64_t most_bytes);
   // These replace the objects that were uploaded before there was a key.
   // Goes on past damaged files, and returns the error of one.
   std::optional<Error> encrypt_all();

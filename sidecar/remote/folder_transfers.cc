@@ -66,6 +66,32 @@ bool Folder::upload_if_wanted(const std::shared_ptr<StoredFile>& file) {
   return true;
 }
 
+Forecast Folder::forecast() const {
+  std::multimap<Clock::time_point, std::shared_ptr<const Copy>, std::greater<>> by_use;
+  std::unique_lock lock(mutex_);
+  for (const auto& [name, file] : files_) {
+    const auto copy = file->copy.load();
+    if (copy && copy->record.index_offset() != 0 && file->is_uploaded() && file->role != Role::kLog)
+      by_use.emplace(file->used_at, copy);
+  }
+  lock.unlock();
+  Forecast forecast;
+  for (const auto& [time, copy] : by_use) *forecast.add_files() = copy->record;
+  return forecast;
+}
+
+void Folder::download_all(uint64_t most_bytes) {
+  std::vector<std::shared_ptr<StoredFile>> evicted;
+  uint64_t bytes = 0;
+  std::unique_lock lock(mutex_);
+  for (const auto& [name, file] : files_) {
+    if (!file->is_resident) bytes += evicted.emplace_back(file)->size;
+  }
+  lock.unlock();
+  if (bytes > most_bytes) return;
+  for (const auto& file : evicted) download_soon(file);
+}
+
 bool Folder::survey(std::vector<Evictor::Candidate>& candidates, bool hurry) {
   // While the bucket is down, what is here is all that can be read.
   if (objects_->generation() == 0 || !tier_.bucket.problem().empty()) return false;

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "sidecar/io/disk.h"
 #include "sidecar/remote/keyring.h"
 #include "sidecar/remote/root.pb.h"
 
@@ -18,6 +19,7 @@ struct LoadOptions {
   // take that root.
   std::optional<Term> term;
   std::function<void(const Root&)> check;
+  io::Path prefetched;  // See prefetch.h. It may be empty.
 };
 
 // For one thread at a time. Once another sidecar has the tenant, calls throw kSuperseded.

@@ -87,7 +87,7 @@ std::shared_ptr<Mirror> Mirror::load(Tier& tier, const std::string& tenant,
                                      const LoadOptions& options) {
   Mirror taker(tier, tenant, directory, {});
   taker.lease_.take(options);
-  restore(tier, taker.lease_.root(), directory, role_of);
+  restore(tier, taker.lease_.root(), directory, role_of, options.prefetched);
   auto mirror = open(tier, tenant, directory, role_of);
   // Not sync(), which would wait until all is encrypted.
   mirror->run([&] { mirror->run_round(no_heads, {.is_complete = true}); });
@@ -99,7 +99,7 @@ std::shared_ptr<Mirror> Mirror::take(Tier& tier, const std::string& tenant,
                                      const LoadOptions& options, bool is_empty) {
   Mirror taker(tier, tenant, directory, saved_lease(tier.local, directory));
   taker.lease_.take(options);
-  if (is_empty) restore(tier, taker.lease_.root(), directory, role_of);
+  if (is_empty) restore(tier, taker.lease_.root(), directory, role_of, options.prefetched);
   return open(tier, tenant, directory, role_of);
 }
 

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "sidecar/io/container.h"
+#include "sidecar/remote/prefetch.h"
 #include "sidecar/remote/stub.h"
 #include "sidecar/remote/transfers.h"
 
@@ -30,9 +31,11 @@ void check_root(const Root& root, const std::string& name) {
 }
 
 void restore_file(Tier& tier, const Root& root, int index, const io::Path& directory,
-                  RoleFinder role_of) {
+                  RoleFinder role_of, const io::Path& prefetched) {
   const FileRecord& file = root.files(index);
   const Role role = role_of(file.path());
+  if (!prefetched.empty() && take_prefetched(tier.local, prefetched, file, directory / file.path()))
+    return;
   const bool ends_log =
       role == Role::kLog &&
       (index + 1 == root.files_size() ||
@@ -46,7 +49,8 @@ void restore_file(Tier& tier, const Root& root, int index, const io::Path& direc
 
 }  // namespace
 
-void restore(Tier& tier, const Root& root, const io::Path& directory, RoleFinder role_of) {
+void restore(Tier& tier, const Root& root, const io::Path& directory, RoleFinder role_of,
+             const io::Path& prefetched) {
   check_root(root, tier.bucket.name_of(root.tenant() + "/root"));
   for (const std::string& name : root.directories()) tier.local.make_directory(directory / name);
 
@@ -54,7 +58,7 @@ void restore(Tier& tier, const Root& root, const io::Path& directory, RoleFinder
   const auto work = [&] {
     try {
       for (int index = next++; index < root.files_size(); index = next++)
-        restore_file(tier, root, index, directory, role_of);
+        restore_file(tier, root, index, directory, role_of, prefetched);
     } catch (...) {
       next = root.files_size();
       throw;
