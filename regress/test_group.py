@@ -2,8 +2,10 @@
 
 import shutil
 
+import grpc
 import pytest
 
+import varve_pb2 as pb
 from groups import Group, Lan, Writer, paused
 from harness import wait_until
 from network import can_make_hosts
@@ -191,12 +193,13 @@ def test_a_missing_bucket_is_not_taken_for_a_deletion():
 
 def test_a_server_is_not_superseded_while_it_looks_for_the_new_primary():
     with Group(NO_UPLOADS) as group:
-        client, compute = start(group)
+        _, compute = start(group)
         with Writer(compute.connect()) as writer:
+            standby = group.standbys()[0]
+            claim = pb.ClaimRequest(branch=pb.Branch(tenant="t"), token="another")
             with paused(group.primary().pid()):
-                assert "already has a primary" in client.refused(
-                    "start", "t", "--pgdata", client.root / "second"
-                )
+                with pytest.raises(grpc.RpcError, match="already has a primary"):
+                    standby.rpc("Claim", [claim], pb.ClaimResponse)
                 assert compute.value("SELECT count(*) > 0 FROM varve.as_of(NULL::written, 'now')")
                 writer.await_commits()
 

@@ -11,6 +11,7 @@ import pytest
 
 from bank import Bank
 from groups import Group, Lan, paused
+from harness import wait_until
 from network import can_make_hosts
 from test_soak import SECONDS, SEED, await_commits
 
@@ -78,6 +79,16 @@ FAULTS = [
 ]
 
 
+def replace(compute):
+    """A start fails if a failover comes in the middle of it."""
+    compute.pgdata.mkdir(exist_ok=True)
+    compute.discard()
+    started = compute.sidecar.varve(*compute.start_command(), check=False)
+    print(started.stderr, end="")
+    compute.url = started.stdout.strip() or compute.url
+    return started.returncode == 0
+
+
 def faults(dice):
     deadline = time.monotonic() + SECONDS
     yield from dice.sample(FAULTS, len(FAULTS))
@@ -115,7 +126,7 @@ def test_no_commit_or_branch_is_lost():
                 done[fault.__name__] += 1
                 # A lost server could not send again what the group had lost.
                 if dice.random() < 0.2:
-                    compute.rebuild()
+                    wait_until(lambda: replace(compute), "a new server has started")
             await_commits(bank, 20)
         group.await_copies(3)
         bank.audit(compute)

@@ -242,6 +242,7 @@ def test_every_router_leads_to_one_server_which_is_replaced_if_it_is_lost(group)
     third.varve("start", "t/dev")
     with Session(connect(dev)) as session:
         assert str(third.home) in session.sql("SHOW data_directory")[0][0]
+    assert "confine" in group.client("t/dev").refused("url", "t/dev", "--role", "guest")
     third.varve("stop", "t/dev")
     group.await_copies(3)
     client.varve("group", "switchover", "t", "--to", third.name)

@@ -24,11 +24,11 @@ class Gate {
   // After an unload that got no answer, or on leaving a group, it stays shut until a round has
   // shown the tenant to be ours.
   bool is_open() const { return !is_closed_ && (mirror_ == nullptr || mirror_->is_in_charge()); }
+  bool is_in_group() const { return mirror_ != nullptr && mirror_->is_in_group(); }
   // Until when a running server may still be looking for a group's new primary.
   std::chrono::steady_clock::time_point servers_expected_until() const {
-    const bool is_in_group = mirror_ != nullptr && mirror_->is_in_group();
-    return is_in_group ? made_at_ + std::chrono::seconds(3)
-                       : std::chrono::steady_clock::time_point();
+    return is_in_group() ? made_at_ + std::chrono::seconds(3)
+                         : std::chrono::steady_clock::time_point();
   }
   bool is_suspended() const { return is_closed_; }
   void require_open() const {

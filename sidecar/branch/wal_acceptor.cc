@@ -142,8 +142,13 @@ bool WalAcceptor::stays_connected() {
   std::unique_lock lock(connection_mutex_);
   const Clock::time_point expected_until = expected_until_;
   connection_changed_.wait_until(lock, expected_until, [this] { return connections_ > 0; });
-  return !connection_changed_.wait_for(lock, kDisconnectGrace,
-                                       [this] { return connections_ == 0; });
+  const Clock::time_point deadline = Clock::now() + kDisconnectGrace;
+  while (connection_changed_.wait_until(lock, deadline, [this] { return connections_ == 0; })) {
+    const Clock::time_point back_by = expected_until_;
+    if (!connection_changed_.wait_until(lock, back_by, [this] { return connections_ > 0; }))
+      return false;
+  }
+  return true;
 }
 
 void WalAcceptor::require_vacant() {
@@ -263,7 +268,10 @@ WalAcceptor::Connection WalAcceptor::connect(Epoch epoch, const std::string& tok
   connection_changed_.notify_all();
   return {nullptr, [this, epoch](void*) {
             const std::lock_guard closing(connection_mutex_);
-            if (epoch == epoch_) --connections_;
+            // It may be only going over to another member.
+            if (epoch == epoch_ && --connections_ == 0 && gate_.is_in_group())
+              expected_until_ =
+                  std::max(Clock::now() + kConnectGrace, gate_.servers_expected_until());
             connection_changed_.notify_all();
           }};
 }

@@ -38,6 +38,10 @@ bool is_supervised(const BranchRef& ref) {
   return fs::exists(branch_folder(ref) / kSupervisedMark);
 }
 
+bool has_network(const BranchRef& ref) {
+  return is_supervised(ref) && fs::exists(branch_folder(ref) / kNetworkMark);
+}
+
 fs::path socket_directory() {
   fs::path preferred = home_directory() / "sockets";
   if ((preferred / ".s.PGSQL.65535").native().size() >= sizeof(sockaddr_un::sun_path))

@@ -17,6 +17,8 @@ inline constexpr const char* kComputesFolder = "computes";
 // In a branch's folder, if it was the sidecar that started its primary. It names the socket's
 // folder.
 inline constexpr const char* kSupervisedMark = "supervised";
+// Beside it, if that server was started before the branch had a guest.
+inline constexpr const char* kNetworkMark = "networked";
 inline constexpr int kSupervisedPort = 5432;
 
 // Where varve keeps what it knows of a branch's servers.
@@ -24,6 +26,8 @@ fs::path branch_folder(const BranchRef& ref);
 // Makes those who start the same branch take turns.
 PlainFile lock_branch(const BranchRef& ref);
 bool is_supervised(const BranchRef& ref);
+// Whether it has a supervised server that is not confined as a guest's is.
+bool has_network(const BranchRef& ref);
 fs::path socket_directory();
 
 // The lines of postmaster.pid.

@@ -154,6 +154,8 @@ RunningServer SupervisedStarter::start(const BranchRef& ref, bool may_supersede,
   Sandbox sandbox{installation_folders(tenant->pg_bindir()),
                   {directory.path(), sockets},
                   branch->guests().empty() && !is_past};
+  fs::remove(branch_folder(ref) / kNetworkMark);
+  if (sandbox.has_network) write_file(branch_folder(ref) / kNetworkMark, "");
   sandbox.readable.insert(sandbox.readable.end(), {program_, servers_socket().parent_path()});
 
   const io::MemoryFile said;

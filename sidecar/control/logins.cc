@@ -26,14 +26,6 @@ BranchRecord find_branch(const Parts& parts, const BranchRef& ref) {
   return parts.registry.find(ref.tenant)->record_named(ref.branch);
 }
 
-bool may_keep_server(const Parts& parts, const BranchRef& ref) {
-  if (parts.group == nullptr || parts.registry.serves(ref.tenant) ||
-      find_branch(parts, ref).guests().empty())
-    return true;
-  parts.supervisor.pause(ref, true);
-  return false;
-}
-
 void make_role(const compute::RunningServer& server, const std::string& role) {
   const compute::Connection connection(server, std::chrono::minutes(1));
   const std::string can_log_in = connection.value(
@@ -49,7 +41,10 @@ void make_role(const compute::RunningServer& server, const std::string& role) {
 }
 
 compute::Supervisor::Hold wake_with_roles(const Parts& parts, const BranchRef& ref) {
-  if (!may_keep_server(parts, ref)) throw branch::not_served(ref.tenant);
+  // This member may have been out of reach when the branch's first guest came.
+  if (parts.group != nullptr && compute::has_network(ref) &&
+      !find_branch(parts, ref).guests().empty())
+    parts.supervisor.pause(ref, true);
   auto server = parts.supervisor.wake(ref);
   const BranchRecord branch = find_branch(parts, ref);
   for (const BranchRecord::Login& login : branch.logins()) {

@@ -18,10 +18,6 @@ std::string password_of(const compute::SigningKey& key, const Route& route,
 // In a group, its tenant may be on another member.
 BranchRecord find_branch(const Parts& parts, const BranchRef& ref);
 
-// Of a server on this host. If its tenant has moved away, it may not have been confined for a guest
-// who has come since, and is then stopped.
-bool may_keep_server(const Parts& parts, const BranchRef& ref);
-
 // Makes the role if it is missing, with no privileges, and lets it log in.
 void make_role(const compute::RunningServer& server, const std::string& role);
 

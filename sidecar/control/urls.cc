@@ -59,6 +59,10 @@ void mark_as_guests(const Target& branch, const BranchRef& ref) {
   if (guest.empty() || std::ranges::count(branch->guests(), guest) > 0) return;
   const auto paused = branch.caller().parts().pause_server(ref, branch->guests().empty());
   const PlainFile lock = compute::lock_branch(ref);
+  group::Group* const group = branch.caller().parts().group;
+  if (group != nullptr && branch->guests().empty() && group->ask_for_server(ref))
+    throw Error(Code::kRefused, "{} has a server on another member, which is not confined",
+                ref.text());
   if (compute::find_server(ref) && !compute::is_supervised(ref))
     throw Error(Code::kRefused, "{} has a server that was started by hand, and is not confined",
                 ref.text());

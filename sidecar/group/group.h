@@ -80,6 +80,8 @@ class Group {
   bool has_server(const BranchRef& ref) const { return options_.has_server(ref); }
   // The member whose router has a server on that branch, or can start one.
   Route find_server(const BranchRef& ref);
+  // Another member that has one, if there is such.
+  Route ask_for_server(const BranchRef& ref) const;
   BranchRecord describe_branch(const BranchRef& ref);
   std::vector<MemberRecord> others_up() const;
   // While the result lives, `cancel` is called if that member goes down or loses the tenant.

@@ -84,7 +84,9 @@ std::string Group::switch_over(const std::string& tenant, const std::string& to)
 std::vector<std::string> Group::hand_over_all(const std::string& id, const Cancelled& cancelled) {
   for (const auto view = coordinator_.view(); const auto& [name, tenant] : view->tenants) {
     if (cancelled()) throw caller_gone();
-    if (tenant.record.primary() == id) switch_over(name, "");
+    const auto latest = coordinator_.view();
+    if (const Assignment* now = latest->assignment(name); now != nullptr && now->primary() == id)
+      switch_over(name, "");
   }
   std::vector<std::string> kept;
   await_view(coordinator_, cancelled, [&](const View& view) {

@@ -38,7 +38,8 @@ void Peers::keep_pinging(const std::stop_token& stop, const std::string& id) {
     std::string problem;
     try {
       if (!connection) connection = connect(id);
-      reply = connection->call(request_to(id, Request::PING), kSilence);
+      reply = connection->call(request_to(id, Request::PING), kSilence,
+                               [&] { return stop.stop_requested(); });
     } catch (const std::exception& error) {
       connection.reset();
       problem = error.what();
@@ -96,6 +97,13 @@ std::vector<std::string> Peers::candidates(const View& view) const {
   }
   std::ranges::stable_sort(ids, {}, [&](const std::string& id) { return copies[id]; });
   return ids;
+}
+
+Reply Peers::call(const Request& request, Clock::duration timeout) const {
+  const bool was_up = is_up(request.to());
+  return connect(request.to())->call(request, timeout, [&] {
+    return was_up && !is_up(request.to());
+  });
 }
 
 std::unique_ptr<Connection> Peers::connect(const std::string& id) const {

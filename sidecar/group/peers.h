@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <thread>
 
+#include "common/cancelled.h"
 #include "sidecar/group/coordinator.h"
 
 namespace varve::group {
@@ -12,7 +13,8 @@ namespace varve::group {
 class Connection {
  public:
   virtual ~Connection() = default;
-  virtual Reply call(const Request& request, Clock::duration timeout) = 0;
+  virtual Reply call(const Request& request, Clock::duration timeout,
+                     const Cancelled& cancelled) = 0;
 };
 
 // It connects at the first call, and only to one who has the member's certificate.
@@ -43,9 +45,8 @@ class Peers {
 
   // Throws unless it is a member.
   std::unique_ptr<Connection> connect(const std::string& id) const;
-  Reply call(const Request& request, Clock::duration timeout) const {
-    return connect(request.to())->call(request, timeout);
-  }
+  // It gives up sooner if the member goes down.
+  Reply call(const Request& request, Clock::duration timeout) const;
 
  private:
   struct Contact {

@@ -77,13 +77,17 @@ bool Group::is_abandoned(const std::string& tenant) const {
 // A server stays where it is when its tenant moves, for as long as it has clients.
 Group::Route Group::find_server(const BranchRef& ref) {
   if (has_server(ref)) return {};
-  const std::vector<MemberRecord> others = others_up();
-  for (const MemberRecord& member : others) {
+  for (const MemberRecord& member : others_up()) {
     const Reply reply = peers_.last_reply(member.id());
     if (std::ranges::count(reply.awake(), ref.text()) > 0) return member;
   }
   // Pings lag, and leave out servers that were started by hand.
-  for (const MemberRecord& member : others) {
+  if (Route member = ask_for_server(ref)) return member;
+  return find_primary(ref.tenant, true, [] { return false; });
+}
+
+Group::Route Group::ask_for_server(const BranchRef& ref) const {
+  for (const MemberRecord& member : others_up()) {
     Request request = request_to(member.id(), Request::FIND_SERVER, ref.tenant);
     request.set_data(ref.branch);
     try {
@@ -92,7 +96,7 @@ Group::Route Group::find_server(const BranchRef& ref) {
       // Its server, if it has one, is of no use.
     }
   }
-  return find_primary(ref.tenant, true, [] { return false; });
+  return {};
 }
 
 BranchRecord Group::describe_branch(const BranchRef& ref) {

@@ -12,6 +12,8 @@ using namespace std::chrono_literals;
 
 constexpr auto kStepInterval = 200ms;
 constexpr auto kChoresInterval = 2s;
+// What is still wrong by then has been found again.
+constexpr auto kProblemLingers = 3 * kChoresInterval;
 constexpr auto kPrefetchInterval = 30s;
 constexpr auto kTakeOverTimeout = 2min;
 
@@ -62,11 +64,12 @@ void Steward::notify() {
 
 std::string Steward::problem() const {
   const Lock lock(mutex_);
-  return problem_;
+  return Clock::now() < problem_ends_at_ ? problem_ : "";
 }
 
-void Steward::note_problem(std::string problem) {
+void Steward::note_problem(std::string problem, Clock::duration lifetime) {
   const Lock lock(mutex_);
+  problem_ends_at_ = Clock::now() + lifetime;
   if (!problem.empty() && problem != problem_ && !is_stopping_)
     log::warn("tenant {}: {}", tenant_, problem);
   problem_ = std::move(problem);
@@ -114,7 +117,8 @@ void Steward::run(const std::stop_token& stop) {
       step();
     } catch (const std::exception& error) {
       // The group reports etcd's own.
-      if (context_.coordinator.reading().problem.empty()) note_problem(error.what());
+      if (context_.coordinator.reading().problem.empty())
+        note_problem(error.what(), kProblemLingers);
     }
     Lock lock(mutex_);
     woken_.wait_for(lock, stop, kStepInterval, [this] { return is_woken_; });

@@ -43,7 +43,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   // The tenant has left the group, and nothing of it is here.
   bool is_done() const { return is_done_; }
   std::string problem() const;
-  void note_problem(std::string problem);
+  void note_problem(std::string problem, Clock::duration lifetime = std::chrono::hours(1));
 
  private:
   class Feed;
@@ -91,6 +91,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   bool is_stopping_ = false;
   bool has_set_aside_ = true;
   std::string problem_;
+  Instant problem_ends_at_;
 
   // These are the thread's own.
   std::shared_ptr<Feed> feed_;

@@ -229,6 +229,10 @@ void Steward::tend_links() {
 void Steward::keep_offering(const std::string& id, uint64_t term) {
   io::name_thread("varve journal");
   Request request = request_to(id, Request::OFFER, tenant_);
+  const Cancelled is_over = [&] {
+    const Lock checking(mutex_);
+    return leader_of(term) == nullptr;
+  };
   std::unique_ptr<Connection> connection;
   Lock lock(mutex_);
   for (Leader* leader = nullptr;
@@ -243,7 +247,7 @@ void Steward::keep_offering(const std::string& id, uint64_t term) {
     std::optional<Receipt> receipt;
     try {
       if (!connection) connection = context_.peers.connect(id);
-      receipt = connection->call(request, kStall).receipt();
+      receipt = connection->call(request, kStall, is_over).receipt();
     } catch (const std::exception&) {
       // The pings say what is wrong with a member, and the member what is wrong with its copy.
       connection.reset();

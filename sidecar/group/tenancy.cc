@@ -99,8 +99,9 @@ void Tenancy::rebuild(std::shared_ptr<remote::Journal> journal, const remote::Lo
   }
   registry_.disk().sync_directory(staging.parent_path());
   // So that it is soon as safe from an outage of the bucket as the last primary was.
-  if (registry_.require_tier().evictor.limit_bytes() == 0)
-    mirror->folder().download_all(fs::space(registry_.home()).available / 2);
+  const auto has_room = [home = registry_.home(), kept = fs::space(registry_.home()).available / 2](
+                            uint64_t bytes) { return fs::space(home).available > kept + bytes; };
+  if (registry_.require_tier().evictor.limit_bytes() == 0) mirror->folder().download_all(has_room);
   registry_.admit(name_, std::move(mirror));
   followers_.resume(name_);
 }
@@ -109,7 +110,11 @@ void Tenancy::rebuild(std::shared_ptr<remote::Journal> journal, const remote::Lo
 void Tenancy::prefetch(const remote::Forecast& forecast, size_t tenants,
                        const Cancelled& cancelled) const {
   remote::Tier& tier = registry_.require_tier();
-  const uint64_t free_bytes = fs::space(registry_.home()).available;
+  uint64_t free_bytes = fs::space(registry_.home()).available;
+  // Or the budget would shrink as it is used.
+  std::error_code missing;
+  for (const auto& file : fs::directory_iterator(prefetched(), missing))
+    free_bytes += file.file_size();
   const uint64_t limit = tier.evictor.limit_bytes();
   remote::prefetch(tier, forecast, prefetched(),
                    (limit == 0 ? free_bytes : std::min(limit, free_bytes)) / 4 / tenants,

@@ -45,8 +45,9 @@ class Folder final : public io::Disk,
   Snapshot snapshot_of(const Root& root) const;
   void upload(const OpenFile& file, uint64_t size);
   void upload_soon(const std::shared_ptr<StoredFile>& file);
-  // Brings every evicted file back in the background, unless they are larger than that together.
-  void download_all(uint64_t most_bytes);
+  // Brings every evicted file back in the background, if there is room when its turn comes.
+  using HasRoom = std::function<bool(uint64_t bytes)>;
+  void download_all(const HasRoom& has_room);
   // These replace the objects that were uploaded before there was a key.
   // Goes on past damaged files, and returns the error of one.
   std::optional<Error> encrypt_all();
@@ -128,7 +129,7 @@ class Folder final : public io::Disk,
   // Returns false if the bucket has to be asked.
   bool read_from_stub(const StoredFile& file, uint64_t offset, std::span<char> into);
   void evict(const std::shared_ptr<StoredFile>& file);
-  void download_soon(const std::shared_ptr<StoredFile>& file);
+  void download_soon(const std::shared_ptr<StoredFile>& file, const HasRoom& has_room = nullptr);
   void bring_back(const std::shared_ptr<StoredFile>& file);
   void replace_by_download(const std::shared_ptr<StoredFile>& file);
 

@@ -80,16 +80,11 @@ Forecast Folder::forecast() const {
   return forecast;
 }
 
-void Folder::download_all(uint64_t most_bytes) {
-  std::vector<std::shared_ptr<StoredFile>> evicted;
-  uint64_t bytes = 0;
-  std::unique_lock lock(mutex_);
+void Folder::download_all(const HasRoom& has_room) {
+  const std::lock_guard lock(mutex_);
   for (const auto& [name, file] : files_) {
-    if (!file->is_resident) bytes += evicted.emplace_back(file)->size;
+    if (!file->is_resident) download_soon(file, has_room);
   }
-  lock.unlock();
-  if (bytes > most_bytes) return;
-  for (const auto& file : evicted) download_soon(file);
 }
 
 bool Folder::survey(std::vector<Evictor::Candidate>& candidates, bool hurry) {
@@ -169,18 +164,18 @@ bool Folder::read_from_stub(const StoredFile& file, uint64_t offset, std::span<c
   }
 }
 
-void Folder::download_soon(const std::shared_ptr<StoredFile>& file) {
+void Folder::download_soon(const std::shared_ptr<StoredFile>& file, const HasRoom& has_room) {
   auto due = file->may_download_at.load();
   if (due > Clock::now() ||
       !file->may_download_at.compare_exchange_strong(due, Clock::time_point::max()))
     return;
-  tier_.downloads.push([weak_folder = weak_from_this(), weak_file = std::weak_ptr(file)] {
+  tier_.downloads.push([weak_folder = weak_from_this(), weak_file = std::weak_ptr(file), has_room] {
     const auto folder = weak_folder.lock();
     const auto wanted = weak_file.lock();
     if (!folder || !wanted) return true;
     Clock::duration pause = kDownloadRetryInterval;
     try {
-      folder->bring_back(wanted);
+      if (!has_room || has_room(wanted->size)) folder->bring_back(wanted);
     } catch (const std::exception& error) {
       if (folder->tier_.bucket.problem().empty()) {
         log::error("could not download a file: {}", error.what());

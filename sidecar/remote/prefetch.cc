@@ -21,28 +21,36 @@ std::string cached_name(FileRecord file) {
 
 void prefetch(Tier& tier, const Forecast& forecast, const io::Path& cache, uint64_t budget_bytes,
               const Cancelled& cancelled) {
-  std::map<std::string, const FileRecord*> stubs;
-  std::map<std::string, const FileRecord*> wholes;
+  struct Wanted {
+    std::string name;
+    const FileRecord* file;
+    bool is_whole;
+  };
+  std::vector<Wanted> wanted;
+  for (const FileRecord& file : forecast.files())
+    wanted.push_back({cached_name(file) + std::string(kStubSuffix), &file, false});
   for (const FileRecord& file : forecast.files()) {
-    stubs[cached_name(file) + std::string(kStubSuffix)] = &file;
     if (file.size() > budget_bytes) continue;
     budget_bytes -= file.size();
-    wholes[cached_name(file)] = &file;
+    wanted.push_back({cached_name(file), &file, true});
   }
   tier.local.make_directory(cache);
-  for (const std::string& name : tier.local.list(cache)) {
-    if (stubs.erase(name) + wholes.erase(name) == 0) tier.local.remove(cache / name);
-  }
+  const std::vector<std::string> present = tier.local.list(cache);
+  std::set<std::string> unwanted(present.begin(), present.end());
+  std::erase_if(wanted, [&](const Wanted& each) { return unwanted.erase(each.name) > 0; });
+  for (const std::string& name : unwanted) tier.local.remove(cache / name);
+
   const io::Path draft = cache / "next.tmp";
-  for (const auto& [name, file] : stubs) {
+  for (const auto& [name, file, is_whole] : wanted) {
     if (cancelled()) return;
-    write_stub(tier.local, draft, *file, fetch_edges(tier, *file));
-    tier.local.rename(draft, cache / name);
-  }
-  for (const auto& [name, file] : wholes) {
-    if (cancelled()) return;
-    download(tier, *file, draft);
-    tier.local.rename(draft, cache / name);
+    try {
+      if (is_whole) download(tier, *file, draft);
+      if (!is_whole) write_stub(tier.local, draft, *file, fetch_edges(tier, *file, false));
+      tier.local.rename(draft, cache / name);
+    } catch (const Error& error) {
+      // Most likely the primary has merged it away since.
+      if (error.code() != Code::kDamaged) throw;
+    }
   }
 }
 

@@ -35,7 +35,7 @@ std::string read_edges(io::Disk& disk, const io::File& file, const FileRecord& r
          io::read_bytes(disk, file, record.index_offset(), index_bytes(record));
 }
 
-std::string fetch_edges(Tier& tier, const FileRecord& record) {
+std::string fetch_edges(Tier& tier, const FileRecord& record, bool may_be_empty) {
   std::string edges(edge_bytes(record), '\0');
   std::vector<PartRead> reads;
   plan_reads(record, 0, std::span(edges).first(kEdgeUnitBytes), reads);
@@ -46,7 +46,7 @@ std::string fetch_edges(Tier& tier, const FileRecord& record) {
     if (io::crc32c(edges) == record.edges_crc()) return edges;
     io::throw_damaged(tier.bucket.name_of(reads[0].part->key()), "it fails its checksum");
   } catch (const Error& error) {
-    if (error.code() != Code::kDamaged) throw;
+    if (error.code() != Code::kDamaged || !may_be_empty) throw;
     log::error("{}", error.what());
     return "";
   }

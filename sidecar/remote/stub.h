@@ -16,8 +16,9 @@ uint64_t edge_bytes(const FileRecord& record);
 bool is_within_edges(const FileRecord& record, uint64_t offset, uint64_t size);
 
 std::string read_edges(io::Disk& disk, const io::File& file, const FileRecord& record);
-// Empty if they are damaged. Whoever needs them then goes to the bucket, and is told of that.
-std::string fetch_edges(Tier& tier, const FileRecord& record);
+// If they are damaged and it `may_be_empty`, it is. Whoever needs them then goes to the bucket, and
+// is told of that.
+std::string fetch_edges(Tier& tier, const FileRecord& record, bool may_be_empty = true);
 
 // Syncs it, and returns its size.
 uint64_t write_stub(io::Disk& disk, const io::Path& path, const FileRecord& record,

@@ -132,9 +132,8 @@ void Session::find_route() {
 
 group::Group::Route Session::find_member(bool was_referred) const {
   group::Group& group = *context_.parts.group;
-  const bool has_server = !route_.past && group.has_server(route_.ref);
-  if (has_server && control::may_keep_server(context_.parts, route_.ref)) return {};
-  if (!has_server && !was_referred && !route_.past) return group.find_server(route_.ref);
+  if (!route_.past && (!was_referred || group.has_server(route_.ref)))
+    return group.find_server(route_.ref);
   // The member that has sent it here may know of a later primary.
   if (was_referred && !context_.parts.registry.serves(route_.ref.tenant)) group.try_to_refresh();
   return group.find_primary(route_.ref.tenant, true, [] { return false; });

@@ -11,6 +11,8 @@ namespace {
 
 namespace tls = grpc::experimental;
 
+constexpr std::chrono::milliseconds kTurn{100};
+
 class Pin final : public tls::ExternalCertificateVerifier {
  public:
   explicit Pin(std::string certificate) : certificate_(std::move(certificate)) {}
@@ -42,16 +44,17 @@ class MemberConnection final : public group::Connection {
     queue_.Shutdown();
   }
 
-  group::Reply call(const group::Request& request, group::Clock::duration timeout) override {
+  group::Reply call(const group::Request& request, group::Clock::duration timeout,
+                    const Cancelled& cancelled) override {
     const auto deadline = std::chrono::system_clock::now() + timeout;
     if (!std::exchange(has_started_, true)) {
       stream_->StartCall(begin());
-      await(deadline);
+      await(deadline, cancelled);
     }
     request.SerializeToString(out_.mutable_data());
     stream_->Read(&in_, begin());
     stream_->Write(out_, begin());
-    await(deadline);
+    await(deadline, cancelled);
     group::Reply reply;
     ensure(reply.ParseFromString(in_.data()), "a member's reply is well formed");
     return reply;
@@ -63,13 +66,16 @@ class MemberConnection final : public group::Connection {
     return this;
   }
 
-  void await(std::chrono::system_clock::time_point deadline) {
+  void await(std::chrono::system_clock::time_point deadline, const Cancelled& cancelled) {
     bool are_ok = true;
     for (; pending_ > 0; --pending_) {
       void* tag = nullptr;
       bool is_ok = false;
-      if (queue_.AsyncNext(&tag, &is_ok, deadline) != grpc::CompletionQueue::GOT_EVENT)
-        throw error_from(member_, {grpc::StatusCode::CANCELLED, ""});
+      while (queue_.AsyncNext(&tag, &is_ok, std::chrono::system_clock::now() + kTurn) !=
+             grpc::CompletionQueue::GOT_EVENT) {
+        if (std::chrono::system_clock::now() > deadline || cancelled())
+          throw error_from(member_, {grpc::StatusCode::CANCELLED, ""});
+      }
       are_ok &= is_ok;
     }
     if (!are_ok) throw error_from(member_, finish());

@@ -26,8 +26,14 @@ HttpResponse ask_member(const group::MemberRecord& member, const Call& call) {
 
 std::vector<HttpResponse> ask_other_members(const Call& call) {
   std::vector<HttpResponse> responses;
-  for (const group::MemberRecord& member : call.caller.parts().group->others_up())
-    responses.push_back(ask_member(member, call));
+  for (const group::MemberRecord& member : call.caller.parts().group->others_up()) {
+    try {
+      responses.push_back(ask_member(member, call));
+    } catch (const Error& error) {
+      // The status names the members that are down.
+      if (error.code() != Code::kUnavailable) throw;
+    }
+  }
   return responses;
 }
 
