@@ -18,6 +18,12 @@ constexpr uint64_t kShortQueueBytes = 1 << 20;
 // Unless somebody waits, gather commits for a moment rather than wake for each.
 constexpr auto kLinger = 5ms;
 constexpr auto kCancelCheckInterval = 100ms;
+
+// A tenant that has left this sidecar is not at fault, and whoever waits should look elsewhere.
+Code code_for(const std::exception& error, Code otherwise) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours != nullptr && ours->code() == Code::kUnavailable ? Code::kUnavailable : otherwise;
+}
 constexpr auto kFlushRetryInterval = 1s;
 // Each flushed layer beyond this many slows the writer a little more: to 250 MB/s for the first,
 // 125 for the second, and 1 at the worst.
@@ -76,7 +82,8 @@ void Ingester::run(Lsn logged) {
     failed_ = true;
     problem_ =
         fmt::format("ingest of {} stopped after {}: {}", options_.name, ingested(), error.what());
-    log::error("{}", problem_);
+    failure_ = code_for(error, Code::kDamaged);
+    if (failure_ == Code::kDamaged) log::error("{}", problem_);
     progress_.notify_all();
   }
 }
@@ -97,6 +104,7 @@ void Ingester::replay(Lsn logged) {
       std::unique_lock lock(mutex_);
       ++failed_replays_;
       replay_problem_ = error.to_wire();
+      replay_failure_ = code_for(error, Code::kTimedOut);
       progress_.notify_all();
       if (progress_.wait_for(lock, kFlushRetryInterval, [this] { return stopping_.load(); }))
         return;
@@ -195,10 +203,11 @@ bool Ingester::flush() {
       if (!failed_) problem_ = problem;
       const auto* ours = dynamic_cast<const Error*>(&error);
       const bool lacks_room = ours != nullptr && ours->code() == Code::kExhausted;
-      flush_failure_ = lacks_room ? Code::kExhausted : Code::kInternal;
+      flush_failure_ = lacks_room ? Code::kExhausted : code_for(error, Code::kInternal);
       ++failed_flushes_;
       progress_.notify_all();
-      if (is_news) log::error("{}; will keep trying", problem);
+      if (is_news && flush_failure_ != Code::kUnavailable)
+        log::error("{}; will keep trying", problem);
       if (progress_.wait_for(lock, pause, [this] { return stopping_.load(); })) {
         return false;
       }
@@ -215,8 +224,8 @@ void Ingester::wait_until(const std::function<bool()>& done, const Cancelled& ca
   work_.notify_one();
   for (const uint64_t failed_before = failed_replays_; !done();) {
     if (failed_replays_ != failed_before && bounded)
-      throw Error::from_wire(static_cast<int>(Code::kTimedOut), replay_problem_);
-    if (failed_) throw Error(Code::kDamaged, "{}", problem_);
+      throw Error::from_wire(static_cast<int>(replay_failure_), replay_problem_);
+    if (failed_) throw Error(failure_, "{}", problem_);
     if (progress_.wait_for(lock, kCancelCheckInterval) == std::cv_status::timeout && cancelled()) {
       throw Error(Code::kUnavailable, "the call ended while it waited for ingest");
     }

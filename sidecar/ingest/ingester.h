@@ -92,6 +92,8 @@ class Ingester {
   bool failed_ = false;
   uint64_t failed_replays_ = 0;
   std::string replay_problem_;
+  Code replay_failure_ = Code::kTimedOut;
+  Code failure_ = Code::kDamaged;
   uint64_t failed_flushes_ = 0;
   Code flush_failure_ = Code::kInternal;
   std::atomic<bool> stalled_ = false;

@@ -177,7 +177,8 @@ void Folder::download_soon(const std::shared_ptr<StoredFile>& file, const HasRoo
     try {
       if (!has_room || has_room(wanted->size)) folder->bring_back(wanted);
     } catch (const std::exception& error) {
-      if (folder->tier_.bucket.problem().empty()) {
+      // The next owner may have deleted the objects of a tenant that has left.
+      if (folder->tier_.bucket.problem().empty() && folder->objects_->generation() != 0) {
         log::error("could not download a file: {}", error.what());
         pause = kDamagedRetryInterval;
       }
