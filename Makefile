@@ -4,6 +4,8 @@ PG_CONFIG ?= /usr/lib/postgresql/$(if $(shell grep -s ^13 /etc/debian_version),1
 PREFIX ?= /usr/local
 # Sources to a compilation. More make the first build shorter, and each later one longer.
 UNITY_SIZE ?= 12
+# Whether "make check" keeps servers' directories on tmpfs. The store is always on disk.
+IN_MEMORY ?= yes
 
 pg_config := $(abspath $(or $(shell command -v $(PG_CONFIG)),$(PG_CONFIG)))
 prefix := $(abspath $(PREFIX))
@@ -58,7 +60,7 @@ check: all
 	@tools/install-packages test
 	ninja -C $(sidecar) unit_tests
 	ninja -C $(extension) unit_tests
-	$(staged) /usr/bin/python3 -m pytest regress -n 4 -k '$(ONLY)' $(if $(LONG)$(ONLY),,-m 'not long')
+	IN_MEMORY=$(IN_MEMORY) $(staged) /usr/bin/python3 -m pytest regress -n 4 -k '$(ONLY)' $(if $(LONG)$(ONLY),,-m 'not long')
 
 # The tests that depend on the version of Postgres. The rest are about the sidecar and the command.
 version_tests := as_of attach cases containment crashes diff export extensions follow guards \

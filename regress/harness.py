@@ -116,8 +116,11 @@ def disk_usage(path):
 
 
 class Sidecar:
+    """Its store is always on a real disk. Servers' directories go to MEMORY, if that is set."""
+
     def __init__(self, *options, home=None):
         self.root = Path(tempfile.mkdtemp(prefix="t"))
+        self.servers = Path(tempfile.mkdtemp(prefix="s", dir=os.environ.get("MEMORY", self.root)))
         self.home = home or self.root / "store"
         self.socket = self.home / "varve.sock"
         self.environment = {**os.environ, "VARVE_DIR": str(self.home)}
@@ -131,10 +134,14 @@ class Sidecar:
         self.up()
         return self
 
+    def move_managed_servers(self):
+        """Those that get no --pgdata, such as the past servers of psql, diff and undo."""
+        if "MEMORY" in os.environ:
+            (self.home / "computes").symlink_to(self.servers)
+
     def __exit__(self, *_):
-        for directory in {c.pgdata for c in self.computes} | set(
-            self.home.glob("computes/*/*/data")
-        ):
+        managed = *self.home.glob("computes/*/*/data"), *self.servers.glob("*/*/data")
+        for directory in {each.resolve() for each in (*managed, *(c.pgdata for c in self.computes))}:
             server = Compute(self, None, directory)
             print(f"---- {directory}\n{server.log()[-3000:]}")
             self.faults += re.findall(SERVER_FAULT, server.log())
@@ -142,6 +149,7 @@ class Sidecar:
         self.varve("down")
         print(f"---- sidecar\n{self.log()[-3000:]}")
         self.faults += self.faults_in_log()
+        shutil.rmtree(self.servers)
         shutil.rmtree(self.root)
         unexpected = [
             line for line in self.faults if not any(re.search(each, line) for each in self.expected)
@@ -204,7 +212,7 @@ class Sidecar:
         return sorted(self.home.glob(f"tenants/*/branches/*/{pattern}"))
 
     def compute(self, ref):
-        self.computes.append(Compute(self, ref, self.root / f"pgdata{len(self.computes)}"))
+        self.computes.append(Compute(self, ref, self.servers / f"pgdata{len(self.computes)}"))
         return self.computes[-1]
 
     def new_compute(self, tenant="t", **settings):

@@ -25,7 +25,7 @@ class Plain(Compute):
     """A server that pg_ctl runs. The sidecar's fixture cleans it up."""
 
     def __init__(self, sidecar, name="plain"):
-        super().__init__(sidecar, None, sidecar.root / name)
+        super().__init__(sidecar, None, sidecar.servers / name)
         sidecar.computes.append(self)
         self.port = free_port()
         self.settings = {"listen_addresses": "", "unix_socket_directories": sidecar.root}
