@@ -65,14 +65,15 @@ check: all
 # The tests that depend on the version of Postgres. The rest are about the sidecar and the command.
 version_tests := as_of attach cases containment crashes diff export extensions follow guards \
   hint_bits log masking oracle past_model points races readahead replica restarts router source_safety \
-  sql undo wraparound
+  sql undo warm_cache wraparound
 version-check:
 	$(MAKE) check ONLY='$(subst .py ,.py or ,$(version_tests:%=test_%.py))'
 
 # The tests that most depend on the version of Postgres.
 quick_tests := test_sql or test_oracle or no_wait or test_restarts or test_undo or dumps \
   or there_and_back or skeletons_roll or past_moment or replica_follows or test_log.py \
-  or test_as_of or like_any_other or script_for_the_schema or hint_bits or index_scan_fetches
+  or test_as_of or like_any_other or script_for_the_schema or hint_bits or index_scan_fetches \
+  or clean_restart or from_its_old_place
 quick-check:
 	$(MAKE) check ONLY='$(quick_tests)'
 

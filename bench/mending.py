@@ -2,8 +2,9 @@
 
 import os
 import statistics
+from functools import partial
 
-from measure import MB, report, seconds
+from measure import MB, compare, report, seconds
 from servers import new_compute, psql
 
 from harness import Compute, Sidecar, run
@@ -20,7 +21,7 @@ def load(server: Compute, table: str, rows: int, has_key: bool = True) -> None:
         f"VACUUM ANALYZE {table}",
         "CHECKPOINT",
     )
-    server.sidecar.varve("compact", "t")
+    server.sidecar.varve("compact", server.ref)
 
 
 def look_back(server: Compute) -> None:
@@ -35,15 +36,26 @@ def look_back(server: Compute) -> None:
         report("a lookup in a mounted table", statistics.median(times) * 1000, "ms")
 
 
-def mend_a_few(server: Compute, table: str, rows: int, scan: float) -> None:
-    diffs, undos = [], []
-    for _ in range(3):
-        keys = ", ".join(str(n) for n in range(1, rows, rows // 100))
-        xid = commit(server, f"UPDATE {table} SET n = -1 WHERE id IN ({keys})")
-        diffs.append(seconds(lambda: server.sidecar.varve("diff", f"t@xid:{xid}", "t")))
-        undos.append(seconds(lambda: server.sidecar.varve("undo", "t", "--xid", xid, "--apply")))
-    report(f"diff of 100 of {rows} rows", statistics.median(diffs), "s", scan)
-    report(f"undo of 100 of {rows} rows", statistics.median(undos), "s", scan)
+def mend_a_few(server: Compute, table: str, rows: int, command: str) -> float:
+    keys, ref = ", ".join(str(n) for n in range(1, rows, rows // 100)), server.ref
+    xid = commit(server, f"UPDATE {table} SET n = n + 1 WHERE id IN ({keys})")
+    words = (f"{ref}@xid:{xid}", ref) if command == "diff" else (ref, "--xid", xid, "--apply")
+    return seconds(lambda: server.sidecar.varve(command, *words))
+
+
+def mend_at_two_sizes(server: Compute, other_rows: int, scan: float) -> None:
+    """Each table has a tenant to itself."""
+    other = new_compute(server.sidecar, "u")
+    load(other, "big", other_rows)
+    for command in "diff", "undo":
+        sides = {
+            f"{rows} rows": partial(mend_a_few, each, "big", rows, command)
+            for each, rows in ((server, ROWS), (other, other_rows))
+        }
+        taken = statistics.median(sides[f"{ROWS} rows"]() for _ in range(3))
+        report(f"{command} of 100 rows, against the scan", taken, "s", scan)
+        compare(f"{command} of 100 rows", "s", sides)
+    other.stop()
 
 
 def undo_a_delete(server: Compute, table: str, rows: int) -> None:
@@ -70,10 +82,7 @@ def mending() -> None:
         server.sql("SELECT varve.evict()")
         scan = seconds(lambda: server.sql("SELECT sum(n) FROM big"))
         report("a cold scan", scan, "s")
-        mend_a_few(server, "big", ROWS, scan)
-        other = ROWS * 10 if os.environ.get("BIGGER") else ROWS // 10
-        load(server, "other", other)
-        mend_a_few(server, "other", other, scan)
+        mend_at_two_sizes(server, ROWS * 10 if os.environ.get("BIGGER") else ROWS // 10, scan)
         undo_a_delete(server, "big", ROWS // 100)
         undo_a_delete(server, "big", ROWS // 10)
         load(server, "keyless", ROWS // 5, has_key=False)

@@ -3,10 +3,12 @@
 import random
 from functools import partial
 
+from delay import delayed
 from measure import MB, compare, report, say, seconds
 from servers import direct_bindir, new_compute, plain_server, psql, tps
 
-from harness import Sidecar, parse_lsn, run
+from harness import parse_lsn, run
+from network import Listening
 
 ROWS = 2_000_000
 ROWS_IN_A_RANGE = 2000
@@ -21,6 +23,15 @@ LOAD = (
     "CHECKPOINT",
 )
 POINT_READ = f"\\set id random(1, {ROWS})\nSELECT total FROM orders WHERE id = :id\n"
+# Shaped like TPC-H's Q1, Q3, Q6 and Q18: groups, a join, a filter, and the largest groups.
+REPORTS = (
+    "SELECT id % 6, count(*), sum(total), avg(total * 0.9) FROM orders GROUP BY 1",
+    """SELECT a.id, sum(b.total) FROM orders a JOIN orders b ON b.customer = a.id
+       WHERE a.total < 10 GROUP BY 1 ORDER BY 2 DESC LIMIT 10""",
+    "SELECT sum(total) FROM orders WHERE total BETWEEN 500 AND 700 AND note LIKE '%a0%'",
+    "SELECT customer / 100 FROM orders GROUP BY 1 ORDER BY sum(total) DESC LIMIT 100",
+)
+DELAY = 0.00025
 SERIAL = "SET max_parallel_workers_per_gather = 0"
 
 
@@ -36,11 +47,19 @@ def scan_ranges(url: str) -> float:
     return len(firsts) * ROWS_IN_A_RANGE / seconds(lambda: psql(url, SERIAL, by_index, *queries))
 
 
+def run_reports(url: str) -> float:
+    return len(REPORTS) / seconds(lambda: psql(url, *REPORTS))
+
+
 def ordinary() -> None:
     """Reads with a cache of 2% of an ordinary table, against PostgreSQL 18 with direct I/O."""
     if (bindir := direct_bindir()) is None:
         return say("  Skipped: set DIRECT_PG_CONFIG to the pg_config of a PostgreSQL 18.")
-    with Sidecar() as sidecar, plain_server(bindir) as direct:
+    with (
+        Listening() as sidecar,
+        plain_server(bindir) as direct,
+        delayed(sidecar.address, DELAY) as far_away,
+    ):
         compute = new_compute(sidecar, "t")
         for url in direct.url, compute.url:
             psql(url, *LOAD)
@@ -49,6 +68,10 @@ def ordinary() -> None:
         direct.restart(debug_io_direct="data", shared_buffers="32MB")
         compute.restart(shared_buffers="32MB", varve__cache_size=f"{size // 50 // MB}MB")
         sidecar.varve("compact", "t")
+        sidecar.branch("t/far", "t")
+        guest = sidecar.guest(sidecar.token("t/far"))
+        guest.environment["VARVE_ADDRESS"] = far_away
+        distant = guest.compute("t/far").start(**compute.settings)
         script = sidecar.root / "point_read.sql"
         script.write_text(POINT_READ)
         run("sync")
@@ -57,11 +80,12 @@ def ordinary() -> None:
             return parse_lsn(psql(compute.url, "SELECT pg_current_wal_insert_lsn()"))
 
         before = head()
-        urls = {"direct": direct.url, "varve": compute.url}
+        urls = {"direct": direct.url, "varve": compute.url, "with the delay": distant.url}
         for title, unit, work in (
-            ("Point reads", "tps", lambda url: tps(url, "-f", str(script), "-T2")),
+            ("Point reads", "tps", lambda url: tps(url, "-f", str(script), "-T1")),
             ("Index range scans", "row/s", scan_ranges),
             ("A scan", "row/s", scan),
+            ("Reports", "/s", run_reports),
         ):
             compare(title, unit, {name: partial(work, url) for name, url in urls.items()})
         report("WAL that those reads wrote", (head() - before) / MB, "MB")

@@ -25,9 +25,10 @@ import scale  # noqa: E402
 import tenants  # noqa: E402
 import waking  # noqa: E402
 import workloads  # noqa: E402
+import writes  # noqa: E402
 
 MODULES = (
-    *(getpage, workloads, ordinary, history, aged, scale, moving),
+    *(getpage, workloads, ordinary, writes, history, aged, scale, moving),
     *(object_storage, tenants, waking, mending, console, group),
 )
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}

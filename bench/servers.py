@@ -20,15 +20,18 @@ class Plain:
     def __init__(self, root: Path, bindir: Path):
         self.root, self.bindir, self.pgdata = root, bindir, root / "data"
         self.url = f"postgresql:///postgres?host={root}"
+        self.settings: dict[str, object] = {}
 
     def start(self, **settings: object) -> None:
-        settings |= {"listen_addresses": "", "unix_socket_directories": self.root}
+        """With no settings, it has those of its last start."""
+        self.settings = settings or self.settings
+        settings = self.settings | {"listen_addresses": "", "unix_socket_directories": self.root}
         options = " ".join(f"-c {name}={value}" for name, value in settings.items())
         self.control("start", "-l", self.root / "log", "-o", options)
 
-    def stop(self) -> None:
+    def stop(self, mode: str = "--fast") -> None:
         if (self.pgdata / "postmaster.pid").exists():
-            self.control("stop")
+            self.control("stop", "-m", mode.removeprefix("--"))
 
     def restart(self, **settings: object) -> None:
         self.stop()

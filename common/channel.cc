@@ -15,7 +15,7 @@ namespace varve::channel {
 namespace {
 
 constexpr size_t kMemoryBytes = kFrames * kPageSize;
-constexpr int kBacklog = 8;
+constexpr int kBacklog = 128;
 
 template <typename Attach>
 UniqueFd socket_for(std::string_view name, Attach attach) {

@@ -13,6 +13,9 @@ namespace varve {
 // Nothing in this folder goes into a skeleton.
 inline constexpr const char* kComputeFolder = "varve";
 inline constexpr const char* kCacheFile = "varve/cache";
+// Lists of its pages. The first is from a clean stop, and becomes the second at the next start.
+inline constexpr const char* kKeptPagesFile = "varve/kept-pages";
+inline constexpr const char* kHotPagesFile = "varve/hot-pages";
 inline constexpr const char* kTokenFile = "varve/token";
 inline constexpr const char* kBootFile = "varve/boot-id";
 inline constexpr const char* kComputeSettingsFile = "varve/compute.conf";

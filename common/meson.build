@@ -7,3 +7,8 @@ common = declare_dependency(
     include_directories: root, dependencies: common_deps, gnu_symbol_visibility: 'hidden'),
   include_directories: root,
   dependencies: common_deps)
+
+# What it takes to read a page from a layer. The redo worker does without.
+stored_deps = [common, dependency('libisal'), dependency('liblz4'), dependency('libzstd')]
+stored = declare_dependency(dependencies: stored_deps, link_with: static_library('stored',
+  'compression.cc', 'page_value.cc', dependencies: stored_deps, gnu_symbol_visibility: 'hidden'))

@@ -19,6 +19,7 @@
 #include "extension/smgr/index_readahead.h"
 #include "extension/smgr/lazy_checkpoint.h"
 #include "extension/smgr/reader.h"
+#include "extension/smgr/short_circuit.h"
 #include "extension/start/configuration.h"
 #include "extension/start/directory_sync.h"
 #include "extension/start/skeleton_uploader.h"
@@ -82,6 +83,10 @@ void define_settings() {
                            "Reaches the sidecar through channels where it can.",
                            "Otherwise pages and WAL go over gRPC.", &client::use_shared_memory,
                            client::use_shared_memory, PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
+  DefineCustomBoolVariable("varve.short_circuit",
+                           "Reads whole pages straight from the store's files.",
+                           "The sidecar decides when that may be done.", &smgr::use_short_circuit,
+                           smgr::use_short_circuit, PGC_USERSET, 0, nullptr, nullptr, nullptr);
   DefineCustomIntVariable("varve.timeout", "How long a read waits for the sidecar.",
                           "0 means for ever. A commit always waits.", &client::timeout_ms,
                           client::timeout_ms, 0, INT_MAX, PGC_USERSET, GUC_UNIT_MS, nullptr,

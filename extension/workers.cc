@@ -9,8 +9,10 @@
 #include "extension/pg/registered_workers.h"
 #include "extension/pg/standby.h"
 #include "extension/smgr/counters.h"
+#include "extension/smgr/short_circuit.h"
 #include "extension/start/skeleton_uploader.h"
 #include "extension/start/slot_guard.h"
+#include "extension/start/warm_cache.h"
 #include "extension/wal/hook.h"
 #include "extension/wal/retention.h"
 
@@ -67,15 +69,19 @@ class Releaser {
     const Lsn acknowledged = wal::durable_head();
     Wait wait(Wait::Kind::kBackground);
     using Counts = smgr::ReadCounters::Counts;
-    const uint64_t hits = smgr::read_counters.total(&Counts::cache_hits);
-    const uint64_t misses = smgr::read_counters.total(&Counts::pages_fetched);
+    const auto news = [](std::atomic<uint64_t> Counts::*counter, uint64_t& reported) {
+      const uint64_t total = smgr::read_counters.total(counter);
+      return total - std::exchange(reported, total);
+    };
     const client::Progress progress = client::sidecar().get_pages(
         {.lsn = Lsn{1},
-         .cache_hits = hits - std::exchange(reported_hits_, hits),
-         .cache_misses = misses - std::exchange(reported_misses_, misses)},
+         .cache_hits = news(&Counts::cache_hits, reported_hits_),
+         .cache_misses = news(&Counts::pages_fetched, reported_misses_),
+         .short_circuit_reads = news(&Counts::short_circuit_reads, reported_short_circuits_)},
         wait);
     wal::keep_from(progress.uploaded);
     client::set_at_quota(progress.at_quota);
+    smgr::allow_short_circuit(progress.may_short_circuit);
     // Until recovery has ended, that transaction may seem to lie in the future.
     if (!RecoveryInProgress()) pg::hold_back_vacuum(progress.replica_xmin);
     if (progress.head < acknowledged) wal::send_again();
@@ -108,6 +114,7 @@ class Releaser {
   bool recovered_ = false;
   uint64_t reported_hits_ = 0;
   uint64_t reported_misses_ = 0;
+  uint64_t reported_short_circuits_ = 0;
   moving::Drainer drainer_;
   std::optional<cache::ReplayRelease> replaying_;
   std::optional<cache::Release> pending_;
@@ -162,12 +169,14 @@ void run_uploader() {
   pg::call([] { on_shmem_exit([](int, Datum) { start::set_uploader_running(false); }, 0); });
   start::SkeletonUploader uploader;
   start::CheckpointPacer pacer;
+  start::CacheWarmer warmer;
   repeat("upload a skeleton", kSkeletonInterval, [&](bool reloaded) {
     if (reloaded || client::is_plain()) uploader.force();
     if (client::is_plain()) return;
     pacer.step();
     Wait wait(Wait::Kind::kBackground);
     uploader.upload_if_due(wait);
+    warmer.step();
   });
   start::set_uploader_running(false);
   if (client::is_plain()) return;

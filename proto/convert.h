@@ -14,6 +14,7 @@
 namespace varve::proto {
 
 inline constexpr int kMaxPagesPerRequest = 256;
+inline constexpr uint32_t kMaxPagesToLocate = 1024;
 // Streams of WAL, pages and skeletons are cut into messages of about this size.
 inline constexpr size_t kChunkBytes = 512 << 10;
 

@@ -141,7 +141,9 @@ class Sidecar:
 
     def __exit__(self, *_):
         managed = *self.home.glob("computes/*/*/data"), *self.servers.glob("*/*/data")
-        for directory in {each.resolve() for each in (*managed, *(c.pgdata for c in self.computes))}:
+        for directory in {
+            each.resolve() for each in (*managed, *(c.pgdata for c in self.computes))
+        }:
             server = Compute(self, None, directory)
             print(f"---- {directory}\n{server.log()[-3000:]}")
             self.faults += re.findall(SERVER_FAULT, server.log())
@@ -258,6 +260,7 @@ class Compute:
         self.sidecar, self.ref, self.pgdata = sidecar, ref, pgdata
         self.settings = dict(SMALL)
         self.url = None
+        self.starts_cold = True  # So that a restart shows what the sidecar has.
 
     def start_command(self, *words):
         options = [word for item in self.settings.items() for word in ("-c", "%s=%s" % item)]
@@ -265,6 +268,8 @@ class Compute:
 
     def start(self, *words, **settings):
         self.settings.update({name.replace("__", "."): value for name, value in settings.items()})
+        for listing in self.pgdata.glob("varve/*-pages") if self.starts_cold else ():
+            listing.unlink()
         self.url = self.sidecar.varve(*self.start_command(*words)).stdout.strip()
         return self
 

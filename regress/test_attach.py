@@ -343,7 +343,9 @@ def test_detached_directory_is_never_removed(sidecar):
     sidecar.varve("stop", "t")
     assert "has been detached" in sidecar.refused("start", "t")
     sidecar.varve("tenant", "delete", "t")
-    assert without_library(Plain(sidecar, "store/computes/t/main/data")).value("TABLE t") == 1
+    assert (
+        without_library(Plain(sidecar, sidecar.home / "computes/t/main/data")).value("TABLE t") == 1
+    )
 
 
 def test_directory_that_is_attached_anew_outlives_its_old_tenant(sidecar):

@@ -3,8 +3,10 @@
 import contextlib
 import mmap
 import queue
+import select
 import socket
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -145,3 +147,68 @@ def test_threads_do_not_grow_with_backends(compute):
         assert len(channel_sockets(sidecar)) > 100
         assert len(list(tasks.iterdir())) < threads + 15
     wait_until(lambda: len(channel_sockets(sidecar)) < sockets + 10, "the channels are freed")
+
+
+def listeners(sidecar):
+    """The names of its listening sockets in the abstract namespace."""
+    own = {
+        each.readlink().name
+        for each in Path(f"/proc/{sidecar.pid()}/fd").glob("*")
+        if each.exists()
+    }
+    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+    return {
+        row[7][1:]
+        for row in rows
+        if row[3] == "00010000" and f"socket:[{row[6]}]" in own and row[7].startswith("@varve-")
+    }
+
+
+def test_new_backends_share_a_listener_that_gives_a_stranger_nothing(compute):
+    def work():
+        compute.sql("SELECT varve.evict()", "CREATE TABLE t (); DROP TABLE t")
+
+    with compute.session() as first:
+        first.sql("SELECT varve.evict(); CREATE TABLE kept ()")
+        work()
+        names = listeners(compute.sidecar)
+        assert len(names) == 2
+        with contextlib.ExitStack() as stack:
+            for name in names:
+                silent, wrong = (stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in "ab")
+                for each in silent, wrong:
+                    each.connect("\0" + name)
+                wrong.sendall(b"0" * 32)
+                assert wrong.recv(1) == b""
+
+            # A call would bring new ones. A busy host may make one now and then.
+            def is_shared():
+                before = listeners(compute.sidecar)
+                work()
+                return listeners(compute.sidecar) == before
+
+            wait_until(is_shared, "a backend makes no call")
+
+
+def test_a_stranger_that_takes_a_dead_listeners_name_gets_no_wal(compute):
+    compute.sql("CREATE TABLE t (n int)")
+    names = listeners(compute.sidecar)
+    compute.sidecar.kill()
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
+        strangers = [stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in names]
+        for each, name in zip(strangers, names):
+            wait_until(lambda: each.connect_ex("\0" + name) != 0, "the name is free")
+            each.bind("\0" + name)
+            each.listen()
+        insert = pool.submit(compute.sql, "INSERT INTO t VALUES (1)")
+        try:
+            (chosen, *_), _, _ = select.select(strangers, [], [], 60)
+            with chosen.accept()[0] as caller, contextlib.suppress(ConnectionError):
+                assert len(caller.recv(99)) == 32
+                caller.sendall(b"0" * 32 + b"!")
+                assert caller.recv(1) == b""
+        finally:
+            compute.sidecar.up()
+        insert.result()
+    compute.rebuild()
+    assert compute.value("TABLE t") == 1

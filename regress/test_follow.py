@@ -222,7 +222,7 @@ def test_branch_starts_whatever_the_sources_settings_name(sidecar):
     library = outside / "only_there.so"
     shutil.copy(run("pg_config", "--pkglibdir").stdout.strip() + "/auth_delay.so", library)
     for name in ("postgresql.conf", "pg_hba.conf", "pg_ident.conf"):
-        (source.pgdata / name).rename(outside / name)
+        shutil.move(source.pgdata / name, outside / name)
     with (outside / "postgresql.conf").open("a") as settings:
         settings.write(
             f"data_directory = '{source.pgdata}'\n"

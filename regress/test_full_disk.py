@@ -98,7 +98,7 @@ def history_fills_it(disk):
         with filled(disk):
             wait_until(lambda: "No space left" in compute.log(), "commits wait")
             acknowledged = len(rounds)
-            sidecar.varve("export", "t", sidecar.root / "exported")
+            sidecar.varve("export", "t", sidecar.servers / "exported")
             exported = Plain(sidecar, "exported").start()
             assert exported.value("SELECT rounds FROM count") >= acknowledged
             assert exported.value("SELECT count(*) FROM noise") == 20000

@@ -108,7 +108,7 @@ def test_second_primary_is_refused(loaded):
     assert "already has a primary" in sidecar.refused(*second.start_command())
     assert "already running" in sidecar.refused("start", "t")
     # Without the command's own records, it is the sidecar that refuses.
-    shutil.rmtree(sidecar.home / "computes")
+    shutil.rmtree(sidecar.home / "computes/t")
     assert "which is connected" in sidecar.refused(*second.start_command())
     sidecar.kill()
     sidecar.up()

@@ -91,6 +91,7 @@ FAULTS = [
     lambda compute, _: kill_sidecar(compute),
     lambda compute, _: kill_postmaster(compute),
     lambda compute, _: kill_everything(compute),
+    lambda compute, _: compute.restart(),
     kill_redo_worker,
     kill_server_process,
     kill_server_while_it_waits,
@@ -142,6 +143,7 @@ def test_no_commit_is_lost_and_no_page_is_wrong(directory):
         mark_as_crashed(base)
         sidecar.varve("tenant", "set", "t", "retention=5min")
         compute, archive = sidecar.compute("t").start(varve__cache_size="4MB"), Archive(sidecar)
+        compute.starts_cold = False
         with Bank(compute, SEED) as bank:
             for number, fault in enumerate(faults(dice)):
                 await_commits(bank, dice.randrange(20, 400))

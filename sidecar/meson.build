@@ -9,13 +9,12 @@ foreach each : stored_messages
 endforeach
 
 engine_deps = [
-  common, protobuf, declare_dependency(sources: stored_headers),
+  stored, protobuf, declare_dependency(sources: stored_headers),
   dependency('absl_btree'), dependency('absl_flat_hash_map'), dependency('absl_strings'),
   dependency('absl_time'),
   dependency('inih'), dependency('libarchive'), dependency('libpq'),
   dependency('libcurl', version: '>= 7.87'), dependency('libcrypto'), dependency('libssl'),
   dependency('pugixml'),
-  dependency('libisal'), dependency('liblz4'), dependency('libzstd'),
   dependency('liburing'), dependency('nlohmann_json'),
   dependency('spdlog'), dependency('threads'),
   dependency('tomlplusplus'),
@@ -24,7 +23,7 @@ engine_deps = [
 # Everything that does not speak gRPC.
 engine = declare_dependency(dependencies: engine_deps, link_with: static_library('engine',
   stored_messages,
-  'io/background.cc', 'io/cipher.cc', 'io/compression.cc', 'io/container.cc', 'io/local_disk.cc',
+  'io/background.cc', 'io/cipher.cc', 'io/container.cc', 'io/local_disk.cc',
   'io/local_file.cc', 'io/logging.cc', 'io/loop.cc', 'io/loop_reads.cc', 'io/process.cc',
   'io/network.cc', 'io/read_batch.cc', 'io/reserve.cc', 'io/ring.cc', 'io/scheduler.cc',
   'io/tcp_server.cc', 'io/tcp_stream.cc', 'wal/assembler.cc',

@@ -75,17 +75,29 @@ SlotTable PageCache::table(size_t number) {
           {reinterpret_cast<uint32_t*>(buckets_.data()) + first, kMaxSlots}};
 }
 
-void PageCache::reset(const fs::path& file, uint64_t capacity_pages, Lsn min_lsn) {
+void PageCache::reset(const fs::path& file, uint64_t capacity_pages, bool keeps_file) {
   static_assert(kPartitions * kMaxSlots == 2 * size_t{kMaxCapacityPages});
   control_.reset();
-  control_->min_lsn = min_lsn;
   pg::name_locks(control_->locks, "VarveCache");
   slots_.reset(kPartitions * kMaxSlots * sizeof(Slot));
   buckets_.reset(kPartitions * kMaxSlots * sizeof(uint32_t));
+  recent_misses_.reset(kMaxCapacityPages * sizeof(uint16_t));
   control_->capacity = std::max<uint64_t>(capacity_pages / kPartitions, 1);
   for (size_t number = 0; number < kPartitions; ++number) table(number).resize(control_->capacity);
-  fs::remove(file);
-  file_ = std::make_unique<PlainFile>(file, O_RDWR | O_CREAT | O_EXCL);
+  if (!keeps_file) fs::remove(file);
+  file_ = std::make_unique<PlainFile>(file, O_RDWR | O_CREAT | O_NOFOLLOW);
+}
+
+void PageCache::adopt(size_t partition, std::span<const CachedPage> pages) {
+  Partition table(*this, partition, LW_EXCLUSIVE);
+  for (const CachedPage& page : pages) {
+    if (page.index >= control_->capacity) break;
+    Slot& slot = table.insert_at(page.key, page.index);
+    slot.checksum = page.checksum;
+    slot.zeros = page.zeros != 0;
+    slot.referenced = page.referenced != 0;
+  }
+  table.resize(control_->capacity);
 }
 
 void PageCache::resize(uint64_t capacity_pages) {
@@ -111,7 +123,23 @@ void PageCache::void_tickets() {
 }
 
 bool PageCache::is_unchanged(const PageKey& key, Ticket ticket) const {
-  return last_change(key) <= ticket && last_change(key.file.relation) <= ticket;
+  return last_change(key) <= ticket && is_unchanged(key.file.relation, ticket);
+}
+
+bool PageCache::is_held(const PageKey& key) {
+  const Partition partition(*this, key, LW_SHARED);
+  const Slot* slot = partition.find(key);
+  return slot != nullptr && !slot->is_evictable(control_->released);
+}
+
+Admission PageCache::admit_missed(const PageKey& key) {
+  if (!Partition(*this, key, LW_SHARED).is_full()) return Admission::kEvict;
+  const uint64_t hash = hash_of(key);
+  const auto mark = static_cast<uint16_t>(hash >> 48);
+  const std::atomic_ref last(
+      reinterpret_cast<uint16_t*>(recent_misses_.data())[hash % capacity_pages()]);
+  return last.exchange(mark, std::memory_order_relaxed) == mark ? Admission::kEvict
+                                                                : Admission::kSpare;
 }
 
 bool PageCache::read(const PageKey& key, char* page, Ticket& ticket) {
@@ -299,6 +327,25 @@ std::vector<PageKey> PageCache::pinned_pages(DatabaseId database) {
     }
   });
   return keys;
+}
+
+std::vector<CachedPage> PageCache::pages_of(size_t partition) {
+  std::vector<CachedPage> pages;
+  const Partition table(*this, partition, LW_SHARED);
+  for (Slot& slot : table.used()) {
+    if (!slot.has_page() || slot.state == State::kPinned) continue;
+    pages.push_back({slot.key, table.index_of(slot), slot.checksum, slot.zeros,
+                     std::atomic_ref(slot.referenced).load(std::memory_order_relaxed)});
+  }
+  return pages;
+}
+
+bool PageCache::is_locked() {
+  return std::ranges::any_of(control_->locks, [](LWLockPadded& each) {
+    if (!LWLockConditionalAcquire(&each.lock, LW_EXCLUSIVE)) return true;
+    LWLockRelease(&each.lock);
+    return false;
+  });
 }
 
 bool PageCache::overflows() {

@@ -1,4 +1,4 @@
-// The local cache: one file of page slots, indexed in shared memory. A crash discards it.
+// The local cache: one file of page slots, indexed in shared memory. A crash discards that.
 //
 // It holds every page that Postgres has written until hold.h says that the sidecar can rebuild it,
 // and pages that were fetched for as long as there is room.
@@ -18,6 +18,15 @@ struct Census {
   uint64_t held = 0;
 };
 
+// A page, and its place in the file.
+struct CachedPage {
+  PageKey key;
+  uint32_t index;  // In its partition.
+  uint32_t checksum;
+  uint16_t zeros;
+  uint16_t referenced;
+};
+
 class PageCache {
  public:
   // Taken at a miss. It tells whether a write or a truncation has come between that and the answer.
@@ -25,9 +34,13 @@ class PageCache {
   using Filter = std::function<bool(const PageKey&)>;
 
   static constexpr int kMaxCapacityPages = 64 << 20;
+  static constexpr size_t kPartitions = 64;
 
-  // In the postmaster, at each initialisation of shared memory.
-  void reset(const fs::path& file, uint64_t capacity_pages, Lsn min_lsn);
+  // In the postmaster, at each initialisation of shared memory. The cache is then empty. If the
+  // file is kept, adopt() or clear() must follow.
+  void reset(const fs::path& file, uint64_t capacity_pages, bool keeps_file);
+  // Takes back all that pages_of() gave for a partition, before the server stopped cleanly.
+  void adopt(size_t partition, std::span<const CachedPage> pages);
   // One process at a time.
   void resize(uint64_t capacity_pages);
   uint64_t capacity_pages() const { return control_->capacity * kPartitions; }
@@ -39,8 +52,16 @@ class PageCache {
     return read(key, page, unused);
   }
   std::optional<Ticket> ticket_if_missing(const PageKey& key);
-  // May say no for a page that has not changed.
+  // Good for the pages that are then seen not to be held.
+  Ticket ticket() const { return control_->clock; }
+  bool is_held(const PageKey& key);
+  // These may say no for what has not changed. The second is about truncations and drops.
   bool is_unchanged(const PageKey& key, Ticket ticket) const;
+  bool is_unchanged(const RelationId& relation, Ticket ticket) const {
+    return last_change(relation) <= ticket;
+  }
+  // Most pages that are missed once are not wanted again, so only a second miss may evict.
+  Admission admit_missed(const PageKey& key);
   void fill(const PageKey& key, const char* page, Ticket ticket, Admission admission);
   // A null page is zeros. Never waits for the sidecar.
   void write(const PageKey& key, const char* page, bool pin,
@@ -70,12 +91,14 @@ class PageCache {
                     const std::function<bool(const char* page)>& is_settled);
 
   std::vector<PageKey> pinned_pages(DatabaseId database);
+  // But for the pinned ones, in the order of their places.
+  std::vector<CachedPage> pages_of(size_t partition);
+  // If so after all other processes have gone, one died in the middle of a change.
+  bool is_locked();
   bool overflows();
   Census census();
 
  private:
-  static constexpr size_t kPartitions = 64;
-
   struct Control {
     std::array<LWLockPadded, kPartitions> locks;
     std::array<SlotTable::Header, kPartitions> headers;
@@ -132,6 +155,8 @@ class PageCache {
   pg::Shared<Control> control_;
   pg::SharedRegion slots_;
   pg::SharedRegion buckets_;
+  pg::SharedRegion
+      recent_misses_;  // 16 bits of each one's hash, at a place that other bits choose.
 
   std::unique_ptr<PlainFile> file_;
 };

@@ -109,6 +109,12 @@ Slot* SlotTable::insert(const PageKey& key, uint64_t released, Admission admissi
   return slot;
 }
 
+Slot& SlotTable::insert_at(const PageKey& key, uint32_t index) {
+  while (header_.used <= index) append();
+  link(slots_[index] = {.key = key, .state = State::kClean});
+  return slots_[index];
+}
+
 void SlotTable::compact(uint64_t released, const std::function<void(uint32_t, uint32_t)>& copy) {
   if (!overflows()) return;
   for (Slot& slot : used().subspan(header_.capacity)) {

@@ -61,6 +61,8 @@ class SlotTable {
   Slot* find(const PageKey& key) const;
   // Returns a kClean slot for a key that has none, or null if there is no room.
   Slot* insert(const PageKey& key, uint64_t released, Admission admission, bool may_overflow);
+  // Gives a kClean slot of that index. Those must come in order, and be followed by a resize().
+  Slot& insert_at(const PageKey& key, uint32_t index);
   void erase(Slot& slot);
   void mark_clean(Slot& slot);
 
@@ -70,6 +72,7 @@ class SlotTable {
   uint32_t index_of(const Slot& slot) const { return &slot - slots_.data(); }
   std::span<Slot> used() const { return slots_.first(header_.used); }
   std::span<Slot> unused() const { return slots_.subspan(header_.used); }
+  bool is_full() const { return header_.free_list == 0 && header_.used >= header_.capacity; }
   bool overflows() const { return header_.used > header_.capacity; }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "common/address.h"
 #include "common/posix.h"
+#include "extension/client/listeners.h"
 #include "extension/client/members.h"
 #include "extension/pg/shared_memory.h"
 
@@ -28,6 +29,7 @@ struct Attachment {
   std::array<Text, 2> moved_sockets{};
   std::atomic<uint64_t> moves = 0;
   MemberChoice member;
+  KnownListeners listeners;
 };
 
 pg::Shared<Attachment> attachment;
@@ -76,6 +78,7 @@ Sidecar* new_link() {
 void reset_attachment() {
   attachment.reset();
   member_choice = &attachment->member;
+  known_listeners = &attachment->listeners;
   pg::name_locks(attachment->lock, "VarveTarget");
   delete std::exchange(own_link, nullptr);
 }

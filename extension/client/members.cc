@@ -68,7 +68,7 @@ void look_for_primary(const std::string& addresses, const std::string& tenant,
     const std::optional<bool> answer = is_primary(members[index], request);
     if (step == 0) has_failed = !answer;
     if (answer && (!best || *answer)) best = index;
-    if (answer == true || (has_failed && !is_held_up)) break;
+    if (answer.value_or(false) || (has_failed && !is_held_up)) break;
   }
   if (best && best != present) {
     member_choice->index = *best;

@@ -14,8 +14,8 @@ messages = declare_dependency(
                             dependencies: protobuf_lite, gnu_symbol_visibility: 'hidden'))
 
 # All of it that is plain C++.
-client_deps = [common, messages, dependency('libnghttp2'), dependency('libssl'), dependency('libcrypto')]
+client_deps = [stored, messages, dependency('libnghttp2'), dependency('libssl'), dependency('libcrypto')]
 client = declare_dependency(dependencies: client_deps, link_with: static_library('client',
-  'connection.cc', 'fetcher.cc', 'import.cc', 'members.cc', 'past.cc', 'sidecar.cc', 'stream.cc',
+  'connection.cc', 'fetcher.cc', 'import.cc', 'listeners.cc', 'members.cc', 'past.cc', 'sidecar.cc', 'stream.cc',
   'transports.cc', 'wait_policy.cc',
   dependencies: client_deps, gnu_symbol_visibility: 'hidden'))

@@ -117,8 +117,10 @@ Progress Sidecar::get_pages(const PageRequest& wanted, WaitPolicy& policy) {
   request.set_lsn(wanted.lsn.value);
   request.set_or_later(wanted.or_later);
   request.set_zeros_past_end(wanted.zeros_past_end);
+  request.set_ahead(wanted.is_ahead);
   request.set_cache_hits(wanted.cache_hits);
   request.set_cache_misses(wanted.cache_misses);
+  request.set_short_circuit_reads(wanted.short_circuit_reads);
   for (const PageKey& key : wanted.keys) proto::set_page(*request.add_pages(), key);
 
   const auto response = retry_read(policy, is_absence, [&] {
@@ -138,9 +140,39 @@ Progress Sidecar::get_pages(const PageRequest& wanted, WaitPolicy& policy) {
     ensure(response.pages(i).size() == kPageSize, "the sidecar sends whole pages");
     response.pages(i).copy(wanted.pages[i], kPageSize);
   }
-  return {Lsn{response.lsn()},   Lsn{response.head_lsn()},
-          uploaded_in(response), response.awaits_first_upload(),
-          response.at_quota(),   response.replica_xmin()};
+  return {Lsn{response.lsn()},         Lsn{response.head_lsn()},
+          uploaded_in(response),       response.awaits_first_upload(),
+          response.at_quota(),         response.replica_xmin(),
+          response.may_short_circuit()};
+}
+
+Locations Sidecar::locate_pages(const PageKey& first, uint32_t count, Lsn least,
+                                WaitPolicy& policy) {
+  v1::LocatePagesRequest request;
+  name_branch(*request.mutable_branch());
+  request.set_lsn(least.value);
+  proto::set_page(*request.mutable_first(), first);
+  request.set_count(count);
+  request.set_layer_version(kLayerVersion);
+  const auto stream = open("LocatePages");
+  stream->send(request, policy, true);
+  const auto response = expect<v1::LocatePagesResponse>(*stream, policy);
+
+  Locations found{.alignment = response.alignment()};
+  for (const auto& each : response.layers()) {
+    found.layers.push_back(
+        {each.path(),
+         {each.object_high(), each.object_low(), 0, Lsn{each.first_lsn()}, Lsn{each.last_lsn()}}});
+  }
+  const int size = response.blocks_size();
+  ensure(response.layer_indexes_size() == size && response.offsets_size() == size &&
+             response.sizes_size() == size,
+         "each page that is located has a whole location");
+  for (int i = 0; i < size; ++i) {
+    found.pages.push_back(
+        {response.blocks(i), response.layer_indexes(i), response.offsets(i), response.sizes(i)});
+  }
+  return found;
 }
 
 std::unique_ptr<Link> Sidecar::open_link(bool shared_memory, bool exact, WaitPolicy& policy) const {

@@ -7,7 +7,7 @@
 
 #include "common/claim_file.h"
 #include "common/error.h"
-#include "common/lsn.h"
+#include "common/extent.h"
 #include "common/page.h"
 #include "common/point.h"
 #include "common/skeleton_copier.h"
@@ -44,9 +44,11 @@ struct PageRequest {
   Lsn lsn;
   bool or_later = true;
   bool zeros_past_end = true;
+  bool is_ahead = false;
   // With no keys: what there is to report since the last.
   uint64_t cache_hits = 0;
   uint64_t cache_misses = 0;
+  uint64_t short_circuit_reads = 0;
 };
 
 struct Progress {
@@ -57,6 +59,25 @@ struct Progress {
   bool awaits_first_upload = false;
   bool at_quota = false;
   uint64_t replica_xmin = 0;
+  bool may_short_circuit = false;
+};
+
+// See LocatePagesResponse.
+struct Locations {
+  struct Layer {
+    std::string path;
+    ExtentName name;  // But for the block.
+  };
+  struct Page {
+    uint32_t block;
+    uint32_t layer;
+    uint32_t offset;
+    uint32_t size;
+  };
+
+  std::vector<Layer> layers;
+  std::vector<Page> pages;
+  uint32_t alignment = 0;
 };
 
 struct SkeletonEnd {
@@ -102,6 +123,8 @@ class Sidecar {
   Progress progress(WaitPolicy& policy) { return get_pages({.lsn = Lsn{1}}, policy); }
   // A channel if that is wanted and can be had, and else a stream. Tried only once.
   std::unique_ptr<Link> open_link(bool shared_memory, bool exact, WaitPolicy& policy) const;
+  // As of `least` or later. Tried only once.
+  Locations locate_pages(const PageKey& first, uint32_t count, Lsn least, WaitPolicy& policy);
   std::vector<ForkSize> list_relations(Lsn lsn, WaitPolicy& policy);
 
   // Returns the durable head: with `flush`, once every whole record is within it.

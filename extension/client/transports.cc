@@ -8,6 +8,7 @@
 
 #include "common/address.h"
 #include "common/bytes.h"
+#include "extension/client/listeners.h"
 #include "extension/client/members.h"
 #include "extension/client/stream.h"
 #include "proto/convert.h"
@@ -40,7 +41,15 @@ struct ChannelEnd {
 // Returns when the sidecar's first byte can be read.
 std::optional<ChannelEnd> open_channel(const fs::path& sidecar, v1::OpenChannelRequest request,
                                        WaitPolicy& policy) {
-  if (HostAndPort::parse(chosen_member(sidecar))) return std::nullopt;
+  const std::string member = chosen_member(sidecar);
+  if (HostAndPort::parse(member)) return std::nullopt;
+  const std::string owner = member + request.SerializeAsString();
+  KnownListener* const known = known_listeners == nullptr ? nullptr
+                               : request.wal()            ? &known_listeners->for_wal
+                                                          : &known_listeners->for_pages;
+  if (UniqueFd socket = known != nullptr ? known->connect(owner) : UniqueFd())
+    return ChannelEnd{std::move(socket)};
+
   Stream call(sidecar, "OpenChannel");
   request.set_version(channel::kVersion);
   call.send(request, policy);
@@ -54,6 +63,8 @@ std::optional<ChannelEnd> open_channel(const fs::path& sidecar, v1::OpenChannelR
   call.send(v1::OpenChannelRequest(), policy);
   while (policy.wait_for(socket.get(), POLLIN) == 0) {
   }
+  if (known != nullptr && !offer.proof().empty())
+    known->remember(owner, offer.name(), secret, offer.proof());
   return ChannelEnd{std::move(socket)};
 }
 

@@ -67,6 +67,13 @@ void evict(Buffer buffer) {
 
 }  // namespace
 
+bool has_dirty_buffers() {
+  for (int id = 0; id < NBuffers; ++id) {
+    if ((pg_atomic_read_u32(&GetBufferDescriptor(id)->state) & BM_DIRTY) != 0) return true;
+  }
+  return false;
+}
+
 void excuse_logged_pages_from_checkpoint() {
   constexpr uint32 kBoth = BM_CHECKPOINT_NEEDED | BM_PERMANENT;
   for (int id = 0; id < NBuffers; ++id) {

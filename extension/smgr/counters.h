@@ -9,6 +9,7 @@ class ReadCounters {
  public:
   struct alignas(64) Counts {
     std::atomic<uint64_t> pages_fetched = 0;
+    std::atomic<uint64_t> short_circuit_reads = 0;  // Among those.
     std::atomic<uint64_t> cache_hits = 0;
     std::atomic<uint64_t> waited_us = 0;
     std::atomic<uint64_t> readahead_used = 0;

@@ -29,10 +29,8 @@ bool Fetches::has_good(const PageKey& key) {
   return false;
 }
 
-bool Fetches::need(const PageKey& key, Ticket ticket) {
-  if (has_good(key)) return true;
-  if (fetcher_.free_frames() > 0) add(key, ticket, false);
-  return false;
+void Fetches::need(const PageKey& key, Ticket ticket) {
+  if (!has_good(key) && fetcher_.free_frames() > 0) add(key, ticket, false);
 }
 
 void Fetches::expect(const PageKey& key) {

@@ -16,9 +16,10 @@ class Fetches {
 
   Fetches();
 
-  // These two do nothing if a good one is already on its way. The first is for a page that the
-  // cache has just missed, and says whether there was one.
-  bool need(const PageKey& key, Ticket ticket);
+  // Whether the page is on its way, or has come, and is still good.
+  bool has_good(const PageKey& key);
+  // These two do nothing if so. The first is for a page that the cache has just missed.
+  void need(const PageKey& key, Ticket ticket);
   void expect(const PageKey& key);
   void send(client::WaitPolicy& policy);
 
@@ -36,7 +37,6 @@ class Fetches {
   };
   using Table = std::map<PageKey, Fetch>;
 
-  bool has_good(const PageKey& key);
   bool has_room_ahead() const;
   void add(const PageKey& key, Ticket ticket, bool is_ahead);
   Table::iterator discard(Table::iterator fetch);

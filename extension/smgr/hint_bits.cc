@@ -35,6 +35,8 @@ class EndedTransactions {
     return pg::call([xid] {
       XLogRecPtr commit = InvalidXLogRecPtr;
       const XidStatus status = TransactionIdGetStatus(xid, &commit);
+      // It is not running, so it was when a server crashed, or at the point of this branch.
+      if (status == TRANSACTION_STATUS_IN_PROGRESS) return XidStatus{TRANSACTION_STATUS_ABORTED};
       // A crash could still take back an asynchronous commit.
       return commit != InvalidXLogRecPtr && XLogNeedsFlush(commit) ? kUnknown : status;
     });

@@ -6,6 +6,7 @@
 #include "extension/smgr/fetches.h"
 #include "extension/smgr/hint_bits.h"
 #include "extension/smgr/scan_detector.h"
+#include "extension/smgr/short_circuit.h"
 
 extern "C" {
 #include <access/parallel.h>
@@ -35,7 +36,7 @@ class Reader {
   void read(PageKey first, std::span<char* const> pages, uint32_t blocks) {
     look_in_cache(first, pages);
     bool surprised = false;
-    for (const Miss& miss : misses_) surprised |= !fetches_.need(miss.key, miss.ticket);
+    for (const Miss& miss : misses_) surprised |= !fetches_.has_good(miss.key);
     const auto [is_scan, wanted, unwanted] =
         detector_.note({first, static_cast<uint32_t>(pages.size()), !misses_.empty(), surprised,
                         IsInParallelMode()},
@@ -45,12 +46,17 @@ class Reader {
 
     {
       client::Wait wait(client::Wait::Kind::kRead);
-
-      for (int64_t i = 0; i < wanted.count && wanted[i] < blocks; ++i) {
-        fetches_.expect({first.file, wanted[i]});
+      // Where more pages are wanted, one request for all is better.
+      if (misses_.size() == 1 && surprised && wanted.count == 0 &&
+          read_from_layer(misses_[0].key, misses_[0].page, blocks, wait)) {
+        ++read_counters->short_circuit_reads;
+      } else {
+        for (const Miss& miss : misses_) fetches_.need(miss.key, miss.ticket);
+        for (int64_t i = 0; i < wanted.count && wanted[i] < blocks; ++i)
+          fetches_.expect({first.file, wanted[i]});
+        fetches_.send(wait);
+        receive(wait);
       }
-      fetches_.send(wait);
-      receive(wait);
       read_counters->waited_us += wait.elapsed().count();
       read_counters->pages_fetched += misses_.size();
       pages_missed += misses_.size();
@@ -59,7 +65,8 @@ class Reader {
       set_hint_bits(key, page);
       PageSetChecksumInplace(page, key.block);
       if (InRecovery) continue;  // Replay is about to change it.
-      page_cache().fill(key, page, ticket, is_scan ? admit_scanned(key.file) : Admission::kEvict);
+      page_cache().fill(key, page, ticket,
+                        is_scan ? admit_scanned(key.file) : page_cache().admit_missed(key));
     }
   }
 

@@ -1,4 +1,4 @@
-// The compute's read path: the cache, then what was fetched ahead, and then the sidecar.
+// The compute's read path: the cache, then what was fetched ahead, a layer file, and the sidecar.
 #pragma once
 
 #include <cstdint>

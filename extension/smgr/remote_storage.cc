@@ -12,6 +12,7 @@
 #include "extension/smgr/lazy_checkpoint.h"
 #include "extension/smgr/locality.h"
 #include "extension/smgr/reader.h"
+#include "extension/smgr/short_circuit.h"
 #include "extension/smgr/stubs.h"
 
 extern "C" {
@@ -230,6 +231,7 @@ void install_remote_storage() {
   reset_locality();
   reset_lazy_checkpoints();
   read_counters.reset();
+  reset_short_circuit();
   cache::reset_hold_state();
   pg::install(storage);
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/data_directory.h"
 #include "common/posix.h"
@@ -24,9 +25,12 @@ bool is_stub_of(const std::string& path, uint32_t blocks) {
 }
 
 void size_segment(const ForkId& file, uint32_t segment, uint32_t blocks) {
-  const uint64_t pages = std::min(blocks - segment * kPagesPerSegment, kPagesPerSegment);
-  const PlainFile stub(fork_path(file, segment), O_WRONLY | O_CREAT);
-  if (stub.size() != pages * kPageSize) stub.resize(pages * kPageSize);
+  const uint64_t size = std::min(blocks - segment * kPagesPerSegment, kPagesPerSegment) * kPageSize;
+  const std::string path = fork_path(file, segment);
+  // A bulk load comes here for each page, and one system call is enough.
+  if (::truncate(path.c_str(), static_cast<off_t>(size)) == 0) return;
+  const PlainFile stub(path, O_WRONLY | O_CREAT);
+  if (stub.size() != size) stub.resize(size);
 }
 
 }  // namespace

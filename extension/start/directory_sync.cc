@@ -19,8 +19,9 @@ int (*next_syncfs)(int) = nullptr;
 bool is_expendable(const fs::path& path) {
   if (const auto relation = parse_relation_path(path.native()))
     return relation->file.fork != Fork::kInit;
-  return path == kCacheFile || (path.parent_path() == "pg_wal" && !path.has_extension() &&
-                                parse_wal_segment_name(path.filename().native(), wal_segment_size));
+  return path == kCacheFile || path == kHotPagesFile ||
+         (path.parent_path() == "pg_wal" && !path.has_extension() &&
+          parse_wal_segment_name(path.filename().native(), wal_segment_size));
 }
 
 void find_files(const fs::path& folder, std::vector<fs::path>& found) {

@@ -11,13 +11,6 @@ namespace {
 
 constexpr const char* kArchiveStatus = "pg_wal/archive_status";
 
-std::string boot_id() {
-  const PlainFile file("/proc/sys/kernel/random/boot_id", O_RDONLY);
-  std::string id(64, '\0');
-  id.resize(file.read_some(0, id));
-  return id;
-}
-
 // What is missing of the segment reads as zeros.
 void allocate(const PlainFile& segment) {
   if (const int error = ::posix_fallocate(segment.fd(), 0, wal_segment_size); error != 0) {
@@ -38,6 +31,13 @@ void write_wal(uint32_t timeline, Lsn lsn, std::string_view bytes) {
 }
 
 }  // namespace
+
+std::string boot_id() {
+  const PlainFile file("/proc/sys/kernel/random/boot_id", O_RDONLY);
+  std::string id(64, '\0');
+  id.resize(file.read_some(0, id));
+  return id;
+}
 
 std::optional<ReplicationSlotPersistentData> read_slot(const fs::path& state_file) {
   constexpr size_t kSlotFileHeaderBytes = 16;

@@ -8,6 +8,9 @@ extern "C" {
 
 namespace varve::start {
 
+// Changes when the machine restarts.
+std::string boot_id();
+
 // Empty if the file is missing or short.
 std::optional<ReplicationSlotPersistentData> read_slot(const std::filesystem::path& state_file);
 

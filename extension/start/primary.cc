@@ -9,6 +9,7 @@
 #include "extension/start/skipped_redo.h"
 #include "extension/start/start.h"
 #include "extension/start/unsent_wal.h"
+#include "extension/start/warm_cache.h"
 #include "extension/wal/hook.h"
 #include "extension/wal/retention.h"
 
@@ -105,6 +106,8 @@ void begin_primary(client::WaitPolicy& policy) {
 
   const bool has_redo = Lsn{control.checkPointCopy.redo} != start.last_record;
   if (has_redo || fs::exists(kUnrecoveredMark)) control.state = DB_IN_PRODUCTION;  // As if crashed.
+  control.state == DB_SHUTDOWNED ? adopt_cache() : discard_cache();
+  keep_cache_at_exit();
   if (!has_redo) lay_stubs_at(start.head, control.state == DB_SHUTDOWNED, policy);
 }
 

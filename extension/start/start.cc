@@ -2,13 +2,13 @@
 
 #include <sys/stat.h>
 
-#include "extension/cache/page_cache.h"
 #include "extension/smgr/remote_storage.h"
 #include "extension/smgr/stubs.h"
 #include "extension/start/configuration.h"
 #include "extension/start/roles.h"
 #include "extension/start/skipped_redo.h"
 #include "extension/start/slot_guard.h"
+#include "extension/start/warm_cache.h"
 #include "extension/wal/hook.h"
 #include "extension/wal/retention.h"
 
@@ -43,10 +43,9 @@ void begin() {
   wal::reset_retention();
   reset_slot_guard();
   make_private_directories(kComputeFolder);
-  cache::page_cache().reset(kCacheFile, cache::size_pages, Lsn{});
   // A plain server's backup may run as a user of its group.
   ::chmod(kComputeFolder, pg_dir_create_mode);
-  ::chmod(kCacheFile, pg_file_create_mode);
+  open_cache();
   smgr::install_remote_storage();
   use_stock_redo();
 
@@ -54,6 +53,7 @@ void begin() {
   const auto kind =
       std::exchange(is_restart, true) ? Wait::Kind::kRestart : Wait::Kind::kFirstStart;
   const Role role = find_role();
+  if (role != Role::kPrimary) discard_cache();
   if (role == Role::kPlain) return;
   check_wal_is_usable();
 

@@ -17,7 +17,7 @@ struct BranchContext {
   std::string tenant;
   wal::ControlFile cluster;
   uint64_t open_layer_bytes;
-  io::Codec codec;
+  Codec codec;
   const Gate& gate;
   Quota& quota;
   remote::Mirror* mirror;  // Null without a bucket.

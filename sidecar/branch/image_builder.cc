@@ -48,7 +48,7 @@ ImageBuilder::Images ImageBuilder::make_images(std::span<const store::Key> keys,
   reader_.read(pages, lsn, PastEnd::kZeros, buffers);
   size_t next = 0;
   for (auto& [key, value] : images) {
-    if (ingest::page_of(key)) ingest::encode_page({buffers[next++], kPageSize}, value);
+    if (ingest::page_of(key)) encode_page({buffers[next++], kPageSize}, value);
   }
   return images;
 }

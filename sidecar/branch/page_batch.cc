@@ -8,24 +8,21 @@
 namespace varve::branch {
 namespace {
 
-using ingest::ValueKind;
-
 // Puts the newest image into `page`, and returns the redo that remains. A block that no record
 // mentions is zeros: hash indexes have gaps, and files grow ahead of their use.
 redo::Job begin_page(const PageKey& key, std::span<const store::Version> versions, char* page) {
   redo::Job job{key, page};
   if (versions.empty()) {
     std::fill_n(page, kPageSize, 0);
-  } else if (ingest::kind_of(versions[0].value) == ValueKind::kImage) {
-    ingest::restore_image(versions[0].value, page);
+  } else if (kind_of(versions[0].value) == ValueKind::kImage) {
+    restore_image(versions[0].value, page);
     job.has_base = true;
     versions = versions.subspan(1);
   }
   job.records.reserve(versions.size());
   for (const store::Version& version : versions) {
-    job.records.push_back({version.lsn,
-                           ingest::kind_of(version.value) == ValueKind::kRecordWithLoggedHints,
-                           ingest::record_in(version.value)});
+    job.records.push_back({version.lsn, kind_of(version.value) == ValueKind::kRecordWithLoggedHints,
+                           record_in(version.value)});
   }
   return job;
 }

@@ -158,6 +158,7 @@ class MigrationWriter {
   std::string rebuild(const TablePair& pair, const RowShape& shape, const RowTarget& target) {
     std::string draft = script_.new_name("rebuilt");
     std::vector<std::string> values;
+    values.reserve(shape.fields.size());
     for (size_t i = 0; i < shape.fields.size(); ++i) {
       values.push_back(i < shape.shared
                            ? fmt::format("t.{}::{}", shape.column(i).sql_name, shape.column(i).type)

@@ -36,6 +36,7 @@ RowScript::RowScript(Script& script, RowShape shape, RowTarget target, OnConflic
 std::string RowScript::each_field(size_t count, std::string_view format,
                                   const char* separator) const {
   std::vector<std::string> parts;
+  parts.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     parts.push_back(fmt::format(fmt::runtime(format), target_.fields[i]->sql_name, i + 1,
                                 shape_.column(i).equality));

@@ -5,12 +5,12 @@
 
 #include <fstream>
 
+#include "common/compression.h"
 #include "common/text.h"
 #include "sidecar/compute/installation.h"
 #include "sidecar/compute/masked_pages.h"
 #include "sidecar/compute/servers.h"
 #include "sidecar/compute/start.h"
-#include "sidecar/io/compression.h"
 #include "sidecar/io/process.h"
 #include "sidecar/remote/http.h"
 
@@ -25,14 +25,14 @@ std::string pack_columns(const std::set<std::string>& names) {
   std::string text;
   for (const std::string& name : names) text += name + '\0';
   std::string packed;
-  io::compress(io::Codec::kZstd, text, packed);
+  compress(Codec::kZstd, text, packed);
   return packed;
 }
 
 std::set<std::string> unpack_columns(const std::string& packed) {
   if (packed.empty()) return {};
   std::string scratch;
-  return absl::StrSplit(std::string(io::decompress(packed, scratch, "the list of columns")), '\0');
+  return absl::StrSplit(std::string(decompress(packed, scratch, "the list of columns")), '\0');
 }
 
 }  // namespace

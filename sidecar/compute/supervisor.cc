@@ -192,6 +192,7 @@ bool Supervisor::is_over_limits(uint64_t more_servers) const {
 // Says whether anything has changed that may have made room.
 bool Supervisor::evict(Lock& lock) {
   std::vector<Entry> all;
+  all.reserve(entries_.size());
   for (const auto& [key, each] : entries_) all.push_back(each);
   std::ranges::sort(all, {}, [](const Entry& each) {
     return std::tuple(each->state != State::kStopping, each->uses > 0, each->used_at);
@@ -329,7 +330,7 @@ std::optional<std::string> Supervisor::verifier_while_asleep(const BranchRef& re
   const auto found = verifiers_.find(ref.text());
   if (found == verifiers_.end()) return std::nullopt;
   const auto stored = found->second.by_role.find(role);
-  const std::string verifier = stored == found->second.by_role.end() ? "" : stored->second;
+  std::string verifier = stored == found->second.by_role.end() ? "" : stored->second;
   const auto as_it_was = std::pair(found->second.branch_id, found->second.head);
   lock.unlock();
   const auto branch = registry_.find(ref.tenant)->branch(ref.branch);

@@ -33,6 +33,7 @@ void describe_activity(const tenant::Tenant& tenant, v1::TenantActivity& out) {
   out.set_wal_bytes(server_stats.wal_bytes);
   out.set_cache_hits(server_stats.cache_hits);
   out.set_cache_misses(server_stats.cache_misses);
+  out.set_short_circuit_reads(server_stats.short_circuit_reads);
 
   for (size_t urgency = 0; urgency < io::kUrgencies; ++urgency) {
     const io::Work done = tenant.share()->done(static_cast<io::Urgency>(urgency));

@@ -100,6 +100,7 @@ void accept_wal(const Target& branch, const WalSource&, const Sink<channel::Appe
 
 // pages.cc
 void get_page(const Caller&, const Source<v1::GetPageRequest>&, const Sink<v1::GetPageResponse>&);
+v1::LocatePagesResponse locate_pages(const Caller&, const v1::LocatePagesRequest&);
 void list_relations(const Caller&, const v1::ListRelationsRequest&,
                     const Sink<v1::ListRelationsResponse>&);
 

@@ -7,6 +7,32 @@ namespace {
 
 constexpr int kRelationsPerMessage = 4096;
 
+// A primary reports its reads about this often.
+constexpr std::chrono::milliseconds kReportInterval{120};
+
+// A token may be revoked, and reaches less than a layer holds. Under a disk_limit, a layer that is
+// read unseen would be evicted as unused.
+bool may_know_layers(const Target& branch) {
+  const remote::Mirror* mirror = branch.tenant().mirror();
+  return !branch.caller().has_token() &&
+         (mirror == nullptr || mirror->tier().evictor.limit_bytes() == 0);
+}
+
+// Returns whether the primary may go on with short-circuit reads.
+bool take_report(const Target& branch, const v1::GetPageRequest& request) {
+  tenant::ServerStats& stats = branch.tenant().server_stats();
+  stats.cache_hits += request.cache_hits();
+  stats.cache_misses += request.cache_misses();
+  if (!may_know_layers(branch)) return false;
+  stats.short_circuit_reads += request.short_circuit_reads();
+  io::Share& share = *branch.tenant().share();
+  if (request.short_circuit_reads() > 0) {
+    share.note_unscheduled_work();
+    io::Background::note_foreground(kReportInterval);
+  }
+  return share.has_device_to_itself();
+}
+
 v1::GetPageResponse read_pages(const Target& branch, const v1::GetPageRequest& request) {
   v1::GetPageResponse response;
   if (request.pages_size() > proto::kMaxPagesPerRequest) {
@@ -42,10 +68,7 @@ v1::GetPageResponse read_pages(const Target& branch, const v1::GetPageRequest& r
   response.set_lsn(lsn.value);
   response.set_head_lsn(branch->head().value);
   if (!keys.empty()) return response;
-  if (branch.epoch() != Epoch{}) {
-    branch.tenant().server_stats().cache_hits += request.cache_hits();
-    branch.tenant().server_stats().cache_misses += request.cache_misses();
-  }
+  if (branch.epoch() != Epoch{}) response.set_may_short_circuit(take_report(branch, request));
   response.set_at_quota(branch.tenant().quota().is_reached());
   response.set_replica_xmin(branch->replicas().least_xmin());
   response.set_awaits_first_upload(branch->awaits_first_upload());
@@ -53,7 +76,51 @@ v1::GetPageResponse read_pages(const Target& branch, const v1::GetPageRequest& r
   return response;
 }
 
+v1::LocatePagesResponse describe_locations(const branch::PageBatch& batch) {
+  v1::LocatePagesResponse response;
+  std::map<std::pair<const store::Layer*, store::ObjectId>, uint32_t> indexes;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const auto found = batch.lookup().sole_location(i);
+    if (!found) continue;
+    const auto& [layer, key, extent] = *found;
+    const auto [known, is_new] = indexes.try_emplace({layer, key.object}, indexes.size());
+    if (is_new) {
+      v1::LocatePagesResponse::Layer& added = *response.add_layers();
+      added.set_path(layer->path());
+      added.set_object_high(key.object.high);
+      added.set_object_low(key.object.low);
+      added.set_first_lsn(layer->bounds().lsns.first.value);
+      added.set_last_lsn(layer->bounds().lsns.last.value);
+    }
+    response.add_blocks(key.block);
+    response.add_layer_indexes(known->second);
+    response.add_offsets(extent.offset);
+    response.add_sizes(extent.size);
+  }
+  return response;
+}
+
 }  // namespace
+
+v1::LocatePagesResponse locate_pages(const Caller& caller, const v1::LocatePagesRequest& request) {
+  const Target branch(caller, request.branch());
+  const PageKey first = proto::get_page(request.first());
+  const uint32_t most = std::min(proto::kMaxPagesToLocate, UINT32_MAX - first.block);
+  if (request.count() > most)
+    throw Error(Code::kInvalid, "a request may name {} pages, not {}", most, request.count());
+  v1::LocatePagesResponse response;
+  if (!may_know_layers(branch) || request.layer_version() != kLayerVersion) return response;
+
+  std::vector<PageKey> keys(request.count(), first);
+  for (uint32_t i = 0; i < keys.size(); ++i) keys[i].block += i;
+  branch->read_at(Lsn{request.lsn()}, true, caller.cancelled(), [&](Lsn at) {
+    branch.check_epoch();
+    response = describe_locations(branch->reader().plan(keys, at, branch::PastEnd::kZeros));
+  });
+  const io::LocalDisk& disk = caller.parts().disk;
+  response.set_alignment(disk.uses_direct_io() ? disk.alignment() : 0);
+  return response;
+}
 
 void get_page(const Caller& caller, const Source<v1::GetPageRequest>& receive,
               const Sink<v1::GetPageResponse>& send) {

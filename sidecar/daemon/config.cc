@@ -106,11 +106,11 @@ bool parse_log_format(const std::string& text) {
       .with_hint(spelling_hint(text, {"text", "json"}));
 }
 
-io::Codec parse_codec(const std::string& text) {
+Codec parse_codec(const std::string& text) {
   const std::string word = absl::AsciiStrToLower(text);
-  if (word == "lz4") return io::Codec::kLz4;
-  if (word == "zstd") return io::Codec::kZstd;
-  if (word == "none") return io::Codec::kNone;
+  if (word == "lz4") return Codec::kLz4;
+  if (word == "zstd") return Codec::kZstd;
+  if (word == "none") return Codec::kNone;
   throw Error(Code::kInvalid, "\"{}\" is not lz4, zstd or none", text)
       .with_hint(spelling_hint(text, {"lz4", "zstd", "none"}));
 }

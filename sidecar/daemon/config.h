@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <map>
-#include "sidecar/io/compression.h"
+#include "common/compression.h"
 #include "sidecar/remote/keyring.h"
 
 namespace varve::daemon {
@@ -23,7 +23,7 @@ struct Config {
   uint64_t open_layer_bytes = 32 << 20;
   uint64_t redo_workers = 2;
   uint64_t skeleton_distance_bytes = 256 << 20;
-  io::Codec codec = io::Codec::kLz4;
+  Codec codec = Codec::kLz4;
   std::chrono::microseconds gc_interval = std::chrono::minutes(10);
   remote::BucketOptions bucket;  // None if its URL is empty.
   std::filesystem::path key_file;

@@ -25,7 +25,7 @@ TEST(Config, OptionsOverrideAFileSavedOnWindows) {
   const Config config =
       load("\xEF\xBB\xBF[io]\r\nuring = false\r\n[redo]\r\nworkers = 3\r\n",
            {"redo.workers=5", "store.open_layer_size=2MB", "store.compression=ZSTD"});
-  EXPECT_EQ(config.codec, io::Codec::kZstd);
+  EXPECT_EQ(config.codec, Codec::kZstd);
   EXPECT_FALSE(config.io_uring);
   EXPECT_EQ(config.redo_workers, 5);
   EXPECT_EQ(config.open_layer_bytes, 2 << 20);

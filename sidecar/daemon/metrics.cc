@@ -82,6 +82,8 @@ void add_tenant(Families& out, const v1::TenantActivity& of) {
                 labels, of.probes(), kCountScale);
   out.histogram("varve_page_records", "The WAL records that a page needed.", labels, of.records(),
                 kCountScale);
+  out.counter("varve_short_circuit_reads_total", "Pages that servers read from layers themselves.",
+              labels, of.short_circuit_reads());
   out.counter("varve_index_hits_total", "Layer indexes that a read found in memory.", labels,
               of.index_uses() - of.index_misses());
   out.counter("varve_index_misses_total", "Layer indexes that a read had to load.", labels,

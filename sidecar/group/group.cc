@@ -180,6 +180,7 @@ void Group::tend_stewards(const View& view, bool has_news) {
   std::unique_lock lock(mutex_);
   for (const auto& [name, why] : unloadable_) wanted.push_back(name);
   std::vector<std::shared_ptr<Steward>> all;
+  all.reserve(stewards_.size());
   for (const auto& [name, steward] : stewards_) all.push_back(steward);
   std::erase_if(stewards_, [](const auto& each) { return each.second->is_done(); });
   lock.unlock();

@@ -32,7 +32,7 @@ void PageImport::add(PageKey first, std::string_view pages) {
 
   std::string value;
   for (next_ = first; !pages.empty(); pages.remove_prefix(kPageSize), ++next_.block) {
-    ingest::encode_page(pages.substr(0, kPageSize), value);
+    encode_page(pages.substr(0, kPageSize), value);
     if (++run_pages_ > kLongRunPages) {
       images_.add_base(ingest::page_key(next_), value);
       continue;

@@ -18,7 +18,7 @@ TEST(PageImportTest, FilesAndSegmentsMayComeInAnyOrder) {
   io::FakeDisk disk;
   disk.make_directory_durably("/store");
   store::Store::create(disk, "/store", Lsn{100});
-  store::Store store(disk, "/store", io::Codec::kLz4, {});
+  store::Store store(disk, "/store", Codec::kLz4, {});
   const std::vector<std::pair<PageKey, uint32_t>> runs{{{imported_file(9)}, 3},
                                                        {{imported_file(7), kPagesPerSegment}, 1500},
                                                        {{imported_file(8)}, 0},
@@ -43,7 +43,7 @@ TEST(PageImportTest, FilesAndSegmentsMayComeInAnyOrder) {
       store::Lookup lookup = store.lookup();
       lookup.plan(relations.history(key, Lsn{100}));
       lookup.read();
-      ingest::restore_image(lookup.versions(0).at(0).value, page.data());
+      restore_image(lookup.versions(0).at(0).value, page.data());
       ASSERT_EQ(page, page_named(key));
     }
   }

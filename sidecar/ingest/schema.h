@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/page.h"
+#include "common/page_value.h"
 #include "sidecar/store/key.h"
 #include "sidecar/wal/control_file.h"
 #include "sidecar/wal/record.h"
@@ -34,17 +35,7 @@ std::optional<PageKey> page_of(const store::Key& key);
 // The fork of a page's key or a size's.
 std::optional<ForkId> fork_of(const store::Key& key);
 
-// A page's value begins with one of these.
-enum class ValueKind : uint8_t { kImage = 1, kRecord = 2, kRecordWithLoggedHints = 3 };
-
-// Each of these replaces the contents of `value`.
-void encode_page(std::string_view page, std::string& value);
-// The image must not be compressed. It gets the record's LSN, as redo would give it.
+// Replaces `value`. The image must not be compressed. It gets the record's LSN, as in redo.
 void encode_image(const wal::BlockImage& image, Lsn lsn, std::string& value);
-void encode_record(std::string_view record, bool hints_logged, std::string& value);
-
-ValueKind kind_of(std::string_view value);
-void restore_image(std::string_view value, char* page);
-inline std::string_view record_in(std::string_view value) { return value.substr(1); }
 
 }  // namespace varve::ingest

@@ -10,13 +10,12 @@ namespace {
 
 using SteadyClock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds kQuietAfter{20};
 constexpr std::chrono::microseconds kOfferInterval{40};
 constexpr std::chrono::seconds kLongestOfferInterval{1};
 
 thread_local Urgency thread_urgency = Urgency::kNow;
 
-std::atomic<SteadyClock::time_point> last_foreground;
+std::atomic<SteadyClock::time_point> foreground_until;
 
 }  // namespace
 
@@ -26,14 +25,14 @@ Background::~Background() { thread_urgency = outer_; }
 
 Urgency Background::urgency() { return thread_urgency; }
 
-void Background::note_foreground() {
-  if (thread_urgency != Urgency::kBackground)
-    last_foreground.store(SteadyClock::now(), std::memory_order_relaxed);
+void Background::note_foreground(std::chrono::milliseconds lasts) {
+  if (thread_urgency == Urgency::kBackground) return;
+  if (const auto until = SteadyClock::now() + lasts; until > foreground_until.load())
+    foreground_until.store(until, std::memory_order_relaxed);
 }
 
 bool Background::gives_way() {
-  return thread_urgency == Urgency::kBackground &&
-         SteadyClock::now() < last_foreground.load() + kQuietAfter;
+  return thread_urgency == Urgency::kBackground && SteadyClock::now() < foreground_until.load();
 }
 
 void Background::offer_core() {

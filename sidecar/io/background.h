@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -26,8 +27,8 @@ class Background {
 
   // This thread's.
   static Urgency urgency();
-  // Called for every batch of reads, and every small commit.
-  static void note_foreground();
+  // Called for every batch of reads, and every small commit. More may follow for that long.
+  static void note_foreground(std::chrono::milliseconds lasts = std::chrono::milliseconds(20));
   // If so, this thread should move one small piece at a time.
   static bool gives_way();
   // Called between small steps of computing. A loop that wakes on our core would otherwise wait for

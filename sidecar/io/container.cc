@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sidecar/io/checksum.h"
+#include "common/checksum.h"
 #include "sidecar/io/read_batch.h"
 
 namespace varve::io {

@@ -25,6 +25,11 @@ class File {
   virtual uint64_t size() const = 0;
   virtual void write(uint64_t offset, std::string_view bytes) = 0;
   virtual void sync() = 0;
+  // Syncs these bytes at least.
+  virtual void write_durably(uint64_t offset, std::string_view bytes) {
+    write(offset, bytes);
+    sync();
+  }
   // To any size, aligned or not.
   virtual void resize(uint64_t size) = 0;
   // Says that the first `size` bytes are synced and will never change, so that they may be copied.

@@ -5,9 +5,9 @@
 
 #include <sys/resource.h>
 #include <csignal>
+#include "common/checksum.h"
 #include "common/testing.h"
 #include "sidecar/io/background.h"
-#include "sidecar/io/checksum.h"
 #include "sidecar/io/container.h"
 #include "sidecar/io/counters.h"
 #include "sidecar/io/local_disk.h"

@@ -1,6 +1,7 @@
 #include "sidecar/io/local_file.h"
 
 #include <fcntl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "common/error.h"
@@ -44,6 +45,24 @@ void LocalFile::write(uint64_t offset, std::string_view bytes) {
 void LocalFile::sync() {
   ++counters.syncs;
   if (::fdatasync(fd()) != 0) fail(errno, "sync");
+}
+
+// One system call, and where the device can write through its cache, one request.
+void LocalFile::write_durably(uint64_t offset, std::string_view bytes) {
+  if (bytes.size() > Background::kPieceBytes) return File::write_durably(offset, bytes);
+  Reserve::check_write(name());
+  allocate(offset + bytes.size());
+  while (!bytes.empty()) {
+    Turn turn(*share_, Background::urgency(), {1, bytes.size()});
+    turn.wait();
+    ++counters.writes;
+    ++counters.syncs;
+    const iovec all{const_cast<char*>(bytes.data()), bytes.size()};
+    const ssize_t written = ::pwritev2(fd(), &all, 1, static_cast<off_t>(offset), RWF_DSYNC);
+    if (written <= 0) fail(written == 0 ? ENOSPC : errno, "write");
+    offset += written;
+    bytes.remove_prefix(written);
+  }
 }
 
 void LocalFile::fail(int number, std::string_view verb) const {

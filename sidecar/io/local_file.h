@@ -15,6 +15,7 @@ class LocalFile final : public File {
   uint64_t size() const override { return file_.size(); }
   void write(uint64_t offset, std::string_view bytes) override;
   void sync() override;
+  void write_durably(uint64_t offset, std::string_view bytes) override;
   void resize(uint64_t size) override { file_.resize(size); }
 
   Share& share() const { return *share_; }

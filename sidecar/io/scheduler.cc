@@ -49,6 +49,15 @@ size_t Share::piece_bytes(bool is_read) const {
                                                            : Background::kPieceBytes;
 }
 
+void Share::note_unscheduled_work() {
+  const std::lock_guard lock(scheduler_.mutex_);
+  scheduler_.note_at_work(*this);
+}
+
+bool Share::has_device_to_itself() const {
+  return !is_limited_ && Clock::now() >= scheduler_.shared_until_.load();
+}
+
 Work Share::done(Urgency urgency) const {
   const std::lock_guard lock(scheduler_.mutex_);
   return done_.at(static_cast<size_t>(urgency));
@@ -110,13 +119,16 @@ void Scheduler::turn_off() {
   dispatch();
 }
 
-// Either grants the turn, or queues it.
-bool Scheduler::admit(Turn& turn) {
+void Scheduler::note_at_work(const Share& share) {
   const auto now = Clock::now();
-  const bool is_another = std::exchange(last_share_, &turn.share_) != &turn.share_;
+  const bool is_another = std::exchange(last_share_, &share) != &share;
   if (std::exchange(last_asked_at_, now) + kSharedFor > now && is_another && is_on_)
     shared_until_ = now + kSharedFor;
+}
 
+// Either grants the turn, or queues it.
+bool Scheduler::admit(Turn& turn) {
+  note_at_work(turn.share_);
   Share::Flow& flow = turn.flow_;
   if (flow.waiting.empty()) backlogged_.push_back(&flow);
   flow.waiting.push_back(&turn);

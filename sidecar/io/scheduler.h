@@ -44,6 +44,10 @@ class Share {
   bool is_limited() const { return is_limited_; }
   // How much this thread should move in one turn.
   size_t piece_bytes(bool is_read) const;
+  // Its servers have read from the device by themselves, so it counts as being at work.
+  void note_unscheduled_work();
+  // If so, it has no limit and no rival, and its turns would all be granted at once.
+  bool has_device_to_itself() const;
   // All that has had its turn.
   Work done(Urgency urgency) const;
 
@@ -121,6 +125,7 @@ class Scheduler {
   friend class Turn;
 
   // These need the lock.
+  void note_at_work(const Share& share);
   bool admit(Turn& turn);
   double start_of(const Turn& turn) const;
   static Turn& first_of(Share& share);

@@ -1,7 +1,7 @@
 #include "sidecar/maintenance/collection.h"
 
+#include "common/checksum.h"
 #include "sidecar/io/background.h"
-#include "sidecar/io/checksum.h"
 #include "sidecar/maintenance/compaction.h"
 #include "sidecar/maintenance/failures.h"
 #include "sidecar/maintenance/horizon.h"
@@ -40,7 +40,7 @@ uint32_t gaps_checksum(const BranchRecord& record, const Ranges& retained) {
   for (const store::LsnRange& gap : gaps) {
     if (gap.last > Lsn{record.start_lsn()}) append(bytes, gap);
   }
-  return io::crc32c(bytes);
+  return crc32c(bytes);
 }
 
 // Says whether the disk had room for it.

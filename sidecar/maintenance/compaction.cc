@@ -40,8 +40,7 @@ std::vector<store::Key> keys_without_images(branch::Branch& branch,
 
 bool merge_once(branch::Branch& branch, const std::stop_token& stop) {
   const auto is_image = [](const store::Key& key, const store::Version& version) {
-    return ingest::page_of(key) ? ingest::kind_of(version.value) == ingest::ValueKind::kImage
-                                : version.base;
+    return ingest::page_of(key) ? kind_of(version.value) == ValueKind::kImage : version.base;
   };
   return store::compact_once(
       branch.store(),

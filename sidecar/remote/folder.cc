@@ -57,11 +57,13 @@ class Folder::Writer final : public io::File {
   std::shared_ptr<const File> resident() const override { return local_->resident(); }
 
   void write(uint64_t offset, std::string_view bytes) override {
-    if (stored_->role != Role::kLog && can_be_evicted(stored_->role, offset + bytes.size())) {
-      folder_.tier_.evictor.make_room(bytes.size());
-    }
-    charge_->raise_to(offset + bytes.size());
+    charge_for(offset, bytes.size());
     local_->write(offset, bytes);
+  }
+
+  void write_durably(uint64_t offset, std::string_view bytes) override {
+    charge_for(offset, bytes.size());
+    local_->write_durably(offset, bytes);
   }
 
   void settle(uint64_t size) override {
@@ -70,6 +72,12 @@ class Folder::Writer final : public io::File {
   }
 
  private:
+  void charge_for(uint64_t offset, uint64_t size) {
+    if (stored_->role != Role::kLog && can_be_evicted(stored_->role, offset + size))
+      folder_.tier_.evictor.make_room(size);
+    charge_->raise_to(offset + size);
+  }
+
   Folder& folder_;
   std::unique_ptr<File> local_;
   std::shared_ptr<StoredFile> stored_;

@@ -1,9 +1,9 @@
 // How a folder's files go to the bucket, leave the local disk, and come back.
 #include <absl/cleanup/cleanup.h>
 
+#include "common/checksum.h"
 #include "common/error.h"
 #include "sidecar/io/background.h"
-#include "sidecar/io/checksum.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/remote/folder.h"
 #include "sidecar/remote/stub.h"
@@ -133,7 +133,7 @@ void Folder::evict(const std::shared_ptr<StoredFile>& file) {
   const auto local = open->local();
   const std::string edges = read_edges(local_, *local, copy->record);
   // If ours have been damaged since, the bucket's will serve.
-  const bool are_right = io::crc32c(edges) == copy->record.edges_crc();
+  const bool are_right = crc32c(edges) == copy->record.edges_crc();
   const uint64_t size = write_stub(local_, draft, copy->record, are_right ? edges : "");
 
   lock.lock();

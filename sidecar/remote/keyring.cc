@@ -4,8 +4,8 @@
 #include <absl/strings/escaping.h>
 
 #include "common/bytes.h"
+#include "common/checksum.h"
 #include "common/posix.h"
-#include "sidecar/io/checksum.h"
 #include "sidecar/io/cipher.h"
 #include "sidecar/io/container.h"
 #include "sidecar/io/digest.h"
@@ -103,7 +103,7 @@ std::string Keyring::seal(std::string_view root) const {
   std::string rest = id() + salt + std::string(root.size() + io::Cipher::kTagBytes, '\0');
   cipher_for(key_, salt).seal(0, root, &rest[kIdBytes + kSaltBytes]);
   std::string object(bytes_of(kSealedFormat.preamble()));
-  append(object, io::crc32c(rest));
+  append(object, crc32c(rest));
   return object + rest;
 }
 
@@ -112,7 +112,7 @@ Keyring::Opened Keyring::open(const std::string& object, const std::string& name
   kSealedFormat.check(name, object);
   ByteReader reader(std::string_view(object).substr(sizeof(io::Preamble)), name);
   // So that damage is not taken for another key.
-  if (const auto crc = reader.read<uint32_t>(); crc != io::crc32c(reader.rest()))
+  if (const auto crc = reader.read<uint32_t>(); crc != crc32c(reader.rest()))
     io::throw_damaged(name, "it fails its checksum");
   Opened opened{.key_id = std::string(reader.take(kIdBytes))};
   require(opened.key_id, '"' + name + '"');

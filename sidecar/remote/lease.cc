@@ -1,9 +1,9 @@
 #include "sidecar/remote/lease.h"
 
 #include "common/bytes.h"
+#include "common/checksum.h"
+#include "common/compression.h"
 #include "common/posix.h"
-#include "sidecar/io/checksum.h"
-#include "sidecar/io/compression.h"
 #include "sidecar/io/container.h"
 #include "sidecar/remote/parts.h"
 
@@ -15,9 +15,9 @@ constexpr int kMaxContests = 20;
 
 std::string encode_root(const Root& root) {
   std::string packed;
-  io::compress(io::Codec::kZstd, root.SerializeAsString(), packed);
+  compress(Codec::kZstd, root.SerializeAsString(), packed);
   std::string bytes(bytes_of(kRootFormat.preamble()));
-  append(bytes, io::crc32c(packed));
+  append(bytes, crc32c(packed));
   return bytes + packed;
 }
 
@@ -30,11 +30,11 @@ Error contested(const std::string& tenant) {
 Root decode_root(std::string_view bytes, const std::string& name) {
   kRootFormat.check(name, bytes);
   ByteReader reader(bytes.substr(sizeof(io::Preamble)), name);
-  if (const auto crc = reader.read<uint32_t>(); crc != io::crc32c(reader.rest())) {
+  if (const auto crc = reader.read<uint32_t>(); crc != crc32c(reader.rest())) {
     io::throw_damaged(name, "it fails its checksum");
   }
   std::string scratch;
-  const std::string_view message = io::decompress(reader.rest(), scratch, name);
+  const std::string_view message = decompress(reader.rest(), scratch, name);
   Root root;
   if (!root.ParseFromArray(message.data(), static_cast<int>(message.size())))
     io::throw_damaged(name, "it is malformed");

@@ -122,7 +122,7 @@ class Mirror {
   std::string damage_;               // That the last round got past.
   std::optional<Snapshot> base_;     // All uploaded: what is published.
   std::optional<Snapshot> pending_;  // A later one, which waits for large files.
-  std::atomic<Clock::time_point> sweep_at_{};
+  std::atomic<Clock::time_point> sweep_at_;
 
   mutable std::mutex mutex_;
   std::condition_variable round_ended_;

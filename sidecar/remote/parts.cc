@@ -5,7 +5,7 @@
 #include <array>
 
 #include "common/bytes.h"
-#include "sidecar/io/checksum.h"
+#include "common/checksum.h"
 #include "sidecar/io/cipher.h"
 #include "sidecar/io/container.h"
 #include "sidecar/io/digest.h"
@@ -79,7 +79,7 @@ ObjectRecord put_part(Bucket& bucket, const std::string& key, uint64_t size, boo
   part.set_size(size);
   const auto summed = [&](uint64_t bytes) {
     std::string piece = source(bytes);
-    part.set_crc(io::crc32c(piece, part.crc()));
+    part.set_crc(crc32c(piece, part.crc()));
     return piece;
   };
   if (!encrypts) {

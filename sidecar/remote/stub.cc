@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sidecar/io/checksum.h"
+#include "common/checksum.h"
 #include "sidecar/io/container.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/io/read_batch.h"
@@ -43,7 +43,7 @@ std::string fetch_edges(Tier& tier, const FileRecord& record, bool may_be_empty)
   try {
     read_parts(tier.bucket, reads);
     tier.traffic.downloaded_bytes += edges.size();
-    if (io::crc32c(edges) == record.edges_crc()) return edges;
+    if (crc32c(edges) == record.edges_crc()) return edges;
     io::throw_damaged(tier.bucket.name_of(reads[0].part->key()), "it fails its checksum");
   } catch (const Error& error) {
     if (error.code() != Code::kDamaged || !may_be_empty) throw;
@@ -74,7 +74,7 @@ bool Stub::read(uint64_t offset, std::span<char> into) const {
   if (!record_.has_edges()) return false;
   const std::string edges =
       io::read_bytes(disk_, *file_, sizeof(io::Preamble), edge_bytes(record()));
-  if (io::crc32c(edges) != record().edges_crc()) io::throw_damaged(*file_, "it fails its checksum");
+  if (crc32c(edges) != record().edges_crc()) io::throw_damaged(*file_, "it fails its checksum");
   if (offset >= record().index_offset()) offset = kEdgeUnitBytes + offset - record().index_offset();
   edges.copy(into.data(), into.size(), offset);
   return true;

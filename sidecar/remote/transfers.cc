@@ -1,9 +1,9 @@
 #include "sidecar/remote/transfers.h"
 
 #include "common/bytes.h"
+#include "common/checksum.h"
 #include "sidecar/io/aligned_buffer.h"
 #include "sidecar/io/background.h"
-#include "sidecar/io/checksum.h"
 #include "sidecar/io/container.h"
 #include "sidecar/io/file_view.h"
 #include "sidecar/io/read_batch.h"
@@ -79,7 +79,7 @@ void read_whole(Tier& tier, const FileRecord& record,
     for (uint64_t offset = 0; offset < part.size(); offset += piece.size()) {
       piece.resize(std::min(kDownloadPieceBytes, part.size() - offset));
       read_piece(tier, {&part, offset, piece});
-      crc = io::crc32c(piece, crc);
+      crc = crc32c(piece, crc);
       sink(piece);
     }
     require_checksum(tier, part, crc);
@@ -133,7 +133,7 @@ void upload(Tier& tier, Objects& objects, const OpenFile& file, uint64_t size,
   if (can_be_evicted(stored.role, size)) {
     choose_edges(record,
                  stored.role == Role::kIndexed ? io::trailer_offset(tier.local, *local) : size);
-    record.set_edges_crc(io::crc32c(read_edges(tier.local, *local, record)));
+    record.set_edges_crc(crc32c(read_edges(tier.local, *local, record)));
   }
   stored.copy = copy;
 }
@@ -147,7 +147,7 @@ bool has_bytes_of(io::Disk& disk, const io::File& file, const FileRecord& record
   const std::string bytes = io::read_bytes(disk, file, 0, std::min(file.size(), record.size()));
   std::string_view rest = bytes;
   for (const ObjectRecord& part : record.parts()) {
-    if (io::crc32c(rest.substr(0, part.size())) != part.crc()) return false;
+    if (crc32c(rest.substr(0, part.size())) != part.crc()) return false;
     rest.remove_prefix(std::min<uint64_t>(part.size(), rest.size()));
   }
   return rest == record.contents();

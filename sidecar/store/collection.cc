@@ -162,6 +162,7 @@ std::optional<size_t> collect_gap(Store& store, LsnRange gap, const Collection& 
 
 std::vector<LsnRange> gaps_before(std::span<const LsnRange> retained) {
   std::vector<LsnRange> gaps;
+  gaps.reserve(retained.size());
   for (size_t i = 0; i < retained.size(); ++i)
     gaps.push_back({i == 0 ? Lsn{} : retained[i - 1].last + 1, retained[i].first});
   return gaps;

@@ -1,7 +1,6 @@
 #include "sidecar/store/layer.h"
 
 #include "sidecar/io/background.h"
-#include "sidecar/io/checksum.h"
 #include "sidecar/io/loop.h"
 #include "sidecar/io/read_batch.h"
 #include "sidecar/store/index_budget.h"
@@ -9,7 +8,7 @@
 namespace varve::store {
 namespace {
 
-constexpr io::Format kFormat{"VARVELYR", 1, "layer"};
+constexpr io::Format kFormat{"VARVELYR", kLayerVersion, "layer"};
 // Below this, a flush would spend more time on compressing than it saves on writing.
 constexpr size_t kFlushCompressesBytes = 2 << 10;
 
@@ -18,14 +17,11 @@ constexpr size_t kSlicesBeforeWhole = 100;
 
 std::atomic<uint64_t> layers_opened = 0;
 
-// Covers the key and the layer's LSNs too, so that the right bytes in the wrong place fail.
-uint32_t extent_crc(const Key& key, LsnRange lsns, std::string_view versions) {
-  const std::array<uint64_t, 5> place{key.object.high, key.object.low, key.block, lsns.first.value,
-                                      lsns.last.value};
-  return io::crc32c(versions, io::crc32c(bytes_of(place)));
-}
-
 }  // namespace
+
+ExtentName extent_name(const Key& key, LsnRange layer) {
+  return {key.object.high, key.object.low, key.block, layer.first, layer.last};
+}
 
 Layer::Layer(io::Disk& disk, io::Path path)
     : disk_(disk), path_(std::move(path)), serial_(++layers_opened) {
@@ -109,21 +105,14 @@ void Layer::pin() const {
 std::vector<Version> Layer::decode(const Key& key, std::string_view extent,
                                    std::string& scratch) const {
   io::Background::offer_core();
-  ByteReader reader(extent, path_.native());
-  if (const auto crc = reader.read<uint32_t>();
-      crc != extent_crc(key, bounds_.lsns, reader.rest())) {
-    io::throw_damaged(path_.native(),
-                      fmt::format("the values at byte {} fail their checksum",
-                                  load()->index.find(key).value_or(Extent{}).offset));
-  }
-  reader = {io::decompress(reader.rest(), scratch, path_.native()), path_.native()};
   std::vector<Version> versions;
-  for (Lsn lsn = bounds_.lsns.first; !reader.done();) {
-    lsn = lsn + reader.read_varint();
-    const uint64_t size_and_base = reader.read_varint();
-    versions.push_back({lsn, size_and_base % 2 == 1, reader.take(size_and_base / 2)});
-  }
-  return versions;
+  const auto add = [&](Lsn lsn, bool base, std::string_view value) {
+    versions.push_back({lsn, base, value});
+  };
+  if (decode_extent(extent_name(key, bounds_.lsns), extent, scratch, path_.native(), add))
+    return versions;
+  io::throw_damaged(path_.native(), fmt::format("the values at byte {} fail their checksum",
+                                                load()->index.find(key).value_or(Extent{}).offset));
 }
 
 void Layer::check() const {
@@ -144,7 +133,7 @@ void Layer::check() const {
 }
 
 LayerWriter::LayerWriter(io::Disk& disk, const io::Path& path, LayerKind kind, LsnRange lsns,
-                         io::Codec codec)
+                         Codec codec)
     : container_(disk, path, kFormat), kind_(kind), lsns_(lsns), codec_(codec) {}
 
 void LayerWriter::add(const Key& key, std::span<const Version> versions) {
@@ -162,8 +151,8 @@ void LayerWriter::add(const Key& key, std::span<const Version> versions) {
   }
   packed_.clear();
   const bool is_worth_it = kind_ != LayerKind::kFlushed || extent_.size() >= kFlushCompressesBytes;
-  io::compress(is_worth_it ? codec_ : io::Codec::kNone, extent_, packed_);
-  const uint32_t crc = extent_crc(key, lsns_, packed_);
+  compress(is_worth_it ? codec_ : Codec::kNone, extent_, packed_);
+  const uint32_t crc = extent_crc(extent_name(key, lsns_), packed_);
   index_.add(key, {static_cast<uint32_t>(container_.offset()),
                    static_cast<uint32_t>(sizeof crc + packed_.size()), has_base});
   container_.append(bytes_of(crc));

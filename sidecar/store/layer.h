@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "sidecar/io/compression.h"
+#include "common/extent.h"
 #include "sidecar/io/container.h"
 #include "sidecar/store/sparse_index.h"
 
@@ -27,6 +27,8 @@ struct LayerBounds {
   Key last_key;
   LsnRange lsns;
 };
+
+ExtentName extent_name(const Key& key, LsnRange layer);
 
 // Orders layers from the oldest to the newest, and tells any two apart.
 struct Rank {
@@ -99,7 +101,7 @@ class Layer {
 
 class LayerWriter {
  public:
-  LayerWriter(io::Disk& disk, const io::Path& path, LayerKind kind, LsnRange lsns, io::Codec codec);
+  LayerWriter(io::Disk& disk, const io::Path& path, LayerKind kind, LsnRange lsns, Codec codec);
 
   // Keys come in order, and versions oldest first.
   void add(const Key& key, std::span<const Version> versions);
@@ -111,7 +113,7 @@ class LayerWriter {
   io::ContainerWriter container_;
   LayerKind kind_;
   LsnRange lsns_;
-  io::Codec codec_;
+  Codec codec_;
   LayerIndex index_;
   std::string extent_;
   std::string packed_;

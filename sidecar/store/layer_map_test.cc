@@ -27,7 +27,7 @@ LsnRange any_lsns() {
 std::shared_ptr<const Layer> make_layer(io::Disk& disk, LayerKind kind, LsnRange lsns,
                                         const std::set<Key>& keys) {
   const io::Path path = "/" + std::to_string(disk.list("/").size());
-  LayerWriter writer(disk, path, kind, lsns, io::Codec::kNone);
+  LayerWriter writer(disk, path, kind, lsns, Codec::kNone);
   const Version version{lsns.last, true, ""};
   for (const Key& key : keys) writer.add(key, {&version, 1});
   writer.finish();

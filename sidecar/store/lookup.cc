@@ -21,12 +21,20 @@ Cost Lookup::cost(size_t index) const {
   Cost cost{.probes = plan.probes, .has_base = plan.has_base};
   for (const Part& part : plan.parts) {
     cost.layers += part.layer != nullptr ? 1 : 0;
-    cost.bytes += part.size_bytes;
+    cost.bytes += part.extent.size;
     if (part.layer != nullptr && part.layer->bounds().kind == LayerKind::kImage)
-      cost.image_bytes = part.size_bytes;
+      cost.image_bytes = part.extent.size;
   }
   cost.is_one_image = plan.parts.size() == 1 && cost.image_bytes > 0;
   return cost;
+}
+
+std::optional<Location> Lookup::sole_location(size_t index) const {
+  const Plan& plan = plans_[index];
+  if (!plan.has_base || plan.parts.size() != 1) return std::nullopt;
+  const Part& part = plan.parts[0];
+  if (part.layer == nullptr || !part.file->resident()) return std::nullopt;
+  return Location{part.layer, part.stretch.key, part.extent};
 }
 
 bool Lookup::reads_any(size_t index, absl::FunctionRef<bool(const Layer&)> is_meant) const {
@@ -62,8 +70,8 @@ void Lookup::plan_stretch(const Snapshot& snapshot, const Stretch& stretch, Plan
     const Layer::Contents& contents = contents_of(layer, stretch.key);
     const auto extent = contents.index.find(stretch.key);
     if (!extent) return true;
-    plan.parts.push_back(
-        {stretch, &layer, batch_.add(*contents.file, extent->offset, extent->size), extent->size});
+    plan.parts.push_back({stretch, &layer, batch_.add(*contents.file, extent->offset, extent->size),
+                          *extent, contents.file.get()});
     // The index does not say where in the layer a base is, so it counts only if all of it does.
     const LsnRange covered = layer.bounds().lsns;
     plan.has_base = extent->has_base && stretch.lsns.contains(covered.first) &&

@@ -42,6 +42,13 @@ struct Stretch {
   LsnRange lsns;
 };
 
+// Where one key's versions lie in a layer.
+struct Location {
+  const Layer* layer = nullptr;
+  Key key;
+  Extent extent;
+};
+
 // A batch of reads: plan() each with no I/O, read() them with one wait, then take the versions().
 class Lookup {
  public:
@@ -53,6 +60,8 @@ class Lookup {
 
   // Known as soon as it is planned.
   Cost cost(size_t index) const;
+  // If a single extent on the local disk has all of the history, and nothing that comes after it.
+  std::optional<Location> sole_location(size_t index) const;
   bool reads_any(size_t index, absl::FunctionRef<bool(const Layer&)> is_meant) const;
 
   // How many indexes it has used, and how many of those it had to load.
@@ -79,7 +88,8 @@ class Lookup {
     Stretch stretch;
     const Layer* layer = nullptr;
     size_t read = 0;
-    uint32_t size_bytes = 0;
+    Extent extent;
+    const io::File* file = nullptr;
     std::vector<Version> in_memory;  // Newest first, if there is no layer.
   };
   struct Plan {

@@ -10,7 +10,7 @@ namespace varve::store {
 // are removed again.
 class NewLayers {
  public:
-  NewLayers(io::Disk& disk, io::Path directory, LayerKind kind, LsnRange lsns, io::Codec codec)
+  NewLayers(io::Disk& disk, io::Path directory, LayerKind kind, LsnRange lsns, Codec codec)
       : disk_(disk), directory_(std::move(directory)), kind_(kind), lsns_(lsns), codec_(codec) {}
   NewLayers(const NewLayers&) = delete;
   NewLayers& operator=(const NewLayers&) = delete;
@@ -36,7 +36,7 @@ class NewLayers {
   io::Path directory_;
   LayerKind kind_;
   LsnRange lsns_;
-  io::Codec codec_;
+  Codec codec_;
   std::optional<LayerWriter> writer_;
   std::vector<io::Path> paths_;
 };

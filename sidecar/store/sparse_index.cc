@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "sidecar/io/checksum.h"
+#include "common/checksum.h"
 
 namespace varve::store {
 namespace {
@@ -40,7 +40,7 @@ SparseIndex::SparseIndex(const LayerIndex& index, uint64_t offset)
                        static_cast<uint32_t>(objects.data() - index.objects_.data()),
                        static_cast<uint32_t>(objects.size()),
                        extent.offset + extent.size,
-                       io::crc32c(bytes_of_all(entries), io::crc32c(bytes_of_all(objects)))});
+                       crc32c(bytes_of_all(entries), crc32c(bytes_of_all(objects)))});
   }
 }
 
@@ -59,7 +59,7 @@ std::array<SparseIndex::Range, 2> SparseIndex::ranges(size_t slice) const {
 
 std::optional<LayerIndex> SparseIndex::decode(size_t slice, std::string_view objects,
                                               std::string_view entries) const {
-  if (io::crc32c(entries, io::crc32c(objects)) != slices_[slice].crc) return std::nullopt;
+  if (crc32c(entries, crc32c(objects)) != slices_[slice].crc) return std::nullopt;
   LayerIndex index;
   copy_all(objects, index.objects_);
   copy_all(entries, index.entries_);

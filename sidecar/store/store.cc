@@ -28,7 +28,7 @@ void Store::create(io::Disk& disk, const io::Path& directory, Lsn lsn) {
   write_manifest(disk, directory, manifest_of(lsn, Lsn{}, {}));
 }
 
-Store::Store(io::Disk& disk, io::Path directory, io::Codec codec, Parent parent)
+Store::Store(io::Disk& disk, io::Path directory, Codec codec, Parent parent)
     : disk_(disk), directory_(std::move(directory)), codec_(codec), parent_(parent) {
   // A process that died may have renamed the manifest without syncing that.
   disk_.sync_directory(directory_);
@@ -48,8 +48,8 @@ Store::Store(io::Disk& disk, io::Path directory, io::Codec codec, Parent parent)
 
 NewLayers Store::new_layers(LayerKind kind, LsnRange lsns) const {
   // Compaction will soon rewrite a flushed layer.
-  const bool hurry = kind == LayerKind::kFlushed && codec_ != io::Codec::kNone;
-  return {disk_, directory_ / kLayerFolder, kind, lsns, hurry ? io::Codec::kLz4 : codec_};
+  const bool hurry = kind == LayerKind::kFlushed && codec_ != Codec::kNone;
+  return {disk_, directory_ / kLayerFolder, kind, lsns, hurry ? Codec::kLz4 : codec_};
 }
 
 void Store::freeze(Lsn lsn) {

@@ -35,7 +35,7 @@ class Store {
   // Makes an empty store, whose own history begins after `lsn`.
   static void create(io::Disk& disk, const io::Path& directory, Lsn lsn);
 
-  Store(io::Disk& disk, io::Path directory, io::Codec codec, Parent parent);
+  Store(io::Disk& disk, io::Path directory, Codec codec, Parent parent);
 
   void put(const Key& key, const Version& version) { open_->put(key, version); }
   size_t open_bytes() const { return open_->memory_bytes(); }
@@ -74,7 +74,7 @@ class Store {
 
   io::Disk& disk_;
   io::Path directory_;
-  io::Codec codec_;
+  Codec codec_;
   Parent parent_;
   std::shared_ptr<OpenLayer> open_ = std::make_shared<OpenLayer>();
 

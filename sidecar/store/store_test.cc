@@ -195,7 +195,7 @@ TEST_F(StoreTest, ChildReadsItsParentOnlyUpToTheFork) {
   const Lsn fork = now;
   put(1, false);
   Store::create(*disk, "/child", fork);
-  Store child(*disk, "/child", io::Codec::kZstd, {store.get(), fork});
+  Store child(*disk, "/child", Codec::kZstd, {store.get(), fork});
   child.put(key(1), {fork + 5, false, "mine"});
   Lookup lookup = child.lookup();
   lookup.plan(Stretch{key(1), {Lsn{}, Lsn::max()}});

@@ -2,9 +2,9 @@
 
 #include <sys/xattr.h>
 
+#include "common/checksum.h"
 #include "common/skeleton_copier.h"
 #include "sidecar/io/background.h"
-#include "sidecar/io/checksum.h"
 
 namespace varve::tenant {
 namespace {
@@ -22,7 +22,7 @@ std::optional<uint32_t> checksum_of_files(const io::Path& folder) {
   std::error_code error;
   for (fs::recursive_directory_iterator each(folder, error); !error && each != end(each);
        each.increment(error)) {
-    sum += io::crc32c(file_stamp(each->path()), io::crc32c(each->path().native()));
+    sum += crc32c(file_stamp(each->path()), crc32c(each->path().native()));
   }
   return error ? std::nullopt : std::optional(sum);
 }

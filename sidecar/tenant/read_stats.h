@@ -33,6 +33,7 @@ struct ServerStats {
   std::atomic<uint64_t> wal_bytes = 0;
   std::atomic<uint64_t> cache_hits = 0;
   std::atomic<uint64_t> cache_misses = 0;
+  std::atomic<uint64_t> short_circuit_reads = 0;
 };
 
 struct ReadStats {

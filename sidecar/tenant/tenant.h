@@ -11,7 +11,7 @@ namespace varve::tenant {
 struct Options {
   uint64_t open_layer_bytes = 32 << 20;
   size_t redo_workers = 2;
-  io::Codec codec = io::Codec::kLz4;
+  Codec codec = Codec::kLz4;
   std::shared_ptr<const Tuning> tuning = std::make_shared<Tuning>();
   // Called when a branch's name is gone, to stop its servers and remove their directories.
   std::function<void(const BranchRef&)> on_deleted;
@@ -68,7 +68,7 @@ class Tenant {
   const branch::Quota& quota() const { return quota_; }
   branch::Quota& quota() { return quota_; }
   // Null if the disk has no scheduler.
-  const io::Share* share() const { return share_.get(); }
+  io::Share* share() const { return share_.get(); }
   const ReadStats& read_stats() const { return read_stats_; }
   ServerStats& server_stats() const { return server_stats_; }
   // Counts a batch of GetPage, and logs it if it was slow.

@@ -2,11 +2,11 @@
 
 #include <google/protobuf/stubs/logging.h>
 #include "common/branch_ref.h"
+#include "common/checksum.h"
 #include "common/point.h"
 #include "common/route.h"
 #include "sidecar/branch/skeletons.h"
 #include "sidecar/ingest/router.h"
-#include "sidecar/io/checksum.h"
 #include "sidecar/router/protocol.h"
 #include "sidecar/router/scram.h"
 #include "sidecar/testing/fake_disk.h"
@@ -42,7 +42,7 @@ void parse_wal(std::string_view input) {
 
   io::FakeDisk disk;
   store::Store::create(disk, "/store", wal::FakeWal::kStart);
-  store::Store store(disk, "/store", io::Codec::kNone, {});
+  store::Store store(disk, "/store", Codec::kNone, {});
   ingest::Relations relations;
   ingest::WalIndex wal_index;
   ingest::Router router(store, relations, wal_index,
@@ -71,7 +71,7 @@ void parse_layer(std::string_view input) {
   ByteReader reader(input, "the input");
   const std::string_view versions = take_part(reader);
   std::string extent;
-  append(extent, io::crc32c(versions, io::crc32c(bytes_of(std::array<uint64_t, 5>{}))));
+  append(extent, crc32c(versions, crc32c(bytes_of(std::array<uint64_t, 5>{}))));
   io::FakeDisk disk;
   write_container(disk, "/layer", {"VARVELYR", 1}, extent.append(versions), reader.rest());
   const store::Layer layer(disk, "/layer");
@@ -84,7 +84,7 @@ void parse_layer(std::string_view input) {
 
 std::string example_layer() {
   io::FakeDisk disk;
-  store::LayerWriter writer(disk, "/layer", store::LayerKind::kDelta, {}, io::Codec::kLz4);
+  store::LayerWriter writer(disk, "/layer", store::LayerKind::kDelta, {}, Codec::kLz4);
   const std::string value(200, 'x');
   writer.add({}, std::array{store::Version{Lsn{}, true, value}});
   const size_t start = sizeof(io::Preamble) + sizeof(uint32_t);

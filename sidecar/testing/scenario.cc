@@ -1,9 +1,9 @@
 #include "sidecar/testing/scenario.h"
 #include "sidecar/placement/upload_check.h"
 
+#include "common/checksum.h"
 #include "common/data_directory.h"
 #include "sidecar/import/importer.h"
-#include "sidecar/io/checksum.h"
 #include "sidecar/maintenance/collection.h"
 #include "sidecar/maintenance/compaction.h"
 
@@ -36,7 +36,7 @@ std::string fake_control_file(Lsn checkpoint) {
   put(32, std::array{checkpoint, checkpoint});
   put(216, std::array<uint32_t, 4>{kPageSize, kPagesPerSegment, kWalPageSize,
                                    wal::FakeWal::kFormat.segment_size});
-  put(288, io::crc32c(std::string_view(bytes).substr(0, 288)));
+  put(288, crc32c(std::string_view(bytes).substr(0, 288)));
   return bytes;
 }
 
@@ -99,9 +99,8 @@ Registry& Scenario::registry() {
     tier_.reset(new remote::Tier{*disk_, *bucket_, {"scenario"}, placement::check_before_upload});
   }
   // Not compressed, so that files are large enough to be evicted.
-  return registry_.emplace(
-      *disk_, tier_.get(), home_,
-      Options{.codec = io::Codec::kNone, .on_deleted = [](const BranchRef&) {}});
+  return registry_.emplace(*disk_, tier_.get(), home_,
+                           Options{.codec = Codec::kNone, .on_deleted = [](const BranchRef&) {}});
 }
 
 void Scenario::move_to(io::Disk& disk) {

@@ -28,7 +28,7 @@ class StoreTest : public testing::Test {
   }
 
   void reopen() {
-    store = std::make_unique<Store>(*disk, "/s", io::Codec::kLz4, Store::Parent{});
+    store = std::make_unique<Store>(*disk, "/s", Codec::kLz4, Store::Parent{});
     now = store->flushed_lsn();
     for (auto& [key, history] : model) history.erase(history.upper_bound(now), history.end());
   }

@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "common/bytes.h"
+#include "common/checksum.h"
 #include "common/page.h"
-#include "sidecar/io/checksum.h"
 
 namespace varve::wal {
 namespace {
@@ -55,7 +55,7 @@ const Major& find_major(uint32_t number) {
 
 std::string sealed(std::string control_file, uint32_t pg_major) {
   const size_t size = find_major(pg_major).crc_offset;
-  put(control_file, size, io::crc32c(std::string_view(control_file).substr(0, size)));
+  put(control_file, size, crc32c(std::string_view(control_file).substr(0, size)));
   return control_file;
 }
 
@@ -74,7 +74,7 @@ ControlFile ControlFile::parse(std::string_view bytes, uint32_t pg_major) {
   const auto u64 = [&](size_t offset) { return read_at<uint64_t>(bytes, offset, "pg_control"); };
 
   if (u32(kControlVersion) != major.control_version ||
-      u32(major.crc_offset) != io::crc32c(bytes.substr(0, major.crc_offset))) {
+      u32(major.crc_offset) != crc32c(bytes.substr(0, major.crc_offset))) {
     throw Error(Code::kInvalid, "pg_control is damaged, or is not PostgreSQL {}'s", pg_major);
   }
   if (u32(kBlockSize) != kPageSize || u32(kWalBlockSize) != kWalPageSize ||

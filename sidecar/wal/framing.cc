@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "common/bytes.h"
+#include "common/checksum.h"
 #include "common/page.h"
-#include "sidecar/io/checksum.h"
 #include "sidecar/wal/record.h"
 
 namespace varve::wal {
@@ -20,8 +20,8 @@ constexpr uint8_t kXlogSwitch = 0x40;
 }  // namespace
 
 uint32_t record_crc(std::string_view record) {
-  return io::crc32c(record.substr(0, offsetof(RecordHeader, crc)),
-                    io::crc32c(record.substr(sizeof(RecordHeader))));
+  return crc32c(record.substr(0, offsetof(RecordHeader, crc)),
+                crc32c(record.substr(sizeof(RecordHeader))));
 }
 
 size_t WalFormat::header_size(Lsn page) const {

@@ -4,8 +4,8 @@
 #include <bit>
 #include <random>
 
-#include "sidecar/io/checksum.h"
-#include "sidecar/io/compression.h"
+#include "common/checksum.h"
+#include "common/compression.h"
 #include "sidecar/io/read_batch.h"
 
 namespace varve::wal {
@@ -28,7 +28,7 @@ struct FrameHeader {
 };
 
 uint32_t header_crc(const LogFileHeader& header) {
-  return io::crc32c(bytes_of(header).substr(0, offsetof(LogFileHeader, crc)));
+  return crc32c(bytes_of(header).substr(0, offsetof(LogFileHeader, crc)));
 }
 
 uint64_t frame_size(const LogFileHeader& header, uint64_t payload_size) {
@@ -36,7 +36,7 @@ uint64_t frame_size(const LogFileHeader& header, uint64_t payload_size) {
 }
 
 uint32_t frame_crc(const LogFileHeader& header, std::string_view frame) {
-  return io::crc32c(frame.substr(sizeof(FrameHeader::crc)), header.salt);
+  return crc32c(frame.substr(sizeof(FrameHeader::crc)), header.salt);
 }
 
 io::AlignedBuffer zero_padded(std::string_view first, std::string_view second, uint64_t size,
@@ -89,7 +89,7 @@ uint64_t write_sealed(io::Disk& disk, LogFileReader& reader, const io::Path& dra
       if (span.bytes.size() < span.end - span.start) break;  // Only final zeros can be left out.
     }
     std::string packed;
-    io::compress(io::Codec::kZstd, joined.bytes, packed);
+    compress(Codec::kZstd, joined.bytes, packed);
     write(make_frame(header, joined, packed, 0));
   }
   file->sync();
@@ -147,14 +147,12 @@ LogFileWriter::LogFileWriter(io::Disk& disk, const io::Path& path, Head head)
 void LogFileWriter::append(const Span& span) {
   // A commit waits for its frame, and a small one takes no longer to write than a smaller one.
   payload_.clear();
-  io::compress(span.bytes.size() > kSmallFrameBytes ? io::Codec::kLz4 : io::Codec::kNone,
-               span.bytes, payload_);
+  compress(span.bytes.size() > kSmallFrameBytes ? Codec::kLz4 : Codec::kNone, span.bytes, payload_);
   const uint64_t size = frame_size(header_, payload_.size());
   const bool zero_ahead = span.bytes.size() <= kSmallFrameBytes && offset_ + size > written_to_;
   const auto buffer =
       make_frame(header_, span, payload_, zero_ahead ? std::min(offset_, kZerosAheadBytes) : 0);
-  file_->write(offset_, buffer.view());
-  file_->sync();
+  file_->write_durably(offset_, buffer.view());
   written_to_ = std::max(written_to_, offset_ + buffer.size());
   offset_ += size;
   wal_bytes_ += span.bytes.size();
@@ -195,8 +193,7 @@ std::optional<Span> LogFileReader::frame_at(uint64_t offset, uint64_t& size) {
   const std::string_view whole = bytes(offset, size);
   if (frame_crc(header_, whole) != frame.crc) return std::nullopt;
   std::string scratch;
-  const auto payload =
-      io::decompress(whole.substr(sizeof frame, frame.size), scratch, file_->name());
+  const auto payload = decompress(whole.substr(sizeof frame, frame.size), scratch, file_->name());
   return Span{frame.start, frame.head.end, frame.head.last_record, std::string(payload)};
 }
 

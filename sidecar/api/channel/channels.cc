@@ -13,10 +13,7 @@ UniqueFd accept_caller(const UniqueFd& listener, const std::string& secret) {
   for (;;) {
     UniqueFd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!socket) throw Error(Code::kInvalid, "nobody has come to the channel with its secret");
-    std::string said(secret.size(), '\0');
-    if (::recv(socket.get(), said.data(), said.size(), MSG_DONTWAIT) > 0 && said == secret) {
-      return socket;
-    }
+    if (has_sent(socket, secret)) return socket;
   }
 }
 
@@ -35,14 +32,23 @@ void Channels::open(const control::Caller& caller,
   v1::OpenChannelResponse offer;
   offer.set_name("varve-" + random_id());
   offer.set_secret(random_id());
-  const UniqueFd listener = channel::listen_at(offer.name());
+  if (permitted.epoch() != Epoch{}) offer.set_proof(random_id());
+  UniqueFd listener = channel::listen_at(offer.name());
   if (!listener) return;
   send(offer);
   v1::OpenChannelRequest connected;
   if (!receive(connected)) return;
 
-  auto opened = std::make_unique<Channel>(accept_caller(listener, offer.secret()), caller.parts(),
-                                          request.branch());
+  const auto open_one = std::bind_front(&Channels::begin, this, std::ref(caller.parts()), request);
+  auto first = open_one(accept_caller(listener, offer.secret()));
+  if (offer.proof().empty()) return keep(std::move(first), nullptr);
+  keep(std::move(first), std::make_shared<ChannelListener>(ChannelListener{
+                             std::move(listener), offer.secret(), offer.proof(), open_one}));
+}
+
+std::unique_ptr<Channel> Channels::begin(control::Parts& parts,
+                                         const v1::OpenChannelRequest& request, UniqueFd socket) {
+  auto opened = std::make_unique<Channel>(std::move(socket), parts, request.branch());
   if (request.wal()) {
     greet_wal_channel(opened->socket);
   } else {
@@ -50,14 +56,14 @@ void Channels::open(const control::Caller& caller,
     opened->pages.emplace(*opened->place.loop, *opened->place.async_redo, opened->branch,
                           request.exact(), opened->socket);
   }
-  keep(std::move(opened));
+  return opened;
 }
 
-void Channels::keep(std::unique_ptr<Channel> channel) {
+void Channels::keep(std::unique_ptr<Channel> channel, std::shared_ptr<ChannelListener> listener) {
   const std::tuple key(&*channel->branch, channel->branch.epoch(), channel->pages.has_value());
   const std::lock_guard lock(mutex_);
   std::erase_if(keepers_, [](const auto& each) { return each.second.is_idle(); });
-  keepers_[key].add(std::move(channel));
+  keepers_[key].add(std::move(channel), std::move(listener));
 }
 
 }  // namespace varve::api

@@ -16,7 +16,9 @@ class Channels {
             const control::Sink<v1::OpenChannelResponse>& send);
 
  private:
-  void keep(std::unique_ptr<Channel> channel);
+  std::unique_ptr<Channel> begin(control::Parts& parts, const v1::OpenChannelRequest& request,
+                                 UniqueFd socket);
+  void keep(std::unique_ptr<Channel> channel, std::shared_ptr<ChannelListener> listener);
 
   Loops& loops_;
   std::mutex mutex_;

@@ -12,7 +12,8 @@ namespace {
 bool is_for_servers(std::string_view method) {
   constexpr auto kMethods = std::to_array<std::string_view>(
       {"AppendWal", "BeginEpoch", "Claim", "CreateBranch", "DescribePast", "GetPage", "GetSkeleton",
-       "GetStatus", "ListRelations", "OpenChannel", "PutSkeleton", "ReadPast", "ReadWal"});
+       "GetStatus", "ListRelations", "LocatePages", "OpenChannel", "PutSkeleton", "ReadPast",
+       "ReadWal"});
   return std::ranges::count(kMethods, method) > 0;
 }
 
@@ -166,6 +167,7 @@ class Service final : public v1::Sidecar::Service {
   SERVER_STREAM(ReadWal, ReadWalRequest, WalChunk, read_wal)
   BIDI(Replicate, ReplicateRequest, ReplicateResponse, replicate)
   BIDI(GetPage, GetPageRequest, GetPageResponse, get_page)
+  UNARY(LocatePages, LocatePagesRequest, LocatePagesResponse, locate_pages)
   SERVER_STREAM(ListRelations, ListRelationsRequest, ListRelationsResponse, list_relations)
   CLIENT_STREAM(PutSkeleton, PutSkeletonRequest, PutSkeletonResponse, put_skeleton)
   SERVER_STREAM(GetSkeleton, GetSkeletonRequest, SkeletonPieces, get_skeleton)

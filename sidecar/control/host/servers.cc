@@ -11,11 +11,15 @@ bool has_router(const Client& client, const BranchRef& ref) {
   return client.call(&Client::Stub::GetStatus, request_for<v1::GetStatusRequest>(ref)).has_router();
 }
 
-static bool has_router_here(const Client& client, const BranchRef& ref) {
+namespace {
+
+bool has_router_here(const Client& client, const BranchRef& ref) {
   return client.address() == home_directory() / kSocketName && has_router(client, ref) &&
          client.call(&Client::Stub::FindPrimary, request_for<v1::FindPrimaryRequest>(ref))
              .is_here();
 }
+
+}  // namespace
 
 compute::RunningServer ensure_server(const Client& client, const BranchRef& ref) {
   if (has_router_here(client, ref)) {

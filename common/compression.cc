@@ -1,4 +1,4 @@
-#include "sidecar/io/compression.h"
+#include "common/compression.h"
 
 #include <lz4.h>
 #include <zstd.h>
@@ -7,7 +7,7 @@
 
 #include "common/bytes.h"
 
-namespace varve::io {
+namespace varve {
 namespace {
 
 constexpr size_t kWorthCompressingBytes = 128;
@@ -72,4 +72,4 @@ std::string_view decompress(std::string_view packed, std::string& scratch, std::
   return scratch;
 }
 
-}  // namespace varve::io
+}  // namespace varve

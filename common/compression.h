@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace varve::io {
+namespace varve {
 
 enum class Codec : uint8_t { kNone = 0, kLz4 = 1, kZstd = 2 };
 
@@ -15,4 +15,4 @@ void compress(Codec codec, std::string_view bytes, std::string& out);
 // Returns a view of `packed` or of `scratch`. `what` names the data in errors.
 std::string_view decompress(std::string_view packed, std::string& scratch, std::string_view what);
 
-}  // namespace varve::io
+}  // namespace varve

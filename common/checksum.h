@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace varve::io {
+namespace varve {
 
 // CRC-32C. Pass an earlier result to go on from it.
 inline uint32_t crc32c(std::string_view bytes, uint32_t so_far = 0) {
@@ -14,4 +14,4 @@ inline uint32_t crc32c(std::string_view bytes, uint32_t so_far = 0) {
   return ~crc32_iscsi(data, static_cast<int>(bytes.size()), ~so_far);
 }
 
-}  // namespace varve::io
+}  // namespace varve
