@@ -68,12 +68,17 @@ def ordinary() -> None:
         direct.restart(debug_io_direct="data", shared_buffers="32MB")
         compute.restart(shared_buffers="32MB", varve__cache_size=f"{size // 50 // MB}MB")
         sidecar.varve("compact", "t")
+        script = sidecar.root / "point_read.sql"
+        script.write_text(POINT_READ)
+        run("sync")
+        # These earn their pages images, which the branch then inherits.
+        first = [tps(url, "-f", str(script), "-T10") for url in (direct.url, compute.url)]
+        report("Point reads, in the first 10 s", first[1], "tps", first[0])
+        sidecar.varve("compact", "t")
         sidecar.branch("t/far", "t")
         guest = sidecar.guest(sidecar.token("t/far"))
         guest.environment["VARVE_ADDRESS"] = far_away
         distant = guest.compute("t/far").start(**compute.settings)
-        script = sidecar.root / "point_read.sql"
-        script.write_text(POINT_READ)
         run("sync")
 
         def head() -> int:

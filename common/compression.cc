@@ -12,14 +12,15 @@ namespace {
 
 constexpr size_t kWorthCompressingBytes = 128;
 constexpr int kZstdLevel = 1;
+constexpr int kLz4Haste = 8;
 // zstd can say 128 kB in four bytes.
 constexpr uint64_t kMaxRatio = 1 << 15;
 
 // Returns the size, or 0 if it does not fit.
-size_t compress_into(Codec codec, std::string_view bytes, char* into, size_t room) {
+size_t compress_into(Codec codec, Effort effort, std::string_view bytes, char* into, size_t room) {
   if (codec == Codec::kLz4) {
-    return LZ4_compress_default(bytes.data(), into, static_cast<int>(bytes.size()),
-                                static_cast<int>(room));
+    return LZ4_compress_fast(bytes.data(), into, static_cast<int>(bytes.size()),
+                             static_cast<int>(room), effort == Effort::kLeast ? kLz4Haste : 1);
   }
   thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
                                                                                   ZSTD_freeCCtx);
@@ -41,7 +42,7 @@ bool decompress_into(Codec codec, std::string_view bytes, std::string& into) {
 
 }  // namespace
 
-void compress(Codec codec, std::string_view bytes, std::string& out) {
+void compress(Codec codec, std::string_view bytes, std::string& out, Effort effort) {
   const size_t start = out.size();
   if (codec != Codec::kNone && bytes.size() >= kWorthCompressingBytes) {
     append(out, codec);
@@ -49,7 +50,8 @@ void compress(Codec codec, std::string_view bytes, std::string& out) {
     const size_t body = out.size();
     const size_t room = bytes.size() - bytes.size() / 16;
     out.resize(body + room);
-    if (const size_t size = compress_into(codec, bytes, out.data() + body, room); size > 0) {
+    if (const size_t size = compress_into(codec, effort, bytes, out.data() + body, room);
+        size > 0) {
       out.resize(body + size);
       return;
     }

@@ -242,6 +242,7 @@ def unstarted(bucket, *options):
         yield sidecar
     finally:
         sidecar.varve("down")
+        shutil.rmtree(sidecar.servers)
         shutil.rmtree(sidecar.root)
 
 

@@ -14,7 +14,6 @@ from plain import Plain
 def sidecar():
     """A running sidecar with no tenants."""
     with Sidecar() as running:
-        running.move_managed_servers()
         yield running
 
 

@@ -68,7 +68,7 @@ def wait_until(condition, what, timeout=60):
             return result
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
         # A question that is costly to ask must leave the processors to what it waits for.
-        time.sleep(min(0.02 + 2 * (time.monotonic() - began), 0.3))
+        time.sleep(min(0.02 + 4 * (time.monotonic() - began), 0.4))
 
 
 def parse_lsn(text):
@@ -132,12 +132,11 @@ class Sidecar:
 
     def __enter__(self):
         self.up()
-        return self
-
-    def move_managed_servers(self):
-        """Those that get no --pgdata, such as the past servers of psql, diff and undo."""
-        if "MEMORY" in os.environ:
+        # For those that get no --pgdata. The router's sandboxes must hold in the usual layout.
+        is_usual = self.home.parent != self.root or "router.listen" in " ".join(self.options)
+        if "MEMORY" in os.environ and self.home.exists() and not is_usual:
             (self.home / "computes").symlink_to(self.servers)
+        return self
 
     def __exit__(self, *_):
         managed = *self.home.glob("computes/*/*/data"), *self.servers.glob("*/*/data")

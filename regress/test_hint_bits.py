@@ -55,3 +55,12 @@ def test_only_what_has_ended_is_noted(server):
     ]
     server.sql("ROLLBACK PREPARED 'p'")
     assert server.sql("SELECT id FROM t ORDER BY id") == [(1,), (3,), (4,), (5,)]
+
+
+def test_a_transaction_that_a_crash_ended_counts_as_rolled_back(server):
+    server.sql("INSERT INTO t VALUES (1)")
+    with server.session() as session:
+        session.sql("BEGIN; DELETE FROM t; INSERT INTO t VALUES (2)")
+        server.sql("CREATE TABLE flushes_the_wal ()")
+        server.rebuild()
+    assert server.sql(HINTS) == [(INSERTED | NOT_DELETED,), (NOT_INSERTED | NOT_DELETED,)]

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness import flip_bits, run, wait_until
+from harness import checksum_flags, flip_bits, run, wait_until
 
 PAGES = 1000
 TOTAL = "SELECT sum(n) FROM t"
@@ -97,3 +97,13 @@ def test_a_page_that_is_missed_once_pushes_out_no_other(compute):
             warm = fetched(hot)
         assert fetched(cold) > 800
         assert fetched(hot) < warm + 15
+
+
+def test_pages_without_checksums_are_not_kept_once_those_are_on(sidecar):
+    sidecar.init("t", *checksum_flags(False))
+    compute = sidecar.compute("t").start()
+    compute.starts_cold = False
+    compute.sql("CREATE TABLE t AS SELECT 1 AS n")
+    compute.stop()
+    run("pg_checksums", "--enable", "--no-sync", compute.pgdata)
+    assert compute.start().value(TOTAL) == 1

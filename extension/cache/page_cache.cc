@@ -133,7 +133,7 @@ bool PageCache::is_held(const PageKey& key) {
 }
 
 Admission PageCache::admit_missed(const PageKey& key) {
-  if (!Partition(*this, key, LW_SHARED).is_full()) return Admission::kEvict;
+  if (!is_full(key)) return Admission::kEvict;
   const uint64_t hash = hash_of(key);
   const auto mark = static_cast<uint16_t>(hash >> 48);
   const std::atomic_ref last(

@@ -60,6 +60,8 @@ class PageCache {
   bool is_unchanged(const RelationId& relation, Ticket ticket) const {
     return last_change(relation) <= ticket;
   }
+  // Whether this page would have to push another out.
+  bool is_full(const PageKey& key) { return Partition(*this, key, LW_SHARED).is_full(); }
   // Most pages that are missed once are not wanted again, so only a second miss may evict.
   Admission admit_missed(const PageKey& key);
   void fill(const PageKey& key, const char* page, Ticket ticket, Admission admission);

@@ -1,10 +1,15 @@
 #include "extension/cache/page_list.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "common/bytes.h"
 #include "extension/pg/postgres.h"
+
+extern "C" {
+#include <common/file_perm.h>
+}
 
 namespace varve::cache {
 namespace {
@@ -39,6 +44,7 @@ bool read_exactly(const PlainFile& file, uint64_t& offset, std::span<T> into) {
 void save_page_list(const fs::path& path, std::string_view occasion) {
   const fs::path draft = path.native() + ".tmp";
   const PlainFile file(draft, O_WRONLY | O_CREAT | O_TRUNC);
+  ::fchmod(file.fd(), pg_file_create_mode);  // After a detach, a backup may run as the group.
   const ListHeader header{.occasion_hash = hash_of_occasion(occasion)};
   uint64_t size = 0;
   const auto write = [&](std::string_view bytes) {

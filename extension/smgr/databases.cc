@@ -40,6 +40,8 @@ int on_mkdir(const char* path, mode_t mode) {
   if (result == 0) {
     just_made = parse_database_path(path);
     made_directory |= just_made.has_value();
+    // The sidecar may have had pages there since a move that was cancelled.
+    if (just_made) page_cache().forget(*just_made);
   }
   return result;
 }

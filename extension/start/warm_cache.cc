@@ -21,9 +21,9 @@ namespace {
 using cache::page_cache;
 using cache::PageCache;
 
-// About 100 MB a second, so that the worker's other job and the clients' reads come first.
-constexpr size_t kPagesPerStep = 4096;
-constexpr size_t kPagesPerRequest = 64;
+// Short, since logical slots wait for the worker's other job.
+constexpr std::chrono::milliseconds kWarmingStep{100};
+constexpr size_t kPagesPerRequest = 32;
 // So the list takes at most 128 kB a second to keep.
 constexpr std::chrono::seconds kLeastSaveInterval{2};
 constexpr uint64_t kPagesListedPerSecond = 4096;
@@ -32,7 +32,8 @@ bool is_kept = false;
 
 // The file is never synced, so it can be trusted only until the machine restarts.
 std::string clean_stop(const ControlFileData& control) {
-  return fmt::format("{} {} {}", boot_id(), control.system_identifier, control.checkPoint);
+  return fmt::format("{} {} {} {}", boot_id(), control.system_identifier, control.checkPoint,
+                     control.data_checksum_version);
 }
 
 // A dirty buffer, as a lazy checkpoint leaves them, is newer than its page in the cache.
@@ -97,11 +98,12 @@ void CacheWarmer::read_list() {
 }
 
 void CacheWarmer::fetch_some() {
-  for (size_t count = 0; count < kPagesPerStep && !wanted_.empty();) {
+  const auto until = std::chrono::steady_clock::now() + kWarmingStep;
+  while (!wanted_.empty() && std::chrono::steady_clock::now() < until) {
     std::vector<PageKey> keys;
     for (const ForkId file = wanted_.back().file;
          !wanted_.empty() && wanted_.back().file == file && keys.size() < kPagesPerRequest;
-         wanted_.pop_back(), ++count) {
+         wanted_.pop_back()) {
       keys.push_back(wanted_.back());
     }
     try {
@@ -111,7 +113,7 @@ void CacheWarmer::fetch_some() {
       if (error.code() != Code::kNotFound) wanted_.clear();
     }
   }
-  wanted_.shrink_to_fit();
+  if (wanted_.empty()) wanted_.shrink_to_fit();
 }
 
 // We hold no lock on the relation. So it must have been neither cut nor dropped since the server
@@ -123,7 +125,8 @@ void CacheWarmer::fetch(std::span<const PageKey> listed) {
   std::vector<char*> pages;
   for (const PageKey& key : listed) {
     const auto ticket = page_cache().ticket_if_missing(key);
-    if (!ticket || !page_cache().is_unchanged(key.file.relation, 0)) continue;
+    if (!ticket || !page_cache().is_unchanged(key.file.relation, 0) || page_cache().is_full(key))
+      continue;
     pages.push_back(blocks[keys.size()].data);
     keys.push_back(key);
     tickets.push_back(*ticket);

@@ -28,10 +28,11 @@ void Parts::release_servers(const std::string& tenant) const {
 }
 
 Caller::Caller(Parts& parts, std::shared_ptr<Grant> grant, Cancelled cancelled,
-               std::function<void()> cancel)
+               std::function<void()> cancel, bool is_forwarded)
     : parts_(parts),
       grant_(std::move(grant)),
       cancelled_(std::move(cancelled)),
+      is_forwarded_(is_forwarded),
       call_(grant_ ? grant_->begin_call(std::move(cancel)) : nullptr) {}
 
 void Caller::require_unrevoked() const {

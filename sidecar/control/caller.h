@@ -54,13 +54,15 @@ class Caller {
  public:
   // With no grant, it is the sidecar's own user. `cancel` ends the call if its token is revoked.
   Caller(Parts& parts, std::shared_ptr<Grant> grant, Cancelled cancelled,
-         std::function<void()> cancel);
+         std::function<void()> cancel, bool is_forwarded = false);
 
   const Cancelled& cancelled() const { return cancelled_; }
   // This checks no permission, so an operation must have checked first.
   Parts& parts() const { return parts_; }
 
   const std::shared_ptr<Grant>& grant() const { return grant_; }
+  // Another member has passed the call on.
+  bool is_forwarded() const { return is_forwarded_; }
   bool has_token() const { return grant_ != nullptr; }
   bool is_admin() const { return !grant_ || grant_->record().tenant().empty(); }
   // A server that the sidecar has started.
@@ -96,6 +98,7 @@ class Caller {
   Parts& parts_;
   std::shared_ptr<Grant> grant_;
   Cancelled cancelled_;
+  bool is_forwarded_;
   std::shared_ptr<void> call_;
 };
 

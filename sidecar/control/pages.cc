@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds kReportInterval{120};
 // read unseen would be evicted as unused.
 bool may_know_layers(const Target& branch) {
   const remote::Mirror* mirror = branch.tenant().mirror();
-  return !branch.caller().has_token() &&
+  return !branch.caller().has_token() && !branch.caller().is_forwarded() &&
          (mirror == nullptr || mirror->tier().evictor.limit_bytes() == 0);
 }
 

@@ -150,8 +150,10 @@ void LayerWriter::add(const Key& key, std::span<const Version> versions) {
     previous = version.lsn;
   }
   packed_.clear();
-  const bool is_worth_it = kind_ != LayerKind::kFlushed || extent_.size() >= kFlushCompressesBytes;
-  compress(is_worth_it ? codec_ : Codec::kNone, extent_, packed_);
+  const bool is_flush = kind_ == LayerKind::kFlushed;
+  const bool is_worth_it = !is_flush || extent_.size() >= kFlushCompressesBytes;
+  compress(is_worth_it ? codec_ : Codec::kNone, extent_, packed_,
+           is_flush ? Effort::kLeast : Effort::kUsual);
   const uint32_t crc = extent_crc(extent_name(key, lsns_), packed_);
   index_.add(key, {static_cast<uint32_t>(container_.offset()),
                    static_cast<uint32_t>(sizeof crc + packed_.size()), has_base});

@@ -147,7 +147,8 @@ LogFileWriter::LogFileWriter(io::Disk& disk, const io::Path& path, Head head)
 void LogFileWriter::append(const Span& span) {
   // A commit waits for its frame, and a small one takes no longer to write than a smaller one.
   payload_.clear();
-  compress(span.bytes.size() > kSmallFrameBytes ? Codec::kLz4 : Codec::kNone, span.bytes, payload_);
+  compress(span.bytes.size() > kSmallFrameBytes ? Codec::kLz4 : Codec::kNone, span.bytes, payload_,
+           Effort::kLeast);
   const uint64_t size = frame_size(header_, payload_.size());
   const bool zero_ahead = span.bytes.size() <= kSmallFrameBytes && offset_ + size > written_to_;
   const auto buffer =

@@ -266,7 +266,8 @@ class Service final : public v1::Sidecar::Service {
     return status_after([&] {
       work(control::Caller(
           parts_, authenticate(parts_, audience_, method, *call),
-          [call] { return call->IsCancelled(); }, [call] { call->TryCancel(); }));
+          [call] { return call->IsCancelled(); }, [call] { call->TryCancel(); },
+          !metadata_of(*call, kOnBehalfKey).empty()));
     });
   }
 
