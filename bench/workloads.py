@@ -58,7 +58,7 @@ def warm() -> None:
             return SCALE * 100_000 / taken
 
         compare("pgbench -i", "row/s", {name: partial(load, url) for name, url in urls.items()})
-        sides = {name: partial(warm_tps, url, "-S", "-T5") for name, url in urls.items()}
+        sides = {name: partial(warm_tps, url, "-S", "-T2") for name, url in urls.items()}
         compare("pgbench -S", "tps", sides)
         sidecar.branch("t/b", "t")
         other = sidecar.compute("t/b").start(**compute.settings, varve__shared_memory="off")
@@ -99,7 +99,7 @@ def cold() -> None:
         compare(
             "pgbench -S",
             "tps",
-            {name: partial(tps, url, "-S", "-T5") for name, url in urls.items()},
+            {name: partial(tps, url, "-S", "-T1") for name, url in urls.items()},
         )
 
 

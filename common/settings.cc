@@ -73,6 +73,30 @@ std::string lines_where(const std::string& text,
   return wanted;
 }
 
+// Up to a "#" that is not in quotes.
+std::string without_comment(const std::string& line) {
+  bool is_quoted = false;
+  for (size_t at = 0; at < line.size(); ++at) {
+    if (line[at] == '#' && !is_quoted) return line.substr(0, at);
+    is_quoted ^= line[at] == '\'';
+    if (is_quoted && line[at] == '\\') ++at;
+  }
+  return line;
+}
+
+bool looks_secret(std::string line) {
+  const std::string name = setting_name(line);
+  if (name.find('.') == std::string::npos) return false;
+  for (char& c : line) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string value = line.substr(line.find(name) + name.size());
+  const auto has_any = [](const std::string& text, std::initializer_list<const char*> words) {
+    return std::ranges::any_of(words, [&](auto word) { return text.find(word) != text.npos; });
+  };
+  return has_any(name, {"pass", "pwd", "secret", "token", "key", "credential"}) ||
+         has_any(value, {"pass=", "password=", "pwd="}) ||
+         value.find('@', value.find("://")) != std::string::npos;
+}
+
 }  // namespace
 
 bool is_portable_setting(std::string_view name) {
@@ -86,8 +110,18 @@ bool is_main_settings_file(std::string_view path) {
   return path == "postgresql.conf" || path == kAutoSettingsFile;
 }
 
+std::string without_credentials(const std::string& text) {
+  std::string kept;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    line = without_comment(line);
+    if (!looks_secret(line)) kept += line + '\n';
+  }
+  return kept;
+}
+
 std::string settings_for_copies(const std::string& text) {
-  return lines_where(text, [](const std::string& name) {
+  return lines_where(without_credentials(text), [](const std::string& name) {
     return (name.find('.') != std::string::npos || name.ends_with("_libraries")) &&
            is_portable_setting(name);
   });

@@ -13,7 +13,6 @@ extern "C" {
 #include <catalog/pg_language.h>
 #include <catalog/pg_proc.h>
 #include <foreign/fdwapi.h>
-#include <foreign/foreign.h>
 #include <utils/builtins.h>
 #include <utils/syscache.h>
 }
@@ -91,15 +90,8 @@ Datum call_handler(FunctionCallInfo fcinfo) {
   return PointerGetDatum(routine);
 }
 
-// Nothing tells dblink's reads from its writes.
-template <bool kNamesConnection>
-Datum call_dblink(FunctionCallInfo fcinfo) {
-  const int server = kNamesConnection ? PG_NARGS() - 1 : 0;
-  if (!PG_ARGISNULL(server) &&
-      GetForeignServerByName(TextDatumGetCString(PG_GETARG_DATUM(server)), true) != nullptr)
-    refuse_foreign("use dblink's named servers");
-  return call_wrapped(fcinfo);
-}
+// Nothing tells dblink's reads from its writes, nor this server's address from the original's.
+Datum call_dblink(FunctionCallInfo) { refuse_foreign("use dblink"); }
 
 // Null for all but the handlers of foreign-data wrappers, and the functions with which dblink
 // connects.
@@ -113,8 +105,8 @@ PGFunction wrapper_for(Oid function) {
     char* symbol =
         TextDatumGetCString(SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosrc, &is_null));
     const std::string_view name = symbol;
-    if (name == "dblink_connect") wrapper = call_dblink<true>;
-    if (name == "dblink_record" || name == "dblink_exec") wrapper = call_dblink<false>;
+    if (name == "dblink_connect" || name == "dblink_record" || name == "dblink_exec")
+      wrapper = call_dblink;
     pfree(symbol);
   }
   ReleaseSysCache(tuple);

@@ -102,8 +102,7 @@ void define_settings() {
                              "The other libraries whose background workers start with the server.",
                              "A new branch has none.", &allowed_workers, "*", PGC_POSTMASTER, 0,
                              nullptr, nullptr, nullptr);
-  DefineCustomBoolVariable(kForeignWritesSetting,
-                           "Allows writes to foreign tables, and dblink's named servers.",
+  DefineCustomBoolVariable(kForeignWritesSetting, "Allows writes to foreign tables, and dblink.",
                            "It is off on a new branch.", &foreign_writes, true, PGC_SU_BACKEND, 0,
                            nullptr, nullptr, nullptr);
   past::install_owner_reads();

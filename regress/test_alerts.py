@@ -1,5 +1,6 @@
 """What goes wrong shows in the command and in a metric, and docs/alerts.yml has a rule for it."""
 
+import json
 import os
 import re
 import shutil
@@ -67,3 +68,22 @@ def test_a_hung_sidecar_is_not_taken_for_a_missing_one():
         finally:
             os.kill(sidecar.pid(), signal.SIGCONT)
         assert f"(pid {sidecar.pid()}) does not answer" in said and "varve up" not in said
+
+
+def test_a_follower_that_has_lost_its_file_says_so_and_the_bucket_keeps_that(directory):
+    port = free_port()
+    sidecar = directory.sidecar(f"metrics.listen=127.0.0.1:{port}")
+    sidecar.expect("source. is missing")
+    source = Plain(sidecar).initdb().start()
+    sidecar.varve("follow", "f", source.url)
+    sidecar.varve("down")
+    (sidecar.home / "tenants/f/source").unlink()
+    sidecar.up()
+    status = json.loads(sidecar.varve("status", "f", "--json", check=False).stdout)
+    assert "its source is not followed" in status["branches"][0]["problem"]
+    assert metrics(port)['varve_problem{tenant="f",kind="source"}'] == 1
+    sidecar.varve("sync", "f", check=False)
+    sidecar.kill()
+    heir = directory.sidecar()
+    heir.varve("tenant", "load", "f", "--take-over")
+    wait_until(lambda: heir.status("f")["source"]["streaming"], "the heir follows")

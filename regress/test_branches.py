@@ -117,7 +117,8 @@ def test_restore_keeps_the_name_the_url_and_the_old_head(main, access):
     main.start(*access)
     main.sql("INSERT INTO t VALUES (2)", "INSERT INTO t VALUES (3)")
     restore = "branch", "restore", "t", "--to", "good"
-    assert f"sets aside {3 if access else 2} commits" in sidecar.refused(*restore)
+    asked = sidecar.refused(*restore)
+    assert f"sets aside {3 if access else 2} commits" in asked and "empty unlogged tables" in asked
     assert main.value(ROWS) == "1,2,3"
 
     sidecar.varve(*restore, "--yes")

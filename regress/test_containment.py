@@ -48,6 +48,7 @@ def test_a_copy_reads_foreign_servers_and_writes_only_when_allowed(compute):
         "UPDATE t SET id = random()",
         "COPY t FROM PROGRAM 'echo 3'",
         "SELECT dblink_exec('far', 'DELETE FROM t')",
+        f"SELECT dblink_exec('{far.url}', 'DELETE FROM t')",
         "SELECT dblink_connect('mine', 'far')",
         "SELECT * FROM dblink('far', 'DELETE FROM t RETURNING id') AS (id int)",
         "DELETE FROM t",

@@ -189,9 +189,15 @@ def test_a_major_upgrade_is_one_command_and_keeps_the_old_history(sidecar):
     assert {each["retention"] for each in sidecar.json("tenant", "list")} == {"30d"}
     queries = "SELECT count(*) FROM t", "SHOW work_mem", "SHOW server_encoding"
     assert sidecar.psql("new", *queries).split() == ["10", "7MB", "LATIN1"]
+    assert sidecar.psql("new", "SHOW varve.foreign_writes") == "on"
     assert sidecar.psql("new", "SELECT pg_read_file('own.crt')") == "42"
     assert sidecar.psql("old@whole", queries[0]) == "9000"
     assert "upgraded to tenant new" in sidecar.refused("start", "old")
     assert not list(sidecar.home.glob("**/pg_upgrade*"))
     sidecar.varve("upgrade", "old", "--undo")
     assert old.start().value(queries[0]) == 10
+
+    sidecar.branch("old/b", "old")
+    sidecar.varve("upgrade", "old/b", "rehearsal", "--pg-config", os.environ["PG_CONFIG"])
+    contained = "SHOW varve.foreign_writes", "SELECT current_setting('varve.allowed_workers') = ''"
+    assert sidecar.psql("rehearsal", *contained).split() == ["off", "t"]

@@ -106,7 +106,9 @@ def everything_in(folder):
 def test_no_secret_of_the_source_is_uploaded(sidecar):
     source = Plain(sidecar).initdb()
     with (source.pgdata / "postgresql.conf").open("a") as settings:
-        settings.write("archive_command = 'KEY=sesame-1 true'\n# sesame-2\napp.colour = 'blue'\n")
+        settings.write("archive_command = 'KEY=sesame-1 true'\n# sesame-2\n")
+        settings.write("app.colour = '#00f' # sesame-7\nApp.JWT_Secret 'sesame-8'\n")
+        settings.write("app.queue = 'amqp://me:sesame-9@mq'\napp.db = 'Password=sesame-10'\n")
     access = source.pgdata / "pg_hba.conf"
     access.write_text("local replication r scram-sha-256 # sesame-3\n" + access.read_text())
     (source.pgdata / "server.key").write_text("sesame-4")
@@ -123,7 +125,7 @@ def test_no_secret_of_the_source_is_uploaded(sidecar):
         first.up()
         wait_until(lambda: first.status("f")["source"]["streaming"], "it has kept the password")
         first.branch("f/b", "f")
-        assert first.psql("f/b", "SHOW app.colour") == "blue"
+        assert first.psql("f/b", "SHOW app.colour") == "#00f"
         first.varve("sync", "f")
         assert b"sesame" not in everything_in(bucket)
         first.varve("tenant", "delete", "f", "--force")
@@ -172,3 +174,37 @@ def test_the_sources_timeouts_and_names_do_not_matter(source):
     script = sidecar.root / "mask.sql"
     script.write_text("SELECT pg_sleep(0.05); INSERT INTO t VALUES (2);")
     sidecar.branch("f/m", "f", "--run", script, "--database", "app")
+
+
+def test_a_time_that_the_branch_may_not_have_reached_is_refused(source):
+    sidecar = source.sidecar
+    sidecar.varve("follow", "f", source.url)
+
+    def past_time():
+        return source.value("SELECT clock_timestamp()::text, pg_sleep(1)")
+
+    assert sidecar.psql(f"f@{past_time()}", "TABLE t") == "1"
+    sidecar.varve("down")
+    source.sql("UPDATE t SET id = 2")
+    time = past_time()
+    source.stop()
+    sidecar.up()
+    assert "is not known to have all" in sidecar.refused("psql", f"f@{time}")
+    assert sidecar.psql("f@now", "TABLE t") == "1"
+    source.start()
+    caught_up(source, "f")
+    assert sidecar.psql(f"f@{time}", "TABLE t") == "2"
+
+
+def test_a_bucket_that_takes_nothing_does_not_fill_the_source(directory):
+    sidecar = directory.sidecar("remote.lag=1h", "follow.max_retained_wal=20MB")
+    source = Plain(sidecar).initdb().start()
+    sidecar.varve("follow", "f", source.url)
+
+    def is_released():
+        source.sql("CREATE TABLE t (); DROP TABLE t", "SELECT pg_switch_wal()")
+        caught_up(source, "f")
+        return restart_lsn(source) > parse_lsn(sidecar.status("f")["upload"]["lsn"]) + (16 << 20)
+
+    wait_until(is_released, "the slot has passed the bucket")
+    assert restart_lsn(source) <= lsn_of(source) - (20 << 20)

@@ -99,7 +99,7 @@ void save_portable_settings() {
   for (const auto& [name, value] : pg::all_settings()) {
     if (is_portable_setting(name)) text += setting_line(name, value);
   }
-  replace_file_durably(kSourceSettingsFile, text);
+  replace_file_durably(kSourceSettingsFile, without_credentials(text));
 }
 
 SkeletonUploader::SkeletonUploader() : copier_(make_skeleton_copier()) {}

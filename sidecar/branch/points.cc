@@ -12,12 +12,30 @@ namespace {
 constexpr uint64_t kDropLeadBytes = 16 << 20;
 // Postgres does not flush a restore point, but an idle server flushes all WAL within 15 seconds.
 constexpr std::chrono::seconds kSourceFlushTime{17};
+constexpr std::chrono::seconds kSourceCatchUpTime{3};
+// "now" has been a time for this long when it arrives, and means the head.
+constexpr std::chrono::milliseconds kJustNow{900};
 
 void await_restore_point(Branch& branch, const std::string& name, const Cancelled& cancelled) {
   const auto deadline = std::chrono::steady_clock::now() + kSourceFlushTime;
   while (!branch.wal_index().restore_point(name) && std::chrono::steady_clock::now() < deadline) {
     if (cancelled()) throw caller_gone();
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
+// The head stands for a time only if the followed server had no later commit by then.
+void await_time(Branch& branch, Time time, const Cancelled& cancelled) {
+  const auto deadline = std::chrono::steady_clock::now() + kSourceCatchUpTime;
+  for (; branch.acceptor().current_at() < time;
+       std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+    const History history(branch, cancelled);
+    if (history.resolve(time).end < history.resolve(HeadPoint{}).end) return;
+    if (cancelled()) throw caller_gone();
+    if (std::chrono::steady_clock::now() < deadline) continue;
+    throw Error(Code::kOutOfRange, "{} is not known to have all that its source had at {}",
+                branch.name(), format_time(time))
+        .with_hint("\"varve status\" says why. \"@now\" gives the newest that it has.");
   }
 }
 
@@ -180,6 +198,9 @@ wal::Head fork_at(Branch& branch, const Point& point, const Cancelled& cancelled
   if (const auto* named = std::get_if<RestorePointName>(&point);
       named != nullptr && branch.acceptor().writer() == WRITER_FOLLOWER)
     await_restore_point(branch, named->name, cancelled);
+  if (const auto* time = std::get_if<Time>(&point);
+      time != nullptr && *time < now() - kJustNow && branch.acceptor().writer() == WRITER_FOLLOWER)
+    await_time(branch, *time, cancelled);
   const History history(branch, cancelled);
   const wal::Head exact = history.resolve(point);
   const Lsn outside = history.outside_drops(exact.end);

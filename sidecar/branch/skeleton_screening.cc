@@ -25,6 +25,14 @@ bool is_secret(const Piece& piece, bool of_source) {
                                 (of_source && is_private_to_source(piece.path())));
 }
 
+bool has_settings(std::string_view path) {
+  return is_main_settings_file(path) || path == kSourceSettingsFile;
+}
+
+std::string screened(std::string_view path, const std::string& text) {
+  return is_main_settings_file(path) ? settings_for_copies(text) : without_credentials(text);
+}
+
 void pad(io::ContainerWriter& file, uint64_t offset) {
   while (file.offset() < offset)
     file.append(std::string(std::min(offset - file.offset(), kSkeletonChunkBytes), '\0'));
@@ -50,10 +58,10 @@ SkeletonIndex Skeletons::remains_of(uint64_t number) const {
   return index;
 }
 
-std::map<std::string, std::string> Skeletons::read_main_settings(const SkeletonIndex& index) const {
+std::map<std::string, std::string> Skeletons::read_settings(const SkeletonIndex& index) const {
   SkeletonIndex settings;
   for (const Piece& piece : index.pieces()) {
-    if (is_main_settings_file(piece.path())) *settings.add_pieces() = piece;
+    if (has_settings(piece.path())) *settings.add_pieces() = piece;
   }
   std::map<std::string, std::string> files;
   read(settings, [&](const SkeletonPiece& piece) { files[std::string(piece.path)] += piece.data; });
@@ -65,8 +73,8 @@ bool Skeletons::holds_secrets(const SkeletonIndex& index) const {
   if (std::ranges::any_of(index.pieces(),
                           [&](const Piece& piece) { return is_secret(piece, of_source); }))
     return true;
-  return of_source && std::ranges::any_of(read_main_settings(index), [](const auto& file) {
-           return settings_for_copies(file.second) != file.second;
+  return of_source && std::ranges::any_of(read_settings(index), [](const auto& file) {
+           return screened(file.first, file.second) != file.second;
          });
 }
 
@@ -81,7 +89,7 @@ void Skeletons::rewrite(uint64_t number, Places& wanted) {
                           piece.size());
   };
   for (const Piece& piece : old.pieces()) {
-    if (is_secret(piece, of_source) || (of_source && is_main_settings_file(piece.path()))) continue;
+    if (is_secret(piece, of_source) || (of_source && has_settings(piece.path()))) continue;
     Piece& kept = *index.add_pieces() = piece;
     if (piece.size() == 0) continue;
     if (piece.offset() < kSaltedBytes) {
@@ -90,8 +98,8 @@ void Skeletons::rewrite(uint64_t number, Places& wanted) {
       wanted[{piece.skeleton(), piece.offset()}] = piece;
     }
   }
-  for (const auto& [path, whole] : read_main_settings(of_source ? old : SkeletonIndex())) {
-    const std::string text = settings_for_copies(whole);
+  for (const auto& [path, whole] : read_settings(of_source ? old : SkeletonIndex())) {
+    const std::string text = screened(path, whole);
     for (size_t at = 0; at <= text.size(); at += kSkeletonChunkBytes) {
       Piece& piece = *index.add_pieces();
       piece.set_path(path);

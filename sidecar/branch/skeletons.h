@@ -77,7 +77,7 @@ class Skeletons {
   uint64_t next_number();
   SkeletonIndex index_of(uint64_t number) const;
   SkeletonIndex remains_of(uint64_t number) const;
-  std::map<std::string, std::string> read_main_settings(const SkeletonIndex& index) const;
+  std::map<std::string, std::string> read_settings(const SkeletonIndex& index) const;
   bool holds_secrets(const SkeletonIndex& index) const;
   // `wanted` gathers the chunks that stay where they are, by skeleton and offset.
   using Places = std::map<std::pair<uint64_t, uint64_t>, SkeletonIndex::Piece>;

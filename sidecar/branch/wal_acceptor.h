@@ -4,6 +4,7 @@
 #include <future>
 #include <memory>
 
+#include "common/times.h"
 #include "sidecar/branch/gate.h"
 #include "sidecar/branch/quota.h"
 #include "sidecar/ingest/ingester.h"
@@ -60,6 +61,9 @@ class WalAcceptor {
   bool release(const std::string& token);
   bool is_held_by(const std::string& token);
   Writer writer() const { return writer_; }
+  // When the branch was last known to have all of a followed server's WAL.
+  Time current_at() const { return current_at_; }
+  void set_current_at(Time time) { current_at_ = time; }
   // Throws if the writer is a server that varve did not start. `action` is what cannot be done.
   void require_own_writer(std::string_view action, std::string hint) const;
 
@@ -118,6 +122,7 @@ class WalAcceptor {
 
   std::atomic<Epoch> epoch_;
   std::atomic<Writer> writer_;
+  std::atomic<Time> current_at_ = Time();
   // No writer has been heard from since the last take-over.
   std::atomic<bool> is_orphaned_;
 };

@@ -1,6 +1,7 @@
 #include "sidecar/compute/containment.h"
 
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
 #include "common/settings.h"
 #include "sidecar/io/process.h"
@@ -57,6 +58,27 @@ void disown_files(const fs::path& directory) {
   settings["port"] = std::nullopt;
   // This file is read last, and ALTER SYSTEM can undo it.
   change_settings(directory / kAutoSettingsFile, settings);
+}
+
+std::string containment_of(const Client& client, const BranchRef& ref) {
+  bool is_inherited = false;
+  std::string settings;
+  client.read(&Client::Stub::GetSkeleton, request_for<v1::GetSkeletonRequest>(ref),
+              [&](const v1::SkeletonPieces& message) {
+                is_inherited |= message.inherited();
+                for (const auto& piece : message.pieces()) {
+                  if (piece.path() == kAutoSettingsFile) settings += piece.data();
+                }
+              });
+  if (is_inherited)
+    return setting_line(kAllowedWorkersSetting, "") + setting_line(kForeignWritesSetting, "off");
+  std::string lines;
+  for (const auto each : absl::StrSplit(settings, '\n')) {
+    const std::string line(each);
+    const std::string name = setting_name(line);
+    if (name == kAllowedWorkersSetting || name == kForeignWritesSetting) lines += line + '\n';
+  }
+  return lines;
 }
 
 // Single-user mode has no launcher, and uploads no skeleton. So until this has succeeded, every new

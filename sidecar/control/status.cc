@@ -120,8 +120,9 @@ void describe_open_branch(const Caller& caller, tenant::Tenant& tenant, branch::
 }
 
 void describe_source(const importing::Followers& followers, v1::BranchStatus& status) {
-  const auto follower =
-      status.writer() == v1::WRITER_FOLLOWER ? followers.status(status.tenant()) : std::nullopt;
+  const auto follower = status.writer() == v1::WRITER_FOLLOWER
+                            ? followers.status_of_followed(status.tenant())
+                            : std::nullopt;
   if (!follower) return;
   v1::SourceStatus& source = *status.mutable_source();
   source.set_address(follower->address);

@@ -119,6 +119,8 @@ const std::map<std::string, Setter>& setters() {
   static const std::map<std::string, Setter> all{
       {"disk_limit",
        [](auto& config, auto& text) { config.disk_limit_bytes = parse_disk_limit(text); }},
+      {"follow.max_retained_wal",
+       [](auto& config, auto& text) { config.max_retained_wal_bytes = parse_size(text); }},
       {"follow.skeleton_distance",
        [](auto& config, auto& text) {
          config.skeleton_distance_bytes = std::max<uint64_t>(parse_size(text), 1);

@@ -22,6 +22,7 @@ struct Config {
   uint64_t io_loops = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
   uint64_t open_layer_bytes = 32 << 20;
   uint64_t redo_workers = 2;
+  uint64_t max_retained_wal_bytes = uint64_t{2} << 30;
   uint64_t skeleton_distance_bytes = 256 << 20;
   Codec codec = Codec::kLz4;
   std::chrono::microseconds gc_interval = std::chrono::minutes(10);

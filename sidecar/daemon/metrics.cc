@@ -1,4 +1,5 @@
 #include "sidecar/daemon/metrics.h"
+#include "sidecar/tenant/reconcile.h"
 
 #include <prometheus/collectable.h>
 #include <prometheus/exposer.h>
@@ -228,10 +229,12 @@ class Metrics final : public prometheus::Collectable {
       control::describe_activity(*tenant, activity);
       add_tenant(out, activity);
       add_health(out, *tenant);
+      auto source = parts_.followers.status(tenant->name());
+      if (!source && !tenant->catalog().record().source_settings().empty() &&
+          tenant::is_followed(tenant->disk(), tenant->directory()))
+        source = parts_.followers.status_of_followed(tenant->name());
       // One that has been taken over has no slot.
-      if (const auto source = parts_.followers.status(tenant->name());
-          source && !source->slot.empty())
-        add_source(out, tenant->name(), *source);
+      if (source && !source->slot.empty()) add_source(out, tenant->name(), *source);
     }
     return out.take();
   }

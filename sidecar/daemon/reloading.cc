@@ -9,9 +9,9 @@ namespace varve::daemon {
 namespace {
 
 constexpr auto kReloadedKeys = std::to_array<std::string_view>(
-    {"follow.skeleton_distance", "gc.interval", "idle_after", "log.format", "log.slow_read",
-     "max_open_layers", "memory_limit", "router.idle_timeout", "router.max_servers",
-     "router.memory_limit"});
+    {"follow.max_retained_wal", "follow.skeleton_distance", "gc.interval", "idle_after",
+     "log.format", "log.slow_read", "max_open_layers", "memory_limit", "router.idle_timeout",
+     "router.max_servers", "router.memory_limit"});
 
 std::string text_of(const Config& config, const std::string& key) {
   return config.given.contains(key) ? config.given.at(key) : "";
@@ -25,6 +25,7 @@ void tune(const Config& config, tenant::Tuning& tuning) {
   tuning.slow_read = config.slow_read;
   tuning.gc_interval = config.gc_interval;
   tuning.skeleton_distance_bytes = config.skeleton_distance_bytes;
+  tuning.max_retained_wal_bytes = config.max_retained_wal_bytes;
   tuning.memory_bytes = config.memory_limit_bytes;
   // Half of the descriptors are left for connections.
   rlimit files{RLIM_INFINITY};

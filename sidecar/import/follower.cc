@@ -19,10 +19,13 @@ constexpr std::chrono::seconds kLongestReleaseInterval{10};
 constexpr std::chrono::seconds kLongestSweepInterval{30};
 
 // With a bucket, the source has the only other copy of what has yet to be uploaded. But uploads
-// that wait for a damaged file may wait for ever.
+// that wait for a damaged file may wait for ever, and no outage of ours may fill the source's disk.
 Lsn first_wanted(const tenant::Tenant& tenant, const branch::Branch& branch) {
   if (tenant.mirror() != nullptr && tenant.mirror()->status().awaits_mending) return branch.head();
-  return std::min(branch.head(), branch.unuploaded_from().value_or(Lsn::max()));
+  const Lsn head = branch.head();
+  const uint64_t most =
+      std::min(tenant.options().tuning->max_retained_wal_bytes.load(), head.value);
+  return std::clamp(branch.unuploaded_from().value_or(head), head - most, head);
 }
 
 }  // namespace
@@ -199,6 +202,10 @@ void Follower::stream(Source& source, const Cancelled& cancelled) {
     if (!stream.has_ended() && !release(stream, standing, kept, cancelled)) return;
     synced_at = std::chrono::steady_clock::now();
     if (stream.has_ended() || stream.source_end() == Lsn{}) continue;
+    if (stream.current_at() != decltype(synced_at)()) {
+      const auto age = std::chrono::steady_clock::now() - stream.current_at();
+      branch->acceptor().set_current_at(now() - std::chrono::ceil<Time::duration>(age));
+    }
     update([&](auto& status) {
       status.streaming = true;
       status.source_end = stream.source_end();

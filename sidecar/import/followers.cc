@@ -1,6 +1,7 @@
 #include "sidecar/import/followers.h"
 
 #include "sidecar/io/logging.h"
+#include "sidecar/tenant/reconcile.h"
 
 namespace varve::importing {
 namespace {
@@ -107,6 +108,19 @@ std::optional<FollowerStatus> Followers::status(const std::string& tenant) const
   return found == followers_.end() ? std::nullopt : std::optional(found->second->status());
 }
 
+std::optional<FollowerStatus> Followers::status_of_followed(const std::string& tenant) const {
+  if (auto running = status(tenant)) return running;
+  try {
+    kSourceFile.read(registry_.disk(), registry_.directory_of(tenant));
+    return std::nullopt;  // It is just starting or stopping.
+  } catch (const Error& error) {
+    return FollowerStatus{
+        .slot = "varve_...",
+        .problem = fmt::format("its source is not followed, and may keep WAL for its slot: {}",
+                               error.what())};
+  }
+}
+
 void Followers::refresh_settings(const std::string& tenant) const {
   std::unique_lock lock(mutex_);
   const auto follower = followers_.contains(tenant) ? followers_.at(tenant) : nullptr;
@@ -117,8 +131,12 @@ void Followers::refresh_settings(const std::string& tenant) const {
 std::string Followers::end(const std::string& tenant) {
   const std::lock_guard change(change_mutex_);
   stop(tenant);
-  if (!has_source(tenant)) return "";
   std::string slot = "varve_...";
+  if (!has_source(tenant)) {
+    const bool has_lost_it = std::ranges::count(registry_.names(), tenant) > 0 &&
+                             tenant::is_followed(registry_.disk(), registry_.directory_of(tenant));
+    return has_lost_it ? slot_warning(slot, "The tenant's file \"source\" is missing.") : "";
+  }
   try {
     const SourceRecord record = kSourceFile.read(registry_.disk(), registry_.directory_of(tenant));
     slot = record.slot();

@@ -19,6 +19,8 @@ class Followers {
   // if a slot stays at the old one.
   std::string follow(const FollowRequest& request);
   std::optional<FollowerStatus> status(const std::string& tenant) const;
+  // The same for a tenant whose main branch is followed. It says why, if no follower can start.
+  std::optional<FollowerStatus> status_of_followed(const std::string& tenant) const;
   // Reads its source's settings, if it has a source that answers soon.
   void refresh_settings(const std::string& tenant) const;
   // Stops its follower, if it has one, and drops the slot. Returns a warning if that stays.

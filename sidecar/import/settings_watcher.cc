@@ -18,7 +18,7 @@ std::string portable_settings_of(Source& source) {
   for (const Source::Row& row : source.query("SHOW ALL")) {
     if (is_portable_setting(row.at(0))) settings += setting_line(row[0], row.at(1));
   }
-  return settings;
+  return without_credentials(settings);
 }
 
 SettingsWatcher::SettingsWatcher(tenant::Tenant& tenant, Access& access,

@@ -11,7 +11,7 @@
 namespace varve::importing {
 namespace {
 
-constexpr std::chrono::seconds kPingInterval{5};
+constexpr std::chrono::seconds kPingInterval{1};
 constexpr std::chrono::seconds kSilenceLimit{60};
 constexpr std::chrono::milliseconds kInsistentInterval{250};
 

@@ -1,4 +1,6 @@
 #include "sidecar/tenant/reconcile.h"
+
+#include "common/branch_ref.h"
 #include "sidecar/branch/skeletons.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/metadata/files.h"
@@ -134,6 +136,19 @@ std::string loss_in(const std::function<void()>& check) {
 
 }  // namespace
 
+bool is_followed(io::Disk& disk, const io::Path& directory) {
+  try {
+    const CatalogRecord catalog = kCatalogFile.read(disk, directory);
+    return std::ranges::any_of(catalog.branches(), [&](const BranchRecord& each) {
+      return each.name() == kMainBranch &&
+             kPrimaryFile.read(disk, directory / branch_path(each.id())).writer() ==
+                 WRITER_FOLLOWER;
+    });
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 void reconcile(remote::Mirror& mirror, const io::Path& directory) {
   remote::Folder& folder = mirror.folder();
   // Without these two, the tenant does not open, and so uploads nothing.
@@ -147,7 +162,7 @@ void reconcile(remote::Mirror& mirror, const io::Path& directory) {
     log::error("{}; the bucket keeps what it has of \"{}\"", problem, (directory / name).native());
     folder.freeze(name, root);
   };
-  if (folder.has(directory / kSourceFile.name))
+  if (folder.has(directory / kSourceFile.name) || is_followed(folder, directory))
     guard(kSourceFile.name, [&] { kSourceFile.read(folder, directory); });
   for (const BranchRecord& each : catalog.branches())
     guard(branch_path(each.id()), [&] { Audit(folder, directory, root, each.id()).run(); });

@@ -4,6 +4,10 @@
 
 namespace varve::tenant {
 
+// Whether a follower writes the main branch of the tenant in that folder. No, if that is
+// unreadable.
+bool is_followed(io::Disk& disk, const io::Path& directory);
+
 // Files may be lost or damaged while the sidecar is down. Before the tenant is opened, this keeps
 // its next upload from passing that on to the bucket. See docs/manual/troubleshooting.md.
 void reconcile(remote::Mirror& mirror, const io::Path& directory);

@@ -14,6 +14,7 @@ struct Tuning {
   Duration slow_read{std::chrono::seconds(1)};
   Duration gc_interval;
   std::atomic<uint64_t> skeleton_distance_bytes;
+  std::atomic<uint64_t> max_retained_wal_bytes = UINT64_MAX;
   // For open layers and indexes together.
   std::atomic<uint64_t> memory_bytes;
   std::atomic<uint64_t> open_layer_files;

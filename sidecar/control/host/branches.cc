@@ -159,17 +159,16 @@ void restore_branch(const Client& client, const BranchRef& ref, const Point& poi
 
   uint64_t commits = 0;
   client.list_commits(ref, lsn, 0, [&](const v1::Commit&) { ++commits; });
-  client.notice("Restoring {} to {} sets aside {} commit{}. The old head is kept as a branch.",
-                ref.text(), lsn, commits, commits == 1 ? "" : "s");
+  client.notice(
+      "Restoring {} to {} sets aside {} commit{}. The old head is kept as a branch.\n"
+      "As on any new branch, both will have empty unlogged tables and no replication slots, and "
+      "archiving, subscriptions, other libraries' workers and foreign writes will be off.",
+      ref.text(), lsn, commits, commits == 1 ? "" : "s");
   confirm();
   request.set_dry_run(false);
   with_server_stopped(client, ref, [&] {
     const auto saved = client.call(&Client::Stub::RestoreBranch, request);
-    client.notice(
-        "Restored. The old head is {}/{}.\n"
-        "As on any new branch, both have no replication slots, and archiving, subscriptions, "
-        "other libraries' workers and foreign writes are off.",
-        ref.tenant, saved.name());
+    client.notice("Restored. The old head is {}/{}.", ref.tenant, saved.name());
   });
 }
 
