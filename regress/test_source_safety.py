@@ -200,6 +200,7 @@ def test_a_bucket_that_takes_nothing_does_not_fill_the_source(directory):
     sidecar = directory.sidecar("remote.lag=1h", "follow.max_retained_wal=20MB")
     source = Plain(sidecar).initdb().start()
     sidecar.varve("follow", "f", source.url)
+    sidecar.varve("sync", "f")
 
     def is_released():
         source.sql("CREATE TABLE t (); DROP TABLE t", "SELECT pg_switch_wal()")

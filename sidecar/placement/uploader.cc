@@ -39,6 +39,7 @@ void Uploader::run(const std::stop_token& stop) {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): it finds only what misuse of the log would throw.
 Uploader::~Uploader() {
   thread_ = {};
   make_last_rounds();

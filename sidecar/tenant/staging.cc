@@ -25,6 +25,7 @@ Staging::Staging(Registry& registry, std::string name, const remote::LoadOptions
   mirror_ = remote::Mirror::load(registry_.require_tier(), name_, path_, role_of, options);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): it finds only what misuse of the log would throw.
 Staging::~Staging() {
   if (is_adopted_) return;
   if (mirror_) give_name_back();
