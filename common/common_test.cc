@@ -12,6 +12,19 @@
 namespace varve {
 namespace {
 
+TEST(Settings, OnlyWhatLooksLikeACredentialIsWithheldAndItsNameStays) {
+  for (const std::string line : {"a.b = 'host=x password = y'", "a.b='https://h/?token=x'",
+                                 "A.Salt 'x'", "a.key = '/x'", "a.pin_key = 1234"}) {
+    const std::string screened = without_credentials(line);
+    EXPECT_EQ(withheld_settings(screened), std::set{setting_name(line)});
+    EXPECT_EQ(screened, "#withheld:" + setting_name(line) + '\n');
+    EXPECT_EQ(settings_for_copies(screened), screened);
+  }
+  for (const std::string line : {"passwordcheck.min_password_length = '8'\n", "a.use_keys = on\n",
+                                 "pgsodium.getkey_script = '/bin/key'\n"})
+    EXPECT_EQ(without_credentials(line), line);
+}
+
 TEST(Address, AListMayHaveSpacesAndAPathMayHaveCommas) {
   EXPECT_EQ(sidecar_address(" a:1 , [::1]:2,unix:/s,"), "a:1,[::1]:2,/s");
   EXPECT_EQ(split_addresses("/x,y/s,b:2"), (std::vector<std::string>{"/x,y/s", "b:2"}));

@@ -63,6 +63,12 @@ constexpr auto kPortableNames = std::to_array<std::string_view>({"DateStyle",
                                                                  "wal_log_hints",
                                                                  "work_mem"});
 
+constexpr auto kSecretWords = std::to_array<std::string_view>(
+    {"credential", "key", "pass", "password", "pwd", "salt", "secret", "token"});
+constexpr auto kSwitches =
+    std::to_array<std::string_view>({"false", "no", "off", "on", "true", "yes"});
+constexpr std::string_view kWithheldMark = "#withheld:";
+
 std::string lines_where(const std::string& text,
                         const std::function<bool(const std::string&)>& is_wanted) {
   std::string wanted;
@@ -88,13 +94,31 @@ bool looks_secret(std::string line) {
   const std::string name = setting_name(line);
   if (name.find('.') == std::string::npos) return false;
   for (char& c : line) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  const std::string value = line.substr(line.find(name) + name.size());
-  const auto has_any = [](const std::string& text, std::initializer_list<const char*> words) {
-    return std::ranges::any_of(words, [&](auto word) { return text.find(word) != text.npos; });
+  std::string value = line.substr(line.find(name) + name.size());
+  std::erase_if(value, [](char c) { return c == '\'' || std::isspace(c & 0xff) != 0; });
+  if (value.starts_with('=')) value.erase(0, 1);
+
+  const auto in_name = [&](std::string_view word) { return name.find(word) != name.npos; };
+  const auto in_value = [&](std::string_view word) {
+    return value.find(std::string(word) + '=') != value.npos;
   };
-  return has_any(name, {"pass", "pwd", "secret", "token", "key", "credential"}) ||
-         has_any(value, {"pass=", "password=", "pwd="}) ||
-         value.find('@', value.find("://")) != std::string::npos;
+  if (std::ranges::any_of(kSecretWords, in_value) ||
+      value.find('@', value.find("://")) != value.npos)
+    return true;
+  const bool is_small_number =
+      value.size() <= 3 && value.find_first_not_of("-0123456789") == value.npos;
+  const bool is_plain =
+      is_small_number || std::ranges::count(kSwitches, value) > 0 ||
+      (value.starts_with('/') &&
+       (name.ends_with("file") || name.ends_with("path") || name.ends_with("script")));
+  return !is_plain && std::ranges::any_of(kSecretWords, in_name);
+}
+
+// The name in a line that stands for a setting that was left out; empty for any other line.
+std::string withheld_name(const std::string& line) {
+  if (!line.starts_with(kWithheldMark)) return "";
+  std::string name = line.substr(kWithheldMark.size());
+  return name.find('.') != name.npos && setting_name(name) == name ? name : "";
 }
 
 }  // namespace
@@ -114,17 +138,29 @@ std::string without_credentials(const std::string& text) {
   std::string kept;
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
-    line = without_comment(line);
-    if (!looks_secret(line)) kept += line + '\n';
+    if (withheld_name(line).empty()) line = without_comment(line);
+    kept += (looks_secret(line) ? std::string(kWithheldMark) + setting_name(line) : line) + '\n';
   }
   return kept;
 }
 
+std::set<std::string> withheld_settings(const std::string& text) {
+  std::set<std::string> names;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) names.insert(withheld_name(line));
+  names.erase("");
+  return names;
+}
+
 std::string settings_for_copies(const std::string& text) {
-  return lines_where(without_credentials(text), [](const std::string& name) {
+  const std::string screened = without_credentials(text);
+  std::string kept = lines_where(screened, [](const std::string& name) {
     return (name.find('.') != std::string::npos || name.ends_with("_libraries")) &&
            is_portable_setting(name);
   });
+  for (const std::string& name : withheld_settings(screened))
+    kept += fmt::format("{}{}\n", kWithheldMark, name);
+  return kept;
 }
 
 std::map<std::string, std::string> wal_size_settings(uint64_t segment_size) {

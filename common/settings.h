@@ -31,8 +31,10 @@ inline constexpr const char* kAutoSettingsFile = "postgresql.auto.conf";
 
 // postgresql.conf, or that.
 bool is_main_settings_file(std::string_view path);
-// Without comments, and without the settings of extensions and applications that look secret.
+// Without comments. Of the settings of extensions and applications that look secret, only the names
+// stay, for withheld_settings().
 std::string without_credentials(const std::string& text);
+std::set<std::string> withheld_settings(const std::string& text);
 // The lines of a source's file that copies use. Postgres lists no settings of applications, and
 // its libraries only to some roles.
 std::string settings_for_copies(const std::string& text);

@@ -82,8 +82,8 @@ def test_a_follower_that_has_lost_its_file_says_so_and_the_bucket_keeps_that(dir
     status = json.loads(sidecar.varve("status", "f", "--json", check=False).stdout)
     assert "its source is not followed" in status["branches"][0]["problem"]
     assert metrics(port)['varve_problem{tenant="f",kind="source"}'] == 1
+    assert "source" in sidecar.varve("verify", "f", check=False).stdout
     sidecar.varve("sync", "f", check=False)
-    sidecar.kill()
-    heir = directory.sidecar()
-    heir.varve("tenant", "load", "f", "--take-over")
-    wait_until(lambda: heir.status("f")["source"]["streaming"], "the heir follows")
+    sidecar.varve("tenant", "unload", "f")
+    sidecar.varve("tenant", "load", "f")
+    wait_until(lambda: sidecar.status("f")["source"]["streaming"], "it follows again")

@@ -87,3 +87,16 @@ def test_a_guests_branch_is_run_only_by_those_who_trust_it():
         assert sidecar.psql("t", "SELECT 1") == "1"
         sidecar.environment["VARVE_TRUST"] = sidecar.json("token", "list")[0]["id"]
         assert sidecar.psql("t/child", "SELECT count(*) FROM t") == "0"
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_an_export_of_a_copy_is_still_contained_when_it_is_imported(compute, is_masked):
+    sidecar = compute.sidecar
+    script = sidecar.root / "mask.sql"
+    script.write_text("CREATE TABLE masked ();")
+    sidecar.branch("t/copy", "t", *(("--run", script) if is_masked else ()))
+    for ref, tenant, writes in ("t/copy", "a", "off"), ("t", "b", "on"):
+        said = sidecar.varve("export", ref, sidecar.servers / tenant).stderr
+        assert ("foreign servers" in said) == (writes == "off")
+        sidecar.varve("init", tenant, "--from", sidecar.servers / tenant)
+        assert sidecar.psql(tenant, "SHOW varve.foreign_writes") == writes

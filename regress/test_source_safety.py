@@ -1,10 +1,14 @@
 """Following does a server no harm, keeps its secrets, and does not depend on its defaults."""
 
+import os
+import shutil
+import signal
 import threading
 
+import psycopg2
 import pytest
 
-from harness import PG_MAJOR, Sidecar, parse_lsn, wait_until
+from harness import PG_MAJOR, Sidecar, parse_lsn, pg_config, wait_until
 from plain import Plain, caught_up, lsn_of
 
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
@@ -125,6 +129,7 @@ def test_no_secret_of_the_source_is_uploaded(sidecar):
         first.up()
         wait_until(lambda: first.status("f")["source"]["streaming"], "it has kept the password")
         first.branch("f/b", "f")
+        assert "app.jwt_secret looks like a credential" in first.varve("start", "f/b").stderr
         assert first.psql("f/b", "SHOW app.colour") == "#00f"
         first.varve("sync", "f")
         assert b"sesame" not in everything_in(bucket)
@@ -142,6 +147,22 @@ def test_every_server_starts_whatever_the_size_of_wal_segments(sidecar, megabyte
     exported = Plain(sidecar, "exported")
     sidecar.varve("export", "f", exported.pgdata)
     assert exported.start().value("SELECT sum(id) FROM t") == 3
+
+
+def test_attach_proves_that_a_new_directory_would_start(sidecar):
+    library = sidecar.root / "auth_delay.so"
+    shutil.copy(f"{pg_config('--pkglibdir')}/auth_delay.so", library)
+    server = Plain(sidecar).initdb("--wal-segsize=64")
+    server.start(shared_preload_libraries=f"varve,{library}").sql("CREATE EXTENSION varve")
+    attach = "SELECT varve.attach('a', confirm => true)"
+    library.unlink()
+    library.write_text("no library")
+    with pytest.raises(psycopg2.Error, match="no server starts.*auth_delay"):
+        server.sql(attach)
+    assert sidecar.json("tenant", "list") == []
+    library.unlink()
+    server.sql(attach, "CREATE TABLE t AS SELECT 1")
+    assert sidecar.psql("a@now", "TABLE t") == "1"
 
 
 def test_init_says_when_no_server_would_start(sidecar):
@@ -181,7 +202,7 @@ def test_a_time_that_the_branch_may_not_have_reached_is_refused(source):
     sidecar.varve("follow", "f", source.url)
 
     def past_time():
-        return source.value("SELECT clock_timestamp()::text, pg_sleep(1)")
+        return source.value("SELECT clock_timestamp()::text")
 
     assert sidecar.psql(f"f@{past_time()}", "TABLE t") == "1"
     sidecar.varve("down")
@@ -191,9 +212,35 @@ def test_a_time_that_the_branch_may_not_have_reached_is_refused(source):
     sidecar.up()
     assert "is not known to have all" in sidecar.refused("psql", f"f@{time}")
     assert sidecar.psql("f@now", "TABLE t") == "1"
+    assert "may have later commits" in sidecar.varve("log", "f").stderr
     source.start()
     caught_up(source, "f")
     assert sidecar.psql(f"f@{time}", "TABLE t") == "2"
+
+
+def test_a_time_that_has_only_just_passed_is_not_taken_for_the_head(source):
+    sidecar = source.sidecar
+    sidecar.varve("follow", "f", source.url)
+    sender = source.value("SELECT pid FROM pg_stat_replication")
+    os.kill(sender, signal.SIGSTOP)
+    try:
+        source.sql("UPDATE t SET id = 2")
+        point = "f@" + source.value("SELECT clock_timestamp()::text")
+        assert "is not known" in sidecar.refused("branch", "create", "f/b", "--from", point)
+    finally:
+        os.kill(sender, signal.SIGCONT)
+    assert sidecar.psql(point, "TABLE t") == "2"
+
+
+def test_a_standby_that_has_lost_its_primary_vouches_for_no_time(source):
+    sidecar, standby = source.sidecar, source.standby("standby")
+    sidecar.varve("follow", "f", standby.url)
+    set_live(standby, "primary_conninfo", "")
+    receivers = "SELECT count(*) FROM pg_stat_wal_receiver"
+    wait_until(lambda: standby.value(receivers) == 0, "it is cut off")
+    source.sql("UPDATE t SET id = 2")
+    point = "f@" + source.value("SELECT clock_timestamp()::text")
+    assert "is not known" in sidecar.refused("psql", point)
 
 
 def test_a_bucket_that_takes_nothing_does_not_fill_the_source(directory):

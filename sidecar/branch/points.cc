@@ -13,8 +13,6 @@ constexpr uint64_t kDropLeadBytes = 16 << 20;
 // Postgres does not flush a restore point, but an idle server flushes all WAL within 15 seconds.
 constexpr std::chrono::seconds kSourceFlushTime{17};
 constexpr std::chrono::seconds kSourceCatchUpTime{3};
-// "now" has been a time for this long when it arrives, and means the head.
-constexpr std::chrono::milliseconds kJustNow{900};
 
 void await_restore_point(Branch& branch, const std::string& name, const Cancelled& cancelled) {
   const auto deadline = std::chrono::steady_clock::now() + kSourceFlushTime;
@@ -199,7 +197,7 @@ wal::Head fork_at(Branch& branch, const Point& point, const Cancelled& cancelled
       named != nullptr && branch.acceptor().writer() == WRITER_FOLLOWER)
     await_restore_point(branch, named->name, cancelled);
   if (const auto* time = std::get_if<Time>(&point);
-      time != nullptr && *time < now() - kJustNow && branch.acceptor().writer() == WRITER_FOLLOWER)
+      time != nullptr && *time <= now() && branch.acceptor().writer() == WRITER_FOLLOWER)
     await_time(branch, *time, cancelled);
   const History history(branch, cancelled);
   const wal::Head exact = history.resolve(point);

@@ -31,6 +31,8 @@ TEST(Screening, RemovesASourcesSecretsFromStoredSkeletonsAndKeepsTheRest) {
                      {kSourceSettingsFile, "work_mem = '1MB'\n"}};
   SkeletonFiles stored = kept;
   stored["postgresql.conf"] = "archive_command = 'sesame'\napp.colour = 'blue'\n";
+  stored[kSourceSettingsFile] += "jwt.secret = 'sesame-5'\n";
+  kept[kSourceSettingsFile] += "#withheld:jwt.secret\n";
   stored["conf.d/a.conf"] = "sesame-2";
   stored["server.key"] = "sesame-3";
   kept["postgresql.conf"] = "app.colour = 'blue'\n";

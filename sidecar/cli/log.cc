@@ -56,7 +56,8 @@ void show_log(const v1::ListCommitsRequest& request, bool json) {
     if (json) return fmt::print("[");
     print_row("TIME", "LSN", "XID", "DATABASE", "CHANGES");
   };
-  Client().list_commits(request, [&](const v1::Commit& commit) {
+  const Client client;
+  client.list_commits(request, [&](const v1::Commit& commit) {
     const bool is_first = !std::exchange(any, true);
     if (is_first) begin();
     if (!json) return print_commit(commit);
@@ -64,6 +65,9 @@ void show_log(const v1::ListCommitsRequest& request, bool json) {
   });
   if (!any) begin();
   if (json) fmt::print("\n]\n");
+  const auto branch = client.describe({request.branch().tenant(), request.branch().branch()});
+  if (branch.has_source() && !branch.source().streaming())
+    client.notice("The source may have later commits: {}", branch.problem());
 }
 
 }  // namespace varve::cli

@@ -34,6 +34,29 @@ bool may_have_subscriptions(const Client& client, const BranchRef& ref) {
   return !is_empty;
 }
 
+std::string containment_of(const Client& client, const BranchRef& ref) {
+  bool is_inherited = false;
+  std::map<std::string, std::string> files;
+  client.read(&Client::Stub::GetSkeleton, request_for<v1::GetSkeletonRequest>(ref),
+              [&](const v1::SkeletonPieces& message) {
+                is_inherited |= message.inherited();
+                for (const auto& piece : message.pieces()) {
+                  if (is_main_settings_file(piece.path())) files[piece.path()] += piece.data();
+                }
+              });
+  // The original of a followed or attached server lives on.
+  if (is_inherited || client.describe(ref).writer() != v1::WRITER_COMPUTE)
+    return setting_line(kAllowedWorkersSetting, "") + setting_line(kForeignWritesSetting, "off");
+  const std::string settings = files["postgresql.conf"] + '\n' + files[kAutoSettingsFile];
+  std::string lines;
+  for (const auto each : absl::StrSplit(settings, '\n')) {
+    const std::string line(each);
+    const std::string name = setting_name(line);
+    if (name == kAllowedWorkersSetting || name == kForeignWritesSetting) lines += line + '\n';
+  }
+  return lines;
+}
+
 }  // namespace
 
 void run_in_single_user_mode(Words command, const std::string& statement) {
@@ -60,25 +83,11 @@ void disown_files(const fs::path& directory) {
   change_settings(directory / kAutoSettingsFile, settings);
 }
 
-std::string containment_of(const Client& client, const BranchRef& ref) {
-  bool is_inherited = false;
-  std::string settings;
-  client.read(&Client::Stub::GetSkeleton, request_for<v1::GetSkeletonRequest>(ref),
-              [&](const v1::SkeletonPieces& message) {
-                is_inherited |= message.inherited();
-                for (const auto& piece : message.pieces()) {
-                  if (piece.path() == kAutoSettingsFile) settings += piece.data();
-                }
-              });
-  if (is_inherited)
-    return setting_line(kAllowedWorkersSetting, "") + setting_line(kForeignWritesSetting, "off");
-  std::string lines;
-  for (const auto each : absl::StrSplit(settings, '\n')) {
-    const std::string line(each);
-    const std::string name = setting_name(line);
-    if (name == kAllowedWorkersSetting || name == kForeignWritesSetting) lines += line + '\n';
-  }
-  return lines;
+bool carry_containment(const Client& client, const BranchRef& ref, const fs::path& cluster) {
+  const fs::path file = cluster / kAutoSettingsFile;
+  const std::string lines = containment_of(client, ref);
+  replace_file_durably(file, read_file(file).value_or("") + lines);
+  return !lines.empty();
 }
 
 // Single-user mode has no launcher, and uploads no skeleton. So until this has succeeded, every new

@@ -13,8 +13,9 @@ void run_in_single_user_mode(Words command, const std::string& statement);
 // archiving, standby settings, other libraries' workers and writes through foreign servers.
 void disown_files(const fs::path& directory);
 
-// The lines of configuration that keep the branch's own server from acting on the outside.
-std::string containment_of(const Client& client, const BranchRef& ref);
+// If the branch is a copy, gives a cluster made from it the settings that keep it from acting on
+// the outside, which hold wherever varve's library is loaded. Says whether it did.
+bool carry_containment(const Client& client, const BranchRef& ref, const fs::path& cluster);
 
 // Disables the subscriptions, and detaches them from their publishers' slots, before any worker can
 // run. `command` would start the server.

@@ -47,6 +47,14 @@ std::map<fs::path, std::string> settings_of_failed_start(const ComputeDirectory&
   return files;
 }
 
+void warn_of_slot(const Client& client, const BranchRef& ref) {
+  const v1::BranchStatus branch = client.describe(ref);
+  if (!branch.has_source() || branch.source().streaming()) return;
+  client.notice(
+      "If the source comes back, see that its slot {} is dropped, or it will keep all WAL.",
+      branch.source().slot());
+}
+
 }  // namespace
 
 void require_trusted_writers(const Client& client, const BranchRef& ref) {
@@ -72,6 +80,7 @@ bool lay_files(const Client& client, const BranchRef& ref, const ComputeDirector
   make_private_directories(directory.path());
   fs::permissions(directory.path(), fs::perms::owner_all);
   const ClaimFile claim{ref, random_id()};
+  if (purpose == Purpose::kTakeOver) warn_of_slot(client, ref);
   if (purpose != Purpose::kReplica) {
     auto request = request_for<v1::ClaimRequest>(ref);
     request.set_token(claim.token);

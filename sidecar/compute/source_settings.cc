@@ -87,9 +87,15 @@ void carry_settings(const Client& client, const fs::path& from, const fs::path& 
 void adopt_source_settings(const Client& client, const fs::path& directory,
                            const fs::path& bindir) {
   SettingLines lines;
+  std::string text;
   for (const char* name : {"postgresql.conf", kAutoSettingsFile})
-    read_settings(settings_for_copies(read_file(directory / name).value_or("")), lines);
-  read_settings(read_file(directory / kSourceSettingsFile).value_or(""), lines);
+    text += settings_for_copies(read_file(directory / name).value_or(""));
+  text += without_credentials(read_file(directory / kSourceSettingsFile).value_or(""));
+  read_settings(text, lines);
+  for (const std::string& name : withheld_settings(text)) {
+    lines.erase(name);
+    client.notice("The source's setting {} looks like a credential, and is left out.", name);
+  }
   read_settings(wal_size_lines(directory), lines);
   fs::remove(directory / kSourceSettingsFile);
   fs::remove(directory / "pg_hba.conf");

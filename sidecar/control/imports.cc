@@ -26,6 +26,15 @@ importing::Importer::End end_of(const v1::ImportTenantRequest::Header& header, L
   return end;
 }
 
+// The server has not given up its files yet, and discards the tenant if this fails.
+void rehearse_attached(const tenant::Registry& registry, const std::string& tenant) {
+  try {
+    registry.options().rehearse({tenant, std::string(kMainBranch)});
+  } catch (const Error& error) {
+    throw Error(Code::kRefused, "{}", error.what()).with_hint("Mend that, and attach again.");
+  }
+}
+
 }  // namespace
 
 v1::ImportTenantResponse import_tenant(const Caller& caller,
@@ -52,6 +61,7 @@ v1::ImportTenantResponse import_tenant(const Caller& caller,
       importing::Importer::End end = end_of(header, Lsn{request.end().lsn()});
       end.pg_minor = caller.registry().try_redo(end.tenant);
       response.set_lsn(importer.finish(end).value);
+      if (!header.token().empty()) rehearse_attached(caller.registry(), header.tenant());
       return response;
     } else {
       throw Error(Code::kInvalid, "an import has one header, and no empty parts");

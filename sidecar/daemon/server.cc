@@ -121,8 +121,16 @@ tenant::Options tenant_options(const Config& config, std::shared_ptr<const tenan
     const Reporter to_log{[](const std::string& text) { log::info("{}", text); }};
     return compute::recover(Client(to_log, {socket}), ref, stop);
   };
-  return {config.open_layer_bytes, config.redo_workers, config.codec,
-          std::move(tuning),       on_deleted,          recover};
+  const auto rehearse = [socket](const BranchRef& ref) {
+    compute::rehearse(Client({[](const std::string&) {}}, {socket}), ref, false);
+  };
+  return {config.open_layer_bytes,
+          config.redo_workers,
+          config.codec,
+          std::move(tuning),
+          on_deleted,
+          recover,
+          rehearse};
 }
 
 }  // namespace

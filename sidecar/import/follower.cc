@@ -19,7 +19,7 @@ constexpr std::chrono::seconds kLongestReleaseInterval{10};
 constexpr std::chrono::seconds kLongestSweepInterval{30};
 
 // With a bucket, the source has the only other copy of what has yet to be uploaded. But uploads
-// that wait for a damaged file may wait for ever, and no outage of ours may fill the source's disk.
+// that wait for a damaged file may wait for ever, and the bucket must not fill the source's disk.
 Lsn first_wanted(const tenant::Tenant& tenant, const branch::Branch& branch) {
   if (tenant.mirror() != nullptr && tenant.mirror()->status().awaits_mending) return branch.head();
   const Lsn head = branch.head();
@@ -175,6 +175,8 @@ void Follower::stream(Source& source, const Cancelled& cancelled) {
   wal::Assembler assembler(format, start.head);
   tenant_->note_minor(*branch, source.version() % 10000);
   const Standing standing = standing_with(source);
+  // It may be any way behind its primary. Its promotion ends the stream.
+  const bool is_standby = source.show("in_hot_standby") == "on";
   WalStream stream =
       standing == Standing::kWildcard
           ? WalStream(source, "", record_.timeline(), start.head.end)
@@ -202,15 +204,13 @@ void Follower::stream(Source& source, const Cancelled& cancelled) {
     if (!stream.has_ended() && !release(stream, standing, kept, cancelled)) return;
     synced_at = std::chrono::steady_clock::now();
     if (stream.has_ended() || stream.source_end() == Lsn{}) continue;
-    if (stream.current_at() != decltype(synced_at)()) {
-      const auto age = std::chrono::steady_clock::now() - stream.current_at();
-      branch->acceptor().set_current_at(now() - std::chrono::ceil<Time::duration>(age));
-    }
+    const auto& reached = stream.reached();
+    if (reached && !is_standby) branch->acceptor().set_current_at(reached->sent_at);
     update([&](auto& status) {
       status.streaming = true;
       status.source_end = stream.source_end();
       status.lag_bytes = std::max(stream.source_end(), branch->head()) - branch->head();
-      status.current_at = std::max(status.current_at, stream.current_at());
+      if (reached) status.current_at = std::max(status.current_at, reached->heard_at);
       status.problem = slot_problem_;
     });
   }

@@ -11,7 +11,7 @@
 namespace varve::importing {
 namespace {
 
-constexpr std::chrono::seconds kPingInterval{1};
+constexpr std::chrono::milliseconds kPingInterval{400};
 constexpr std::chrono::seconds kSilenceLimit{60};
 constexpr std::chrono::milliseconds kInsistentInterval{250};
 
@@ -56,9 +56,9 @@ std::optional<WalStream::Piece> WalStream::next(std::chrono::milliseconds timeou
     ByteReader reader(message, "a message from the source");
     const char kind = reader.read<char>();
     const Lsn lsn = kind == 'w' ? read_lsn(reader) : Lsn{};
-    source_end_ = read_lsn(reader);
-    if (!goal_) goal_ = {source_end_, heard_at_};
-    reader.read<int64_t>();  // Its clock.
+    const Lsn end = read_lsn(reader);
+    const auto clock_us = static_cast<int64_t>(be64toh(reader.read<uint64_t>()));
+    note({end, time_from_us(clock_us + kPostgresEpochUs), heard_at_}, kind != 'w');
     if (kind == 'w') {
       received_ = lsn + reader.rest().size();
       return Piece{lsn, reader.rest()};
@@ -77,13 +77,25 @@ std::optional<WalStream::Piece> WalStream::next(std::chrono::milliseconds timeou
   return std::nullopt;
 }
 
+// A keepalive says only how much has been sent. That was all, if the next one says the same and the
+// source has had time to send more between them.
+void WalStream::note(const Sighting& sighting, bool is_keepalive) {
+  source_end_ = std::max(source_end_, sighting.end);
+  const auto last =
+      std::exchange(keepalive_, is_keepalive ? std::optional(sighting) : std::nullopt);
+  if (goal_) return;
+  if (!is_keepalive) {
+    goal_ = sighting;
+  } else if (last && last->end == source_end_ &&
+             sighting.sent_at > last->sent_at + kPingInterval / 2) {
+    goal_ = last;
+  }
+}
+
 // A source that shuts down waits until all that it sent is written. A standby's may end in the
 // middle of a record.
 void WalStream::confirm(Lsn durable) {
-  if (goal_ && goal_->first <= received_) {
-    current_at_ = goal_->second;
-    goal_.reset();
-  }
+  if (goal_ && goal_->end <= received_) reached_ = std::exchange(goal_, std::nullopt);
   if (written_ == received_ && durable_ == durable) return;
   written_ = received_;
   durable_ = durable;

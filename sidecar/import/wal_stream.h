@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "common/times.h"
 #include "sidecar/import/source.h"
 
 namespace varve::importing {
@@ -32,6 +33,13 @@ class WalStream {
     std::string_view bytes;  // Valid until the next call.
   };
 
+  // An end of the source's WAL.
+  struct Sighting {
+    Lsn end;
+    Time sent_at;  // By the source's clock, as its commits are.
+    Clock::time_point heard_at;
+  };
+
   // `slot` may be empty.
   WalStream(Source& source, const std::string& slot, uint32_t timeline, Lsn from);
 
@@ -48,10 +56,11 @@ class WalStream {
   void hold_back_vacuum(uint64_t xmin);
   // The end of the source's WAL, when it last said.
   Lsn source_end() const { return source_end_; }
-  // When the source had no more WAL than has been confirmed.
-  Clock::time_point current_at() const { return current_at_; }
+  // When the source last had no more WAL than has been confirmed.
+  const std::optional<Sighting>& reached() const { return reached_; }
 
  private:
+  void note(const Sighting& sighting, bool is_keepalive);
   void report(bool wants_reply);
 
   Source& source_;
@@ -64,9 +73,9 @@ class WalStream {
   Clock::time_point heard_at_ = Clock::now();
   Clock::time_point asked_at_ = Clock::now();
   Clock::time_point questioned_at_;
-  Clock::time_point current_at_;
-  // An end of the source's WAL that has yet to be reached.
-  std::optional<std::pair<Lsn, Clock::time_point>> goal_;
+  std::optional<Sighting> keepalive_;  // If the last message was one.
+  std::optional<Sighting> goal_;
+  std::optional<Sighting> reached_;
 };
 
 }  // namespace varve::importing

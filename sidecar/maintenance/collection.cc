@@ -1,6 +1,7 @@
 #include "sidecar/maintenance/collection.h"
 
 #include "common/checksum.h"
+#include "common/settings.h"
 #include "sidecar/io/background.h"
 #include "sidecar/maintenance/compaction.h"
 #include "sidecar/maintenance/failures.h"
@@ -76,6 +77,7 @@ class Collector {
         failures_.guard([&] { collect(record, ranges->second); });
     }
     if (!collected_.empty()) failures_.guard([this] { store_what_was_seen(); });
+    failures_.guard([&] { screen_source_settings(before.record().source_settings()); });
     failures_.finish();
   }
 
@@ -165,6 +167,13 @@ class Collector {
                     std::bind_front(&branch::ImageBuilder::write_images, &image_builder),
                     [this] { keep_up_compaction(tenant_, stop_); }},
                    stop_);
+  }
+
+  void screen_source_settings(const std::string& settings) const {
+    if (without_credentials(settings) == settings) return;
+    tenant_.configure([](tenant::Catalog& catalog) {
+      catalog.set_source_settings(without_credentials(catalog.record().source_settings()));
+    });
   }
 
   void store_what_was_seen() const {

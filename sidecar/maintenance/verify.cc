@@ -7,6 +7,7 @@
 #include "sidecar/io/reserve.h"
 #include "sidecar/remote/transfers.h"
 #include "sidecar/tenant/damage.h"
+#include "sidecar/tenant/reconcile.h"
 #include "sidecar/wal/log_file.h"
 
 namespace varve::maintenance {
@@ -35,7 +36,8 @@ class Verifier {
       const std::string problem =
           tenant::damage_in([&] { kSourceFile.read(disk_, tenant_.directory()); });
       // Only a tenant that follows a server has one.
-      if (!problem.empty() && disk_.has(tenant_.directory() / kSourceFile.name))
+      if (!problem.empty() && (disk_.has(tenant_.directory() / kSourceFile.name) ||
+                               tenant::is_followed(disk_, tenant_.directory())))
         throw Error(Code::kDamaged, "{}", problem);
     });
     const tenant::Catalog catalog = tenant_.catalog();

@@ -17,6 +17,8 @@ struct Options {
   std::function<void(const BranchRef&)> on_deleted;
   // Has a server replay the branch's WAL into a directory, and returns that.
   std::function<io::Path(const BranchRef&, const std::stop_token&)> recover;
+  // Throws if no server would start in a new directory.
+  std::function<void(const BranchRef&)> rehearse;
 };
 
 struct NewBranch {

@@ -69,8 +69,7 @@ class Upgrader {
     write_file(new_ / "pg_ident.conf", read_file(old_ / "pg_ident.conf").value_or(""));
     copy_users_files();
     // A copy stays a copy, as when an upgrade is rehearsed.
-    write_file(new_ / kAutoSettingsFile, read_file(new_ / kAutoSettingsFile).value_or("") +
-                                             compute::containment_of(client_, ref_));
+    compute::carry_containment(client_, ref_, new_);
     if (Lsn{client_.describe(ref_).head_lsn()} != exported)
       throw Error(Code::kRefused, "{} has been written during the upgrade", ref_.text());
     init(client_, {options_.tenant, options_.pg_config, new_});
