@@ -74,6 +74,7 @@ def fairness() -> None:
             device = fio(sidecar.root / "fio", 1)["p99_us"]
             with flood(noisy):
                 scan = medians([quiet.read("--seconds=0.5") for _ in range(5)])
+                scanned_device = fio(sidecar.root / "fio", 1)["p99_us"]
             with flood(noisy, writer.url):
                 beside = medians([quiet.read("--seconds=0.5") for _ in range(7)])
                 busy_device = fio(sidecar.root / "fio", 1)["p99_us"]
@@ -86,7 +87,8 @@ def fairness() -> None:
                 "deep": deep,
                 "scan": scan["p99_us"],
                 "device": device,
-                "busy device": busy_device,
+                "device beside a scan": scanned_device,
+                "device beside a flood": busy_device,
             }
 
         found = in_turn({"on": partial(side, "on"), "off": partial(side, "off")})
@@ -94,12 +96,9 @@ def fairness() -> None:
         for name, each in found.items():
             report(f"scheduler {name}: p99 alone", each["alone"], "µs")
             report(f"scheduler {name}: p99 beside a scan", each["scan"], "µs", each["alone"])
-            report(
-                f"scheduler {name}: fio's p99 beside a flood",
-                each["busy device"],
-                "µs",
-                each["device"],
-            )
+            for load in "beside a scan", "beside a flood":
+                busy = each[f"device {load}"]
+                report(f"scheduler {name}: fio's p99 {load}", busy, "µs", each["device"])
             report(f"scheduler {name}: p99 beside a flood", each["beside"], "µs", each["alone"])
             report(f"scheduler {name}: p50 beside a flood", each["beside p50"], "µs", each["p50"])
         report("a lone tenant's p50, on against off", found["on"]["p50"], "µs", found["off"]["p50"])

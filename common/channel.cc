@@ -14,7 +14,6 @@
 namespace varve::channel {
 namespace {
 
-constexpr size_t kMemoryBytes = kFrames * kPageSize;
 constexpr int kBacklog = 128;
 
 template <typename Attach>
@@ -40,22 +39,26 @@ struct Envelope {
 
 }  // namespace
 
-UniqueFd Frames::create() {
+UniqueFd Frames::create(uint32_t count) {
   UniqueFd memory(::memfd_create("varve channel", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!memory || ::ftruncate(memory.get(), kMemoryBytes) != 0 ||
+  if (!memory || ::ftruncate(memory.get(), static_cast<off_t>(count * kPageSize)) != 0 ||
       ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     throw Error::system("could not make a channel's memory");
   }
   return memory;
 }
 
-Frames::Frames(const UniqueFd& memory)
-    : data_(static_cast<char*>(
-          ::mmap(nullptr, kMemoryBytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0))) {
+Frames::Frames(const UniqueFd& memory, uint32_t count) : size_bytes_(count * kPageSize) {
+  const int seals = ::fcntl(memory.get(), F_GET_SEALS);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 ||
+      ::lseek(memory.get(), 0, SEEK_END) != static_cast<off_t>(size_bytes_))
+    throw Error(Code::kInvalid, "a channel's memory must be sealed at {} bytes", size_bytes_);
+  data_ = static_cast<char*>(
+      ::mmap(nullptr, size_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0));
   if (data_ == MAP_FAILED) throw Error::system("could not map a channel's memory");
 }
 
-Frames::~Frames() { ::munmap(data_, kMemoryBytes); }
+Frames::~Frames() { ::munmap(data_, size_bytes_); }
 
 UniqueFd listen_at(std::string_view name) {
   return socket_for(name, [](int fd, const sockaddr* address, socklen_t size) {

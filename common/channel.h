@@ -5,6 +5,7 @@
 // From then on it sends Asks, and gets an Answer to each, in any order.
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "common/lsn.h"
@@ -13,8 +14,10 @@
 
 namespace varve::channel {
 
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 inline constexpr uint32_t kFrames = 1024;
+inline constexpr uint32_t kRingFrames = 512;
+inline constexpr uint64_t kRingBytes = kRingFrames * kPageSize;
 
 // As GetPage with `zeros_past_end`, and unless the channel is exact, `or_later`. The frame is the
 // sidecar's until it answers.
@@ -31,12 +34,14 @@ struct Answer {
   uint32_t served = 0;
 };
 
-// A channel for WAL has no memory, and the byte comes alone. It carries AppendWal's messages in
-// this form. The sidecar closes it at any failure, and AppendWal then says why.
+// On a channel for WAL the byte comes alone, and the client answers with one that has the
+// descriptor of its server's ring. There each WAL page lies at its LSN modulo kRingBytes, until an
+// Append that covers it has been answered. The sidecar closes the channel at any failure, and
+// AppendWal then says why.
 struct Append {
   uint64_t sequence = 0;
   Lsn lsn;
-  uint32_t size_bytes = 0;  // Of the pages that follow.
+  uint32_t size_bytes = 0;  // Not past the end of the ring.
   uint16_t flush = 0;
   uint16_t acknowledge = 0;
 };
@@ -50,17 +55,22 @@ struct Appended {
 class Frames {
  public:
   // Its size is sealed, so that neither end can make the other fault.
-  static UniqueFd create();
+  static UniqueFd create(uint32_t count);
 
-  explicit Frames(const UniqueFd& memory);
+  Frames(const UniqueFd& memory, uint32_t count);
   Frames(const Frames&) = delete;
   Frames& operator=(const Frames&) = delete;
   ~Frames();
 
   char* operator[](uint32_t frame) const { return data_ + frame * kPageSize; }
+  // Of a ring: from there to its end.
+  std::span<char> from(Lsn lsn) const {
+    return std::span(data_, size_bytes_).subspan(lsn.value % size_bytes_);
+  }
 
  private:
-  char* data_;
+  char* data_ = nullptr;
+  size_t size_bytes_;
 };
 
 // Names are in the abstract namespace. These sockets do not block, and are empty on failure.

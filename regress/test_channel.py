@@ -2,8 +2,10 @@
 
 import contextlib
 import mmap
+import os
 import queue
 import select
+import signal
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -19,10 +21,10 @@ BRANCH = pb.Branch(tenant="t")
 
 
 @contextlib.contextmanager
-def open_channel(sidecar, secret=None):
+def open_channel(sidecar, secret=None, wal=False):
     """Gives the socket and the frames, which are None if the sidecar turned us away."""
     requests = queue.Queue()
-    requests.put(pb.OpenChannelRequest(branch=BRANCH, version=1))
+    requests.put(pb.OpenChannelRequest(branch=BRANCH, version=2, wal=wal))
     with grpc.insecure_channel(f"unix:{sidecar.socket}") as rpc, socket.socket(socket.AF_UNIX) as s:
         call = rpc.stream_stream(
             "/varve.v1.Sidecar/OpenChannel",
@@ -86,6 +88,35 @@ def test_bad_request_closes_only_its_channel(idle, block, frame):
         assert bad.recv(8) == b""
         good.sendall(ask(file, 0, 0))
         assert answers(good, 1) == {0: 1}
+
+
+def test_a_ring_that_could_shrink_is_refused(idle):
+    with open_channel(idle, wal=True) as (s, _), open(os.memfd_create("ring"), "wb") as ring:
+        ring.truncate(4 << 20)
+        socket.send_fds(s, [b"!"], [ring.fileno()])
+        assert s.recv(1) == b""
+
+
+def test_wal_stays_in_the_ring_until_a_slow_sidecar_has_read_it(compute):
+    compute.restart(wal_buffers="64MB", wal_writer_delay="10s", wal_writer_flush_after="1GB")
+    load = "INSERT INTO t SELECT repeat(md5(g::text), 30) FROM generate_series(1, 30000) g"
+    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Extension' AND query ^@ 'INSERT'"
+    with compute.session() as writer, compute.session() as watcher, ThreadPoolExecutor() as pool:
+        writer.sql("CREATE TABLE t (a text)")
+        writer.sql(load.replace("30000", "3000"))
+        watcher.value(waiting)
+        os.kill(compute.sidecar.pid(), signal.SIGSTOP)
+        try:
+            loading = pool.submit(writer.sql, load)
+            wait_until(lambda: watcher.value(waiting) == 1, "the writer waits")
+        finally:
+            os.kill(compute.sidecar.pid(), signal.SIGCONT)
+        loading.result()
+    digest = "SELECT md5(string_agg(a, '' ORDER BY a)) FROM t"
+    expected = compute.value(digest)
+    assert "channel was closed" not in compute.log()
+    compute.rebuild()
+    assert compute.value(digest) == expected
 
 
 def test_client_that_never_reads_is_cut_off(idle):

@@ -30,15 +30,16 @@ Response expect(Stream& stream, WaitPolicy& policy) {
   return response;
 }
 
-void send_wal(WalLink& link, const WalSource& source, Lsn lsn, WaitPolicy& policy) {
+void send_wal(WalLink& link, const WalSource& source, Lsn lsn, bool wants_answer,
+              WaitPolicy& policy) {
+  static_assert(channel::kRingBytes % proto::kChunkBytes == 0);
   for (bool is_last = false; !is_last;) {
     // A segment is a whole number of chunks.
     const Lsn end = std::min(source.to, (lsn + 1).round_up(proto::kChunkBytes));
-    source.read(lsn, link.pages(end - lsn));
     is_last = end == source.to;
     link.send({source.next_sequence(), lsn, static_cast<uint32_t>(end - lsn),
-               is_last && source.flush, is_last},
-              policy);
+               is_last && source.flush, is_last && wants_answer},
+              source.read, policy);
     lsn = end;
   }
 }
@@ -206,16 +207,17 @@ Lsn Sidecar::append_wal(const WalSource& source, WaitPolicy& policy) {
   // After a failure the tries go by gRPC, which says what is wrong.
   int tries = 0;
   const auto send_from = [&](Lsn lsn) {
-    const bool is_fallback = source.by_channel && tries++ > 0;
+    const bool is_fallback = source.ring != nullptr && (tries++ > 0 || lsn < source.ring_from);
     auto link = std::move(wal_link_);
+    if (link && link->shares_ring() && (is_fallback || source.ring == nullptr)) link.reset();
     if (!link) {
       v1::Branch branch;
       name_branch(branch);
-      if (source.by_channel && !is_fallback)
-        link = open_wal_channel(target_.socket, branch, policy);
+      if (source.ring != nullptr && !is_fallback)
+        link = open_wal_channel(target_.socket, branch, *source.ring, policy);
       if (!link) link = open_wal_stream(target_.socket, branch);
     }
-    send_wal(*link, source, lsn, policy);
+    send_wal(*link, source, lsn, true, policy);
     const channel::Appended answer = link->receive(policy);
     if (!is_fallback) wal_link_ = std::move(link);
     return answer;
@@ -224,6 +226,19 @@ Lsn Sidecar::append_wal(const WalSource& source, WaitPolicy& policy) {
     const auto [head, resend] = retry(policy, may_pass, [&] { return send_from(from); });
     if (resend == 0) return head;
     from = std::min(from, head.round_down(kWalPageSize));
+  }
+}
+
+bool Sidecar::announce_wal(const WalSource& source, WaitPolicy& policy) {
+  if (!wal_link_ || !wal_link_->shares_ring() || source.from < source.ring_from) return false;
+  try {
+    auto link = std::move(wal_link_);
+    send_wal(*link, source, source.from, false, policy);
+    wal_link_ = std::move(link);
+    return true;
+  } catch (const Error& error) {
+    if (!is_absence(error.code())) throw;
+    return false;
   }
 }
 

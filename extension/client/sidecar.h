@@ -10,6 +10,7 @@
 #include "common/extent.h"
 #include "common/page.h"
 #include "common/point.h"
+#include "common/posix.h"
 #include "common/skeleton_copier.h"
 #include "extension/client/wait_policy.h"
 
@@ -93,7 +94,9 @@ struct WalSource {
   std::function<void(Lsn, std::span<char>)> read;
   std::function<uint64_t()> next_sequence;
   bool flush = true;
-  bool by_channel = true;
+  // The memory of a channel's ring, if one may be used, and from where on that has the WAL.
+  const UniqueFd* ring = nullptr;
+  Lsn ring_from;
 };
 
 // A server's calls to its sidecar. Each outlasts the sidecar's absence, for as long as its
@@ -129,6 +132,9 @@ class Sidecar {
 
   // Returns the durable head: with `flush`, once every whole record is within it.
   Lsn append_wal(const WalSource& source, WaitPolicy& policy);
+  // Lets the sidecar begin on WAL that append_wal() will cover again, and waits for no answer.
+  // Returns false if this process has no channel for that.
+  bool announce_wal(const WalSource& source, WaitPolicy& policy);
   void read_wal(Lsn from, const std::function<void(Lsn, std::string_view)>& sink,
                 WaitPolicy& policy);
 

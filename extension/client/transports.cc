@@ -36,6 +36,13 @@ struct ChannelEnd {
   size_t receive(std::span<char> into) const {
     return bytes_moved(::recv(socket.get(), into.data(), into.size(), 0));
   }
+
+  void receive_exactly(std::span<char> into, WaitPolicy& policy) const {
+    while (!into.empty()) {
+      policy.wait_for(socket.get(), POLLIN);
+      into = into.subspan(receive(into));
+    }
+  }
 };
 
 // Returns when the sidecar's first byte can be read.
@@ -71,7 +78,7 @@ std::optional<ChannelEnd> open_channel(const fs::path& sidecar, v1::OpenChannelR
 class PageChannel final : public Link {
  public:
   PageChannel(ChannelEnd opened, const UniqueFd& memory)
-      : opened_(std::move(opened)), frames_(memory) {}
+      : opened_(std::move(opened)), frames_(memory, channel::kFrames) {}
 
   void ask(std::span<const channel::Ask> asks, WaitPolicy&) override {
     for (const channel::Ask& each : asks) append(unsent_, each);
@@ -149,40 +156,24 @@ class WalChannel final : public WalLink {
  public:
   explicit WalChannel(ChannelEnd opened) : opened_(std::move(opened)) {}
 
-  std::span<char> pages(size_t size) override {
-    if (message_.size() < sizeof(channel::Append) + size)
-      message_.resize(sizeof(channel::Append) + size);
-    return std::span(message_).subspan(sizeof(channel::Append), size);
-  }
+  bool shares_ring() const override { return true; }
 
-  void send(const channel::Append& request, WaitPolicy& policy) override {
-    bytes_of(request).copy(message_.data(), sizeof request);
-    for (std::string_view rest(message_.data(), sizeof request + request.size_bytes);
-         !rest.empty();) {
+  void send(const channel::Append& request, const WalReader&, WaitPolicy& policy) override {
+    for (std::string_view rest = bytes_of(request); !rest.empty();) {
       const size_t sent = opened_.send(rest);
-      if (sent == 0) policy.wait_for(socket(), POLLOUT);
+      if (sent == 0) policy.wait_for(opened_.socket.get(), POLLOUT);
       rest.remove_prefix(sent);
     }
   }
 
   channel::Appended receive(WaitPolicy& policy) override {
     channel::Appended answer;
-    receive_exactly({reinterpret_cast<char*>(&answer), sizeof answer}, policy);
+    opened_.receive_exactly({reinterpret_cast<char*>(&answer), sizeof answer}, policy);
     return answer;
   }
 
-  void receive_exactly(std::span<char> into, WaitPolicy& policy) {
-    while (!into.empty()) {
-      policy.wait_for(socket(), POLLIN);
-      into = into.subspan(opened_.receive(into));
-    }
-  }
-
  private:
-  int socket() const { return opened_.socket.get(); }
-
   ChannelEnd opened_;
-  std::string message_;
 };
 
 class WalStream final : public WalLink {
@@ -191,12 +182,11 @@ class WalStream final : public WalLink {
     *request_.mutable_branch() = branch;
   }
 
-  std::span<char> pages(size_t size) override {
-    request_.mutable_data()->resize(size);
-    return *request_.mutable_data();
-  }
+  bool shares_ring() const override { return false; }
 
-  void send(const channel::Append& request, WaitPolicy& policy) override {
+  void send(const channel::Append& request, const WalReader& read, WaitPolicy& policy) override {
+    request_.mutable_data()->resize(request.size_bytes);
+    read(request.lsn, *request_.mutable_data());
     request_.set_sequence(request.sequence);
     request_.set_lsn(request.lsn.value);
     request_.set_flush(request.flush != 0);
@@ -235,16 +225,16 @@ std::unique_ptr<Link> open_page_stream(const fs::path& sidecar, const v1::Branch
 }
 
 std::unique_ptr<WalLink> open_wal_channel(const fs::path& sidecar, const v1::Branch& branch,
-                                          WaitPolicy& policy) {
+                                          const UniqueFd& ring, WaitPolicy& policy) {
   v1::OpenChannelRequest request;
   *request.mutable_branch() = branch;
   request.set_wal(true);
   auto opened = open_channel(sidecar, request, policy);
   if (!opened) return nullptr;
-  auto link = std::make_unique<WalChannel>(std::move(*opened));
   char greeting = 0;
-  link->receive_exactly({&greeting, 1}, policy);
-  return link;
+  opened->receive_exactly({&greeting, 1}, policy);
+  if (!channel::send_descriptor(opened->socket, ring)) return nullptr;
+  return std::make_unique<WalChannel>(std::move(*opened));
 }
 
 std::unique_ptr<WalLink> open_wal_stream(const fs::path& sidecar, const v1::Branch& branch) {

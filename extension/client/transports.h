@@ -1,6 +1,7 @@
 // The two ways in which pages and WAL travel: over common/channel.h, or in a gRPC stream.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -10,14 +11,17 @@
 
 namespace varve::client {
 
+// Fills the buffer, which lies within one segment.
+using WalReader = std::function<void(Lsn, std::span<char>)>;
+
 // Carries AppendWal's messages. After it has thrown, it is of no more use.
 class WalLink {
  public:
   virtual ~WalLink() = default;
 
-  // Room for the pages of the next send().
-  virtual std::span<char> pages(size_t size) = 0;
-  virtual void send(const channel::Append& request, WaitPolicy& policy) = 0;
+  // If so, it carries only WAL that is in the ring, and send() does not call `read`.
+  virtual bool shares_ring() const = 0;
+  virtual void send(const channel::Append& request, const WalReader& read, WaitPolicy& policy) = 0;
   virtual channel::Appended receive(WaitPolicy& policy) = 0;
 };
 
@@ -25,7 +29,7 @@ class WalLink {
 std::unique_ptr<Link> open_page_channel(const fs::path& sidecar, const v1::Branch& branch,
                                         bool exact, WaitPolicy& policy);
 std::unique_ptr<WalLink> open_wal_channel(const fs::path& sidecar, const v1::Branch& branch,
-                                          WaitPolicy& policy);
+                                          const UniqueFd& ring, WaitPolicy& policy);
 
 // These work with any sidecar.
 std::unique_ptr<Link> open_page_stream(const fs::path& sidecar, const v1::Branch& branch,

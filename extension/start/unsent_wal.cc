@@ -74,11 +74,10 @@ void send_unsent_wal(uint32_t timeline, client::EpochStart& start, client::WaitP
     if (!segments.read(lsn, into)) throw Error(Code::kRefused, "pg_wal lacks the WAL at {}", lsn);
   };
   // Not through sidecar(), whose stream our children would inherit.
-  const Lsn stored =
-      client::Sidecar(client::sidecar().target())
-          .append_wal({from.round_down(kWalPageSize), start.head.round_up(kWalPageSize), read,
-                       wal::next_sequence, true, false},
-                      policy);
+  const Lsn stored = client::Sidecar(client::sidecar().target())
+                         .append_wal({from.round_down(kWalPageSize),
+                                      start.head.round_up(kWalPageSize), read, wal::next_sequence},
+                                     policy);
   ensure(stored == start.head, "the sidecar finds the same records as Postgres");
 }
 

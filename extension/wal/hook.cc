@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "common/channel.h"
 #include "common/data_directory.h"
 #include "common/posix.h"
 #include "extension/client/session.h"
@@ -18,11 +19,15 @@ namespace {
 
 // So that the sidecar writes a bulk load while Postgres goes on, and the sync finds little to do.
 constexpr uint64_t kSendAheadBytes = 1 << 20;
+// WAL stays in the ring until it has been answered for, and there must be room for one more piece.
+constexpr uint64_t kMostUnansweredBytes = channel::kRingBytes - kSendAheadBytes;
 
 struct Position {
   // Under WALWriteLock, since one process may write and another sync. All are page boundaries.
   Lsn unsent_from;
   Lsn written_to;
+  Lsn announced_to;
+  Lsn ring_from = Lsn::max();
   uint64_t sequence = 0;
 
   std::atomic<Lsn> acknowledged_to;
@@ -33,6 +38,13 @@ struct Position {
 };
 pg::Shared<Position> position;
 bool sync_follows_write = false;
+
+// The newest WAL, where the sidecar can read it.
+struct Ring {
+  UniqueFd memory = channel::Frames::create(channel::kRingFrames);
+  channel::Frames frames{memory, channel::kRingFrames};
+};
+Ring* ring = nullptr;  // Outlives exit callbacks.
 
 ssize_t (*next_pwrite)(int, const void*, size_t, off_t) = nullptr;
 int (*next_fdatasync)(int) = nullptr;
@@ -51,10 +63,14 @@ void read_local_wal(Lsn lsn, std::span<char> into) {
   open->file->read(lsn - start, into);
 }
 
+client::WalSource wal_between(Lsn from, Lsn to, bool flush) {
+  const UniqueFd* memory = client::use_shared_memory ? &ring->memory : nullptr;
+  return {from, to, read_local_wal, next_sequence, flush, memory, position->ring_from};
+}
+
 void send_to(Lsn end, bool flush, client::WaitPolicy& policy) {
-  const Lsn head = client::sidecar().append_wal(
-      {position->unsent_from, end, read_local_wal, next_sequence, flush, client::use_shared_memory},
-      policy);
+  const Lsn head =
+      client::sidecar().append_wal(wal_between(position->unsent_from, end, flush), policy);
   pg::raise_to(position->durable_head, head);  // A new sidecar may still be catching up.
   // The flush that must follow has to carry something.
   position->unsent_from = flush ? end : end - kWalPageSize;
@@ -75,8 +91,27 @@ void send_and_wait() {
   if (position->unsent_from != position->written_to) send_written(true);
 }
 
+// The last page is left out of an announcement, since it may change while the sidecar reads it.
 void send_ahead() {
-  if (position->written_to - position->unsent_from >= kSendAheadBytes) send_written(false);
+  const Lsn from = std::max(position->unsent_from, position->announced_to);
+  const Lsn to = position->written_to - kWalPageSize;
+  if (position->written_to - position->unsent_from > kMostUnansweredBytes)
+    return send_written(false);
+  if (position->written_to - from < kSendAheadBytes) return;
+  client::Wait wait(client::Wait::Kind::kCommit);
+  if (!client::sidecar().announce_wal(wal_between(from, to, false), wait))
+    return send_written(false);
+  position->announced_to = to;
+}
+
+void copy_to_ring(Lsn lsn, std::string_view pages) {
+  const Lsn end = lsn + pages.size();
+  const Lsn oldest = end - std::min(end.value, channel::kRingBytes);
+  position->ring_from = std::max(std::min(position->ring_from, lsn), oldest);
+  while (!pages.empty()) {
+    const std::span<char> room = ring->frames.from(end - pages.size());
+    pages.remove_prefix(pages.copy(room.data(), room.size()));
+  }
 }
 
 // A write goes on from the last, or repeats its last page. The pages after a WAL switch have no
@@ -95,6 +130,18 @@ void note_write(std::string_view pages, uint64_t offset) {
   }
   position->unsent_from = std::min(position->unsent_from, start);
   position->written_to = start + pages.size();
+  copy_to_ring(start, pages);
+}
+
+// All or nothing, so that every call is of whole pages.
+bool write_locally(int fd, std::string_view pages, off_t offset) {
+  while (!pages.empty()) {
+    const ssize_t put = next_pwrite(fd, pages.data(), pages.size(), offset);
+    if (put <= 0 && errno != EINTR) return false;
+    pages.remove_prefix(std::max<ssize_t>(put, 0));
+    offset += std::max<ssize_t>(put, 0);
+  }
+  return true;
 }
 
 ssize_t on_pwrite(int fd, const void* data, size_t size, off_t offset) {
@@ -102,16 +149,14 @@ ssize_t on_pwrite(int fd, const void* data, size_t size, off_t offset) {
   if (client::is_replica() && MyBackendType != B_WAL_RECEIVER)
     ereport(PANIC, errmsg("varve: a replica cannot be promoted"));
   if (!position->is_sending) return next_pwrite(fd, data, size, offset);
-  const auto* bytes = static_cast<const char*>(data);
-  pg::guard([&] { note_write({bytes, size}, offset); });
-  // All or nothing, so that every call is of whole pages.
-  for (size_t done = 0; done < size;) {
-    const ssize_t put =
-        next_pwrite(fd, bytes + done, size - done, offset + static_cast<off_t>(done));
-    if (put <= 0 && errno != EINTR) return -1;
-    done += std::max<ssize_t>(put, 0);
+  for (std::string_view rest(static_cast<const char*>(data), size); !rest.empty();) {
+    const std::string_view piece = rest.substr(0, kSendAheadBytes);
+    pg::guard([&] { note_write(piece, offset); });
+    if (!write_locally(fd, piece, offset)) return -1;
+    rest.remove_prefix(piece.size());
+    offset += std::ssize(piece);
+    pg::guard(sync_follows_write || !rest.empty() ? send_ahead : send_and_wait);
   }
-  pg::guard(sync_follows_write ? send_ahead : send_and_wait);
   return static_cast<ssize_t>(size);
 }
 
@@ -177,7 +222,10 @@ void install_hook(bool is_plain) {
   next_fdatasync = pg::intercept("fdatasync", on_fdatasync);
 }
 
-void reset_hook() { position.reset(); }
+void reset_hook() {
+  position.reset();
+  delete std::exchange(ring, new Ring());
+}
 
 void send_from(Lsn head, uint32_t timeline) {
   position->unsent_from = position->written_to = head.round_up(kWalPageSize);
@@ -188,6 +236,7 @@ void send_from(Lsn head, uint32_t timeline) {
 
 void begin_sending(Lsn head, uint32_t timeline, const std::function<void()>& commit) {
   position->unsent_from = head.round_down(kWalPageSize);
+  position->ring_from = Lsn::max();
   position->durable_head = head;
   position->timeline = timeline;
   for (;;) {

@@ -94,9 +94,9 @@ void append_wal(const Caller&, const Source<v1::AppendWalRequest>&,
 void read_wal(const Caller&, const v1::ReadWalRequest&, const Sink<v1::WalChunk>&);
 void replicate(const Caller&, const Source<v1::ReplicateRequest>&,
                const Sink<v1::ReplicateResponse>&);
-// What append_wal() and a WAL channel both do.
-using WalSource = std::function<bool(channel::Append&, std::string_view& pages)>;
-void accept_wal(const Target& branch, const WalSource&, const Sink<channel::Appended>&);
+// What append_wal() and a WAL channel both do with a message. Gives the answer, if one is wanted.
+std::optional<channel::Appended> accept_wal(const Target& branch, const channel::Append& request,
+                                            std::string_view pages);
 
 // pages.cc
 void get_page(const Caller&, const Source<v1::GetPageRequest>&, const Sink<v1::GetPageResponse>&);

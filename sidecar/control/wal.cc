@@ -38,32 +38,28 @@ void send_wal(const Target& branch, Lsn from, Lsn to, uint64_t enough_bytes,
 
 }  // namespace
 
-void accept_wal(const Target& branch, const WalSource& receive,
-                const Sink<channel::Appended>& send) {
+// A message that is ignored for a gap needs no answer, since those after it have that gap too.
+std::optional<channel::Appended> accept_wal(const Target& branch, const channel::Append& request,
+                                            std::string_view pages) {
   // A stop finishes the logs and uploads them, and no commit must be acknowledged after that.
   const auto require_running = [&] {
     if (branch.caller().parts().stopping.stop_requested())
       throw Error(Code::kUnavailable, "the sidecar is stopping");
   };
-  bool complete = true;
-  channel::Append request;
-  for (std::string_view pages; receive(request, pages);) {
-    branch.caller().require_unrevoked();
-    require_running();
-    const auto began = std::chrono::steady_clock::now();
-    const Lsn head = branch->head();
-    complete &= branch->acceptor().append(
-        {branch.epoch(), request.sequence, request.lsn, pages, request.flush != 0},
-        branch.caller().cancelled());
-    require_running();
-    tenant::ServerStats& stats = branch.tenant().server_stats();
-    stats.wal_bytes += branch->head() - head;
-    if (request.flush != 0)
-      stats.commit_us.add((std::chrono::steady_clock::now() - began) /
-                          std::chrono::microseconds(1));
-    if (request.flush != 0 || request.acknowledge != 0)
-      send({branch->head(), std::exchange(complete, true) ? 0U : 1U});
-  }
+  branch.caller().require_unrevoked();
+  require_running();
+  const auto began = std::chrono::steady_clock::now();
+  const Lsn head = branch->head();
+  const bool is_taken = branch->acceptor().append(
+      {branch.epoch(), request.sequence, request.lsn, pages, request.flush != 0},
+      branch.caller().cancelled());
+  require_running();
+  tenant::ServerStats& stats = branch.tenant().server_stats();
+  stats.wal_bytes += branch->head() - head;
+  if (request.flush != 0)
+    stats.commit_us.add((std::chrono::steady_clock::now() - began) / std::chrono::microseconds(1));
+  if (request.flush == 0 && request.acknowledge == 0) return std::nullopt;
+  return channel::Appended{branch->head(), is_taken ? 0U : 1U};
 }
 
 void append_wal(const Caller& caller, const Source<v1::AppendWalRequest>& receive,
@@ -71,19 +67,16 @@ void append_wal(const Caller& caller, const Source<v1::AppendWalRequest>& receiv
   v1::AppendWalRequest request;
   if (!receive(request)) return;
   const Target branch(caller, request.branch());
-  bool is_first = true;
-  const auto next = [&](channel::Append& append, std::string_view& pages) {
-    if (!std::exchange(is_first, false) && !receive(request)) return false;
-    append = {request.sequence(), Lsn{request.lsn()}, 0, request.flush(), request.acknowledge()};
-    pages = request.data();
-    return true;
-  };
-  accept_wal(branch, next, [&](const channel::Appended& appended) {
+  do {
+    const auto answer = accept_wal(
+        branch, {request.sequence(), Lsn{request.lsn()}, 0, request.flush(), request.acknowledge()},
+        request.data());
+    if (!answer) continue;
     v1::AppendWalResponse response;
-    response.set_head_lsn(appended.head.value);
-    response.set_resend(appended.resend != 0);
+    response.set_head_lsn(answer->head.value);
+    response.set_resend(answer->resend != 0);
     send(response);
-  });
+  } while (receive(request));
 }
 
 void read_wal(const Caller& caller, const v1::ReadWalRequest& request,

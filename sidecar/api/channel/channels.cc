@@ -2,8 +2,6 @@
 
 #include <sys/socket.h>
 
-#include "sidecar/api/channel/wal_channel.h"
-
 namespace varve::api {
 namespace {
 
@@ -50,7 +48,7 @@ std::unique_ptr<Channel> Channels::begin(control::Parts& parts,
                                          const v1::OpenChannelRequest& request, UniqueFd socket) {
   auto opened = std::make_unique<Channel>(std::move(socket), parts, request.branch());
   if (request.wal()) {
-    greet_wal_channel(opened->socket);
+    opened->wal.emplace(opened->branch, opened->socket);
   } else {
     opened->place = loops_.take_place(opened->branch.tenant().redo());
     opened->pages.emplace(*opened->place.loop, *opened->place.async_redo, opened->branch,

@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "sidecar/api/channel/wal_channel.h"
 #include "sidecar/io/threads.h"
 
 namespace varve::api {
@@ -72,16 +71,16 @@ bool Keeper::is_idle() const {
 
 void Keeper::run() {
   io::name_thread("varve channels");
-  std::string buffer;
+  std::shared_ptr<const WalRing> ring;
   for (bool goes_on = has_channels(); goes_on;) {
     epoll_event event{};
     if (::epoll_wait(epoll_.get(), &event, 1, -1) != 1) continue;
     const Id id = event.data.u64;
     std::unique_lock lock(mutex_);
     if (const auto found = channels_.find(id); found != channels_.end()) {
-      const Channel& channel = *found->second;
+      Channel& channel = *found->second;
       lock.unlock();
-      if (!channel.pages && serve_wal_channel(channel.branch, channel.socket, buffer)) continue;
+      if (channel.wal && channel.wal->serve(ring)) continue;
       remove(id, channel);
       goes_on = has_channels();
     } else {

@@ -2,6 +2,7 @@
 
 #include "sidecar/api/channel/loops.h"
 #include "sidecar/api/channel/page_channel.h"
+#include "sidecar/api/channel/wal_channel.h"
 
 namespace varve::api {
 
@@ -16,7 +17,9 @@ struct Channel {
   control::Caller caller;
   control::Target branch;
   Loops::Place place;
-  std::optional<PageChannel> pages;  // Empty if it is for WAL.
+  // It has one of these.
+  std::optional<PageChannel> pages;
+  std::optional<WalChannel> wal;
 };
 
 // Where a primary's other processes get channels like the first, with no call to set each up.

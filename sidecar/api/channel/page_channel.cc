@@ -40,8 +40,8 @@ std::span<const Ask> first_batch(std::span<const Ask> asks, bool exact) {
 PageChannel::PageChannel(io::Loop& loop, redo::AsyncRedo& async_redo, const control::Target& branch,
                          bool exact, const UniqueFd& socket)
     : loop_(loop), async_redo_(async_redo), branch_(branch), exact_(exact), socket_(socket) {
-  const UniqueFd memory = channel::Frames::create();
-  frames_.emplace(memory);
+  const UniqueFd memory = channel::Frames::create(channel::kFrames);
+  frames_.emplace(memory, channel::kFrames);
   if (!channel::send_descriptor(socket_, memory)) {
     throw caller_gone();
   }
