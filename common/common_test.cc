@@ -13,8 +13,9 @@ namespace varve {
 namespace {
 
 TEST(Settings, OnlyWhatLooksLikeACredentialIsWithheldAndItsNameStays) {
-  for (const std::string line : {"a.b = 'host=x password = y'", "a.b='https://h/?token=x'",
-                                 "A.Salt 'x'", "a.key = '/x'", "a.pin_key = 1234"}) {
+  for (const std::string line :
+       {"a.b = 'host=x password = y'", "a.b='https://h/?token=x'", "A.Salt 'x'", "a.key = '/x'",
+        "a.pin_key = 1234", "a.key_script = '/bin/get --token x'", "a.secret_path = '/hooks/x'"}) {
     const std::string screened = without_credentials(line);
     EXPECT_EQ(withheld_settings(screened), std::set{setting_name(line)});
     EXPECT_EQ(screened, "#withheld:" + setting_name(line) + '\n');

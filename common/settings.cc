@@ -95,8 +95,9 @@ bool looks_secret(std::string line) {
   if (name.find('.') == std::string::npos) return false;
   for (char& c : line) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   std::string value = line.substr(line.find(name) + name.size());
-  std::erase_if(value, [](char c) { return c == '\'' || std::isspace(c & 0xff) != 0; });
-  if (value.starts_with('=')) value.erase(0, 1);
+  value.erase(value.find_last_not_of(" \t\r'") + 1);
+  value.erase(0, value.find_first_not_of(" \t='"));
+  const bool is_one_word = std::erase_if(value, [](char c) { return c == ' ' || c == '\t'; }) == 0;
 
   const auto in_name = [&](std::string_view word) { return name.find(word) != name.npos; };
   const auto in_value = [&](std::string_view word) {
@@ -107,10 +108,9 @@ bool looks_secret(std::string line) {
     return true;
   const bool is_small_number =
       value.size() <= 3 && value.find_first_not_of("-0123456789") == value.npos;
-  const bool is_plain =
-      is_small_number || std::ranges::count(kSwitches, value) > 0 ||
-      (value.starts_with('/') &&
-       (name.ends_with("file") || name.ends_with("path") || name.ends_with("script")));
+  const bool is_file =
+      is_one_word && value.starts_with('/') && (name.ends_with("file") || name.ends_with("script"));
+  const bool is_plain = is_small_number || is_file || std::ranges::count(kSwitches, value) > 0;
   return !is_plain && std::ranges::any_of(kSecretWords, in_name);
 }
 

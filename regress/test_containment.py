@@ -97,6 +97,6 @@ def test_an_export_of_a_copy_is_still_contained_when_it_is_imported(compute, is_
     sidecar.branch("t/copy", "t", *(("--run", script) if is_masked else ()))
     for ref, tenant, writes in ("t/copy", "a", "off"), ("t", "b", "on"):
         said = sidecar.varve("export", ref, sidecar.servers / tenant).stderr
-        assert ("foreign servers" in said) == (writes == "off")
+        assert "foreign servers" in said
         sidecar.varve("init", tenant, "--from", sidecar.servers / tenant)
         assert sidecar.psql(tenant, "SHOW varve.foreign_writes") == writes

@@ -232,6 +232,16 @@ def test_a_time_that_has_only_just_passed_is_not_taken_for_the_head(source):
     assert sidecar.psql(point, "TABLE t") == "2"
 
 
+def test_a_time_includes_the_asynchronous_commits_before_it(source):
+    source.sidecar.varve("follow", "f", source.url)
+    set_live(source, "wal_writer_delay", "500ms")
+    for n in 2, 3, 4:
+        wal = "SELECT pg_logical_emit_message(true, '', repeat('x', 20000))"
+        source.sql("SET synchronous_commit = off", f"{wal}; UPDATE t SET id = {n}")
+        point = "f@" + source.value("SELECT clock_timestamp()::text")
+        assert source.sidecar.psql(point, "TABLE t") == str(n)
+
+
 def test_a_standby_that_has_lost_its_primary_vouches_for_no_time(source):
     sidecar, standby = source.sidecar, source.standby("standby")
     sidecar.varve("follow", "f", standby.url)

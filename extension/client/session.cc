@@ -109,7 +109,7 @@ bool Wait::has_moved() {
 
 void Wait::give_up_if_asked() const {
   if (IsUnderPostmaster && !PostmasterIsAliveInternal()) crash_without_postmaster();
-  if (kind_ == Kind::kRead) take_cancel();
+  if (kind_ == Kind::kRead || kind_ == Kind::kLongJob) take_cancel();
   if (kind_ == Kind::kReplay) pg::call(pg::process_replica_interrupts);
   const bool starting = kind_ == Kind::kFirstStart || kind_ == Kind::kRestart;
   if (starting) take_reload_in_postmaster();

@@ -22,6 +22,7 @@ class Wait final : public WaitPolicy {
  public:
   enum class Kind {
     kRead,        // Until cancelled, or varve.timeout.
+    kLongJob,     // Until cancelled.
     kCommit,      // For ever, as for a stalled disk.
     kBackground,  // Until the worker is told to stop.
     kFirstStart,  // Until the postmaster is told to stop, or varve.timeout.

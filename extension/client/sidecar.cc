@@ -207,7 +207,8 @@ Lsn Sidecar::append_wal(const WalSource& source, WaitPolicy& policy) {
   // After a failure the tries go by gRPC, which says what is wrong.
   int tries = 0;
   const auto send_from = [&](Lsn lsn) {
-    const bool is_fallback = source.ring != nullptr && (tries++ > 0 || lsn < source.ring_from);
+    const bool is_fallback =
+        source.ring != nullptr && (tries++ > 0 || (!streams_wal() && lsn < source.ring_from));
     auto link = std::move(wal_link_);
     if (link && link->shares_ring() && (is_fallback || source.ring == nullptr)) link.reset();
     if (!link) {
@@ -228,6 +229,8 @@ Lsn Sidecar::append_wal(const WalSource& source, WaitPolicy& policy) {
     from = std::min(from, head.round_down(kWalPageSize));
   }
 }
+
+bool Sidecar::streams_wal() const { return wal_link_ && !wal_link_->shares_ring(); }
 
 bool Sidecar::announce_wal(const WalSource& source, WaitPolicy& policy) {
   if (!wal_link_ || !wal_link_->shares_ring() || source.from < source.ring_from) return false;

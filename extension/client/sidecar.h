@@ -135,6 +135,8 @@ class Sidecar {
   // Lets the sidecar begin on WAL that append_wal() will cover again, and waits for no answer.
   // Returns false if this process has no channel for that.
   bool announce_wal(const WalSource& source, WaitPolicy& policy);
+  // Whether this process has been sending its WAL by gRPC.
+  bool streams_wal() const;
   void read_wal(Lsn from, const std::function<void(Lsn, std::string_view)>& sink,
                 WaitPolicy& policy);
 

@@ -87,7 +87,7 @@ class Copy {
       import_->add_wal(lsn, {chunk.data(), chunk.size()}, wait);
       lsn = lsn + chunk.size();
     }
-    Wait wait(Wait::Kind::kRead);
+    Wait wait(Wait::Kind::kLongJob);  // The sidecar has a server recover all that WAL.
     import_->finish(end, wait);
   }
 

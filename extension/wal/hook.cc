@@ -91,7 +91,8 @@ void send_and_wait() {
   if (position->unsent_from != position->written_to) send_written(true);
 }
 
-// The last page is left out of an announcement, since it may change while the sidecar reads it.
+// An announcement repeats the earlier ones, which it may overtake on another process's channel. It
+// leaves out the last page, which may change while the sidecar reads it.
 void send_ahead() {
   const Lsn from = std::max(position->unsent_from, position->announced_to);
   const Lsn to = position->written_to - kWalPageSize;
@@ -99,7 +100,7 @@ void send_ahead() {
     return send_written(false);
   if (position->written_to - from < kSendAheadBytes) return;
   client::Wait wait(client::Wait::Kind::kCommit);
-  if (!client::sidecar().announce_wal(wal_between(from, to, false), wait))
+  if (!client::sidecar().announce_wal(wal_between(position->unsent_from, to, false), wait))
     return send_written(false);
   position->announced_to = to;
 }
@@ -155,8 +156,10 @@ ssize_t on_pwrite(int fd, const void* data, size_t size, off_t offset) {
     if (!write_locally(fd, piece, offset)) return -1;
     rest.remove_prefix(piece.size());
     offset += std::ssize(piece);
-    pg::guard(sync_follows_write || !rest.empty() ? send_ahead : send_and_wait);
+    // Far away, one call for the whole write takes one round trip.
+    if (!rest.empty() && !client::sidecar().streams_wal()) pg::guard(send_ahead);
   }
+  pg::guard(sync_follows_write ? send_ahead : send_and_wait);
   return static_cast<ssize_t>(size);
 }
 

@@ -12,7 +12,7 @@ namespace {
 constexpr uint64_t kDropLeadBytes = 16 << 20;
 // Postgres does not flush a restore point, but an idle server flushes all WAL within 15 seconds.
 constexpr std::chrono::seconds kSourceFlushTime{17};
-constexpr std::chrono::seconds kSourceCatchUpTime{3};
+constexpr std::chrono::seconds kSourceCatchUpTime{4};
 
 void await_restore_point(Branch& branch, const std::string& name, const Cancelled& cancelled) {
   const auto deadline = std::chrono::steady_clock::now() + kSourceFlushTime;

@@ -83,11 +83,9 @@ void disown_files(const fs::path& directory) {
   change_settings(directory / kAutoSettingsFile, settings);
 }
 
-bool carry_containment(const Client& client, const BranchRef& ref, const fs::path& cluster) {
+void carry_containment(const Client& client, const BranchRef& ref, const fs::path& cluster) {
   const fs::path file = cluster / kAutoSettingsFile;
-  const std::string lines = containment_of(client, ref);
-  replace_file_durably(file, read_file(file).value_or("") + lines);
-  return !lines.empty();
+  replace_file_durably(file, read_file(file).value_or("") + containment_of(client, ref));
 }
 
 // Single-user mode has no launcher, and uploads no skeleton. So until this has succeeded, every new

@@ -14,8 +14,8 @@ void run_in_single_user_mode(Words command, const std::string& statement);
 void disown_files(const fs::path& directory);
 
 // If the branch is a copy, gives a cluster made from it the settings that keep it from acting on
-// the outside, which hold wherever varve's library is loaded. Says whether it did.
-bool carry_containment(const Client& client, const BranchRef& ref, const fs::path& cluster);
+// the outside, which hold wherever varve's library is loaded.
+void carry_containment(const Client& client, const BranchRef& ref, const fs::path& cluster);
 
 // Disables the subscriptions, and detaches them from their publishers' slots, before any worker can
 // run. `command` would start the server.

@@ -122,7 +122,7 @@ tenant::Options tenant_options(const Config& config, std::shared_ptr<const tenan
     return compute::recover(Client(to_log, {socket}), ref, stop);
   };
   const auto rehearse = [socket](const BranchRef& ref) {
-    compute::rehearse(Client({[](const std::string&) {}}, {socket}), ref, false);
+    compute::rehearse(Client({[](const std::string&) {}}, {socket}), ref, true);
   };
   return {config.open_layer_bytes,
           config.redo_workers,

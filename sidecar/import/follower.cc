@@ -28,6 +28,12 @@ Lsn first_wanted(const tenant::Tenant& tenant, const branch::Branch& branch) {
   return std::clamp(branch.unuploaded_from().value_or(head), head - most, head);
 }
 
+// From a commit's time until it can be sent. Postgres promises this of an asynchronous one.
+std::chrono::milliseconds longest_flush_time(Source& source) {
+  const std::string delay = source.show("wal_writer_delay");
+  return 3 * std::chrono::milliseconds(std::stoi(delay) * (delay.ends_with("ms") ? 1 : 1000));
+}
+
 }  // namespace
 
 std::string drop_slots(Access& access, const std::string& slot, const Cancelled& cancelled) {
@@ -177,6 +183,7 @@ void Follower::stream(Source& source, const Cancelled& cancelled) {
   const Standing standing = standing_with(source);
   // It may be any way behind its primary. Its promotion ends the stream.
   const bool is_standby = source.show("in_hot_standby") == "on";
+  const auto flush_time = longest_flush_time(source);
   WalStream stream =
       standing == Standing::kWildcard
           ? WalStream(source, "", record_.timeline(), start.head.end)
@@ -205,7 +212,7 @@ void Follower::stream(Source& source, const Cancelled& cancelled) {
     synced_at = std::chrono::steady_clock::now();
     if (stream.has_ended() || stream.source_end() == Lsn{}) continue;
     const auto& reached = stream.reached();
-    if (reached && !is_standby) branch->acceptor().set_current_at(reached->sent_at);
+    if (reached && !is_standby) branch->acceptor().set_current_at(reached->sent_at - flush_time);
     update([&](auto& status) {
       status.streaming = true;
       status.source_end = stream.source_end();

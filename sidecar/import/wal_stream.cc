@@ -50,7 +50,8 @@ WalStream::WalStream(Source& source, const std::string& slot, uint32_t timeline,
 }
 
 std::optional<WalStream::Piece> WalStream::next(std::chrono::milliseconds timeout) {
-  if (!has_ended() && Clock::now() > asked_at_ + kPingInterval) report(true);
+  // One at a time, so that the source has sent all before its last answer.
+  if (!has_ended() && !awaits_answer_ && Clock::now() > asked_at_ + kPingInterval) report(true);
   for (std::string_view message; !(message = source_.receive(timeout)).empty(); timeout = {}) {
     heard_at_ = Clock::now();
     ByteReader reader(message, "a message from the source");
@@ -63,6 +64,7 @@ std::optional<WalStream::Piece> WalStream::next(std::chrono::milliseconds timeou
       received_ = lsn + reader.rest().size();
       return Piece{lsn, reader.rest()};
     }
+    awaits_answer_ = false;
     if (reader.read<char>() == 0) continue;
     // A source that shuts down asks again at once, until all is written or, if we report that,
     // flushed. The caller must get its turn to confirm.
@@ -125,6 +127,7 @@ void WalStream::report(bool wants_reply) {
   message += wants_reply ? '\1' : '\0';
   source_.send(message);
   if (wants_reply) asked_at_ = Clock::now();
+  awaits_answer_ |= wants_reply;
 }
 
 }  // namespace varve::importing

@@ -72,6 +72,7 @@ class WalStream {
   std::optional<uint64_t> xmin_;  // At first, the slot may still have an earlier stream's.
   Clock::time_point heard_at_ = Clock::now();
   Clock::time_point asked_at_ = Clock::now();
+  bool awaits_answer_ = false;
   Clock::time_point questioned_at_;
   std::optional<Sighting> keepalive_;  // If the last message was one.
   std::optional<Sighting> goal_;

@@ -232,11 +232,8 @@ void export_cluster(const Client& client, const Moment& moment, const std::strin
                     const std::string& tablespaces) {
   const Lsn lsn = write_export(client, moment, path, tablespaces);
   const compute::ComputeDirectory directory(path);
-  if (compute::carry_containment(client, moment.ref, directory.path())) {
-    client.notice(
-        "Any foreign servers lead where the original's do, and can be written without varve's "
-        "library.");
-  }
+  compute::carry_containment(client, moment.ref, directory.path());
+  client.notice("Any foreign servers in it lead where the original's do, and can be written.");
   if (tablespaces.empty() && !fs::is_empty(directory.path() / "pg_tblspc")) {
     client.notice("Its tablespaces lie inside it. For pg_upgrade, export with --tablespaces.");
   }
