@@ -40,7 +40,8 @@ struct Envelope {
 }  // namespace
 
 UniqueFd Frames::create(uint32_t count) {
-  UniqueFd memory(::memfd_create("varve channel", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  const char* name = count == kRingFrames ? "varve ring" : "varve channel";
+  UniqueFd memory(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!memory || ::ftruncate(memory.get(), static_cast<off_t>(count * kPageSize)) != 0 ||
       ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     throw Error::system("could not make a channel's memory");

@@ -228,7 +228,7 @@ def test_a_stranger_that_takes_a_dead_listeners_name_gets_no_wal(compute):
     with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
         strangers = [stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in names]
         for each, name in zip(strangers, names):
-            wait_until(lambda: each.connect_ex("\0" + name) != 0, "the name is free")
+            wait_until(lambda: name not in Path("/proc/net/unix").read_text(), "the name is free")
             each.bind("\0" + name)
             each.listen()
         insert = pool.submit(compute.sql, "INSERT INTO t VALUES (1)")

@@ -90,7 +90,7 @@ void Ingester::run(Lsn logged) {
 
 // Part of the log may be in a bucket that is down just now, or a read may fail once.
 void Ingester::replay(Lsn logged) {
-  for (bool is_routing = false;;) {
+  for (bool is_routing = false, seemed_damaged = false;;) {
     try {
       log_.read(ingested(), logged, [&](const wal::Span& span) {
         is_routing = true;
@@ -100,6 +100,9 @@ void Ingester::replay(Lsn logged) {
       });
       return;
     } catch (const Error& error) {
+      // A read that came up short looks the same, and ingest would stop for good.
+      if (!is_routing && error.code() == Code::kDamaged && !std::exchange(seemed_damaged, true))
+        continue;
       if (is_routing || error.code() == Code::kDamaged || error.code() == Code::kOutOfRange) throw;
       std::unique_lock lock(mutex_);
       ++failed_replays_;
