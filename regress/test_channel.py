@@ -97,14 +97,21 @@ def test_a_ring_that_could_shrink_is_refused(idle):
         assert s.recv(1) == b""
 
 
+def sockets_of(session):
+    files = Path(f"/proc/{session.connection.info.backend_pid}/fd").iterdir()
+    return {name for each in files if (name := each.readlink().name).startswith("socket:")}
+
+
 def test_wal_stays_in_the_ring_until_a_slow_sidecar_has_read_it(compute):
     compute.restart(wal_buffers="64MB", wal_writer_delay="10s", wal_writer_flush_after="1GB")
     load = "INSERT INTO t SELECT repeat(md5(g::text), 30) FROM generate_series(1, 30000) g"
-    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Extension' AND query ^@ 'INSERT'"
+    waiting = """SELECT count(*) FROM pg_stat_activity
+                 WHERE wait_event_type = 'Extension' AND query ^@ 'INSERT'"""
     with compute.session() as writer, compute.session() as watcher, ThreadPoolExecutor() as pool:
         writer.sql("CREATE TABLE t (a text)")
         writer.sql(load.replace("30000", "3000"))
         watcher.value(waiting)
+        before = sockets_of(writer)
         os.kill(compute.sidecar.pid(), signal.SIGSTOP)
         try:
             loading = pool.submit(writer.sql, load)
@@ -112,9 +119,9 @@ def test_wal_stays_in_the_ring_until_a_slow_sidecar_has_read_it(compute):
         finally:
             os.kill(compute.sidecar.pid(), signal.SIGCONT)
         loading.result()
+        assert before <= sockets_of(writer), "it had to fall back to gRPC"
     digest = "SELECT md5(string_agg(a, '' ORDER BY a)) FROM t"
     expected = compute.value(digest)
-    assert "channel was closed" not in compute.log()
     compute.rebuild()
     assert compute.value(digest) == expected
 
