@@ -103,7 +103,7 @@ def sockets_of(session):
 
 
 def test_wal_stays_in_the_ring_until_a_slow_sidecar_has_read_it(compute):
-    compute.restart(wal_buffers="64MB", wal_writer_delay="10s", wal_writer_flush_after="1GB")
+    compute.restart(shared_buffers="128MB", wal_buffers="64MB", wal_writer_delay="10s")
     load = "INSERT INTO t SELECT repeat(md5(g::text), 30) FROM generate_series(1, 30000) g"
     waiting = """SELECT count(*) FROM pg_stat_activity
                  WHERE wait_event_type = 'Extension' AND query ^@ 'INSERT'"""
