@@ -98,6 +98,14 @@ def cpu_seconds(sidecar: Sidecar) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def await_rest(sidecar: Sidecar) -> None:
+    """So that the work that follows does not share the cores with what is left of the last."""
+    before = -1.0
+    while (used := cpu_seconds(sidecar)) - before > 0.02:
+        before = used
+        time.sleep(0.5)
+
+
 def busy_seconds() -> float:
     """Of all the machine's cores."""
     user, nice, system, _, _, interrupts, soft = map(

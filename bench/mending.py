@@ -4,7 +4,7 @@ import os
 import statistics
 from functools import partial
 
-from measure import MB, compare, report, seconds
+from measure import MB, await_rest, compare, report, seconds
 from servers import new_compute, psql
 
 from harness import Compute, Sidecar, run
@@ -60,17 +60,40 @@ def mend_at_two_sizes(server: Compute, other_rows: int, scan: float) -> None:
 
 def undo_a_delete(server: Compute, table: str, rows: int) -> None:
     file = server.sidecar.root / "rows"
-    delete = f"DELETE FROM {table} WHERE id <= {rows}"
-    psql(server.url, f"\\copy (SELECT * FROM {table} WHERE id <= {rows}) TO {file}", delete)
-    server.sql(f"VACUUM {table}")
-    copy = seconds(lambda: psql(server.url, f"\\copy {table} FROM {file}"))
-    xid = commit(server, delete)
-    server.sql(f"VACUUM {table}", "CHECKPOINT")
-    timed = "/usr/bin/time", "-f", "%e %M", "varve", "undo", "t", "--apply", "--xid", xid
-    taken, peak_kb = run(*timed, env=server.sidecar.environment).stderr.split()[-2:]
-    report(f"COPY of {rows} rows into {table}", copy, "s")
-    report("undo of their DELETE", float(taken), "s", copy)
-    report("its peak RSS", int(peak_kb) * 1024 / MB, "MB")
+    psql(server.url, f"\\copy (SELECT * FROM {table} WHERE id <= {rows}) TO {file}")
+    peaks_kb = []
+
+    def delete(is_quiet: bool = True) -> str:
+        server.sql("CHECKPOINT")
+        await_rest(server.sidecar)
+        with server.session() as session:
+            session.sql(f"BEGIN; DELETE FROM {table} WHERE id <= {rows}")
+            if not is_quiet:
+                moment(server)
+            xid = session.value("SELECT pg_current_xact_id()::text")
+            session.sql("COMMIT")
+        server.sql(f"VACUUM {table}", "CHECKPOINT")
+        await_rest(server.sidecar)
+        return xid
+
+    def copy() -> float:
+        delete()
+        return seconds(lambda: psql(server.url, f"\\copy {table} FROM {file}"))
+
+    def undo(is_quiet: bool) -> float:
+        words = "varve", "undo", "t", "--apply", "--xid", delete(is_quiet)
+        result = run("/usr/bin/time", "-f", "%e %M", *words, env=server.sidecar.environment)
+        taken, peak_kb = result.stderr.split()[-2:]
+        peaks_kb.append(int(peak_kb))
+        return float(taken)
+
+    sides = {
+        "COPY": copy,
+        "undo": partial(undo, True),
+        "beside other commits": partial(undo, False),
+    }
+    compare(f"{rows} deleted rows back into {table}", "s", sides)
+    report("undo's peak RSS", max(peaks_kb) * 1024 / MB, "MB")
 
 
 def mending() -> None:

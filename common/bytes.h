@@ -48,8 +48,8 @@ class ByteReader {
   ByteReader(std::string_view bytes, std::string_view what) : rest_(bytes), what_(what) {}
 
   std::string_view take(uint64_t size) {
-    if (size > rest_.size()) throw Error(Code::kDamaged, "{} ends too early", what_);
-    const std::string_view taken = rest_.substr(0, size);
+    if (size > rest_.size()) ends_too_early(what_);
+    const std::string_view taken(rest_.data(), size);
     rest_.remove_prefix(size);
     return taken;
   }
@@ -76,6 +76,11 @@ class ByteReader {
   std::string_view what() const { return what_; }
 
  private:
+  // Apart, so that take() is small enough to inline.
+  [[noreturn, gnu::cold, gnu::noinline]] static void ends_too_early(std::string_view what) {
+    throw Error(Code::kDamaged, "{} ends too early", what);
+  }
+
   std::string_view rest_;
   std::string_view what_;
 };

@@ -1,7 +1,11 @@
 """varve undo takes back a transaction, and keeps what came after."""
 
+import re
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from harness import Compute, wait_until
 from past import commit, in_database, run_script, sorted_dump, without_sequences
 from plain import Plain, caught_up
 
@@ -383,6 +387,68 @@ def test_many_deleted_rows_come_back(server, key):
     server.sql("INSERT INTO wide VALUES (99)")
     run_script(server.url, script)
     assert server.sql("TABLE many ORDER BY id") == before
+
+
+@pytest.mark.parametrize("is_quiet", [True, False])
+def test_just_the_rows_that_a_delete_removed_come_back(server, is_quiet):
+    server.sql(
+        "DROP TABLE IF EXISTS thinned",
+        "CREATE TABLE thinned AS SELECT g % 40000 AS id, 0 AS n FROM generate_series(1, 150000) g",
+        "UPDATE thinned SET n = 1 WHERE id % 7 = 0",
+        "VACUUM thinned",
+    )
+    everything = "TABLE thinned ORDER BY id, n"
+    with server.session() as session, server.session() as other:
+        session.sql("BEGIN; SELECT FROM thinned WHERE id % 50 = 0 FOR KEY SHARE")
+        session.sql("DELETE FROM thinned WHERE id % 10 <> 0 AND id NOT BETWEEN 3001 AND 3999")
+        session.sql("SAVEPOINT s; DELETE FROM thinned WHERE id % 20 = 0; ROLLBACK TO s")
+        if not is_quiet:
+            server.sql("INSERT INTO thinned VALUES (-1, 2), (-2, 2)")
+        session.sql("SAVEPOINT t; DELETE FROM thinned WHERE id = -1; RELEASE t")
+        other.sql("BEGIN; DELETE FROM thinned WHERE id = 30")
+        before = server.sql(everything)
+        xid = session.value("SELECT pg_current_xact_id()::text")
+        session.sql("COMMIT")
+    removed = len(before) - server.value("SELECT count(*) FROM thinned")
+    server.sql("VACUUM thinned")
+    (table,) = server.sidecar.varve("diff", f"t@xid:{xid}", "t", check=False).stdout.splitlines()[
+        1:
+    ]
+    assert table.split() == ["postgres", "public.thinned", "0", "0", str(removed)]
+
+    earlier_log = server.sidecar.log()
+    assert f"{removed} deleted and 0 updated" in apply(server, xid)
+    assert server.sql(everything) == before
+    past_servers = re.findall(r"t/past-\w+", server.sidecar.log().removeprefix(earlier_log))
+    assert len(set(past_servers)) == 1
+
+
+def test_nothing_comes_back_if_either_server_fails_among_the_rows(server):
+    server.sql("CREATE TABLE halted AS SELECT generate_series(1, 300000) AS id")
+    xid = commit(server, "DELETE FROM halted")
+    server.sql("ALTER TABLE halted ADD CONSTRAINT early CHECK (id <> 9)")
+    assert 'violates check constraint "early"' in refused(server, xid)
+    server.sql("ALTER TABLE halted DROP CONSTRAINT early")
+
+    with ThreadPoolExecutor() as pool, server.session() as blocker:
+        blocker.sql("BEGIN; LOCK halted IN SHARE MODE")
+        refusal = pool.submit(refused, server, xid)
+        wait_until(lambda: server.sql("SELECT 1 FROM pg_locks WHERE NOT granted"), "it waits")
+        (past,) = server.sidecar.home.glob("computes/t/past-*/data")
+        Compute(server.sidecar, None, past).kill()
+        blocker.sql("ROLLBACK")
+        assert "nothing is undone" in refusal.result()
+    assert server.value("SELECT count(*) FROM halted") == 0
+
+
+def test_a_transaction_that_only_deletes_from_catalogs_is_undone_too(server):
+    server.sql("CREATE TABLE noted (id int)", "COMMENT ON TABLE noted IS 'kept'")
+    apply(server, commit(server, "COMMENT ON TABLE noted IS NULL"))
+    assert server.value("SELECT obj_description('noted'::regclass)") == "kept"
+
+    server.sql("INSERT INTO noted VALUES (1)", "SELECT lo_create(4242)")
+    xid = commit(server, "DELETE FROM noted", "SELECT lo_unlink(4242)")
+    assert "large objects" in refused(server, xid)
 
 
 def test_a_remade_child_keeps_the_order_of_its_columns(server):

@@ -74,6 +74,22 @@ void History::scan(Lsn from, const Visitor& visitor) const {
   }
 }
 
+void History::scan_commits(Lsn from, const Visitor& visitor) const {
+  for (bool goes_on = true; goes_on && from < head_.end;) {
+    const auto lull = branch_.wal_index().next_lull(from);
+    scan(from, [&](Lsn before, const wal::Record& record, const wal::DecodedRecord& decoded) {
+      if (lull && before >= lull->first) return false;
+      return goes_on = visitor(before, record, decoded);
+    });
+    from = lull ? lull->last : head_.end;
+  }
+}
+
+Lsn History::boundary_near(Lsn lsn) const {
+  const auto reading = branch_.wal_index().before(lsn + 1);
+  return std::max({branch_.boundary_before(lsn), reading ? reading->lsn : Lsn{}, horizon_.lsn});
+}
+
 Lsn History::at_time(Time time) const {
   branch_.ingester().wait_for(head_.end, cancelled_);
   const auto [before, after] = branch_.wal_index().around(time);
@@ -101,13 +117,15 @@ bool History::may_precede_horizon(uint32_t xid) const {
 
 History::FoundCommit History::find_commit(uint32_t xid) const {
   std::optional<FoundCommit> found;
-  scan(start_of(xid), [&](Lsn before, const auto&, const auto& decoded) {
+  const Visitor look = [&](Lsn before, const auto&, const auto& decoded) {
     auto end = transaction_end(decoded);
     if (!end || (end->xid != xid && std::ranges::count(end->subtransactions, xid) == 0))
       return true;
     found = {before, std::move(*end)};
     return false;
-  });
+  };
+  scan_commits(start_of(xid), look);
+  if (!found) scan(start_of(xid), look);  // For a rollback.
   if (!found) {
     throw Error(
         Code::kOutOfRange,
@@ -183,12 +201,11 @@ wal::Head History::resolve(const Point& point) const {
   const Lsn lsn = locate(point);
   wal::Head found = head_;
   if (lsn >= head_.end) return found;
-  scan(std::max(branch_.boundary_before(lsn), horizon_.lsn),
-       [&](Lsn before, const wal::Record& record, const auto&) {
-         if (record.end <= lsn) return true;
-         found = {before, read_at<wal::RecordHeader>(record.bytes, 0, "a WAL record").previous};
-         return false;
-       });
+  scan(boundary_near(lsn), [&](Lsn before, const wal::Record& record, const auto&) {
+    if (record.end <= lsn) return true;
+    found = {before, read_at<wal::RecordHeader>(record.bytes, 0, "a WAL record").previous};
+    return false;
+  });
   return found;
 }
 

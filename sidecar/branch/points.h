@@ -29,6 +29,8 @@ class History {
 
   // From a record's end to the head.
   void scan(Lsn from, const Visitor& visitor) const;
+  // The same, but it may leave out records that are not commits.
+  void scan_commits(Lsn from, const Visitor& visitor) const;
   // From where a scan sees all that is kept of the transaction.
   Lsn start_of(uint32_t xid) const;
   bool may_precede_horizon(uint32_t xid) const;
@@ -41,6 +43,8 @@ class History {
   }
 
  private:
+  // A record's end that is at or shortly before `lsn`.
+  Lsn boundary_near(Lsn lsn) const;
   Lsn locate(const Point& point) const;
   // Empty if the transaction dropped no folder.
   std::optional<Lsn> start_of_drop(uint32_t xid, Lsn from) const;

@@ -135,7 +135,7 @@ std::unique_ptr<Script> script_for(const Client& client, const Comparison& compa
 
 bool diff(const Client& client, const Moment& from, const Moment& to, const DiffOptions& options,
           const DiffVisitor& visitor) {
-  const MomentPair moments(client, from, to, false);
+  const MomentPair moments(client, from, to);
   const Databases databases = find_databases(moments, options);
   bool differs = false;
   std::set<std::string> others;
@@ -169,7 +169,7 @@ bool diff(const Client& client, const Moment& from, const Moment& to, const Diff
 
 bool write_diff_script(const Client& client, const Moment& from, const Moment& to,
                        const DiffOptions& options, std::ostream& out) {
-  const MomentPair moments(client, from, to, false);
+  const MomentPair moments(client, from, to);
   const Databases databases = find_databases(moments, options);
   bool has_table = options.table.empty();
   if (has_table && !databases.unshared.empty()) {

@@ -220,8 +220,9 @@ class MigrationWriter {
                                  column_list(target.fields), target.table);
     }
     target.has_foreign_keys = job.now == nullptr || job.now->has_foreign_keys;
-    const RowCounts counts = rows_.emplace_back(script_, shape, target, migration_.on_conflict)
-                                 .stage(comparison_, pair, job.updates);
+    RowScript& rows = rows_.emplace_back(script_, shape, target, migration_.on_conflict);
+    const auto streamed = migration_.may_stream ? rows.stream(comparison_, pair) : std::nullopt;
+    const RowCounts counts = streamed ? *streamed : rows.stage(comparison_, pair, job.updates);
     outcome_.counts.add(counts);
     if (counts.any() && migration_.is_undo) remark_on(job, shape, counts);
   }

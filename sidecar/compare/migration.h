@@ -22,6 +22,7 @@ struct Migration {
   OnConflict on_conflict = OnConflict::kStop;
   // The script runs on a later state than the first side's, whose writes it must keep.
   bool is_undo = false;
+  bool may_stream = false;  // The comparison lasts until the script has run.
 };
 
 struct MigrationOutcome {

@@ -1,11 +1,14 @@
 // Rows that are the same and in the same place cancel as both sides are read. The rest are spooled,
-// sorted by their keys, and merged.
+// sorted by their keys, and merged. Where the WAL names the rows that a table has lost, and it has
+// gained none, just those are read.
 #include "sidecar/compare/row_diff.h"
 
+#include <bit>
 #include <charconv>
 #include <fstream>
 
 #include "sidecar/io/process.h"
+#include "sidecar/wal/contents.h"
 
 namespace varve::compare {
 namespace {
@@ -13,14 +16,15 @@ namespace {
 // One side's rows, in the order of their places.
 class RowReader {
  public:
-  RowReader(const Snapshot& side, const Table* table, const std::string& fields, const Runs* runs)
+  RowReader(const Snapshot& side, const Table* table, const std::string& fields,
+            const ChangedBlocks* blocks)
       : session_(side.session()) {
     if (table == nullptr || !table->has_rows()) return;
     std::string select = fmt::format("SELECT {}t.ctid FROM ONLY {} t", fields, table->sql_name);
-    if (runs != nullptr) {
+    if (blocks != nullptr) {
       std::array<std::string, 2> ends;
-      for (size_t i = 0; i < runs->size(); ++i)
-        ends[i % 2] += fmt::format("{}\"({},0)\"", i < 2 ? "" : ",", (*runs)[i] + i % 2);
+      for (size_t i = 0; i < blocks->runs.size(); ++i)
+        ends[i % 2] += fmt::format("{}\"({},0)\"", i < 2 ? "" : ",", blocks->runs[i] + i % 2);
       select = fmt::format(
           "SELECT found.* FROM unnest('{{{}}}'::tid[], '{{{}}}'::tid[]) run (low, high), LATERAL ("
           "{} WHERE t.ctid >= run.low AND t.ctid < run.high OFFSET 0) found",
@@ -41,6 +45,7 @@ class RowReader {
 
   bool is_done() const { return is_done_; }
   std::string_view row() const { return {line_.data(), row_size_}; }
+  std::pair<uint32_t, uint32_t> place() const { return place_; }
   bool is_before(const RowReader& other) const {
     return !is_done_ && (other.is_done_ || place_ < other.place_);
   }
@@ -88,23 +93,53 @@ class Spool {
   std::string row_;
 };
 
-void spool_differences(const Comparison& comparison, const TablePair& pair, const RowShape& shape,
-                       Spool& old_rows, Spool& new_rows) {
-  std::string old_fields;
-  std::string new_fields;
+RowReader read_old_rows(const Comparison& comparison, const TablePair& pair,
+                        const RowShape& shape) {
+  std::string fields;
   for (size_t i = 0; i < shape.fields.size(); ++i) {
-    const auto& [from, to] = shape.fields[i];
-    if (to != nullptr) new_fields += fmt::format("t.{}, ", to->sql_name);
     if (i >= shape.shared) {
-      old_fields +=
-          comparison.from().session().quote_value(shape.fills[i - shape.shared]) + "::text, ";
-    } else if (from != nullptr) {
-      old_fields += fmt::format("t.{}, ", from->sql_name);
+      fields += comparison.from().session().quote_value(shape.fills[i - shape.shared]) + "::text, ";
+    } else if (const Column* column = shape.fields[i].from) {
+      fields += fmt::format("t.{}, ", column->sql_name);
     }
   }
-  const Runs* runs = comparison.changed_blocks(pair);
-  RowReader from(comparison.from(), pair.from, old_fields, runs);
-  RowReader to(comparison.to(), pair.to, new_fields, runs);
+  return {comparison.from(), pair.from, fields, comparison.changed_blocks(pair)};
+}
+
+RowReader read_new_rows(const Comparison& comparison, const TablePair& pair,
+                        const RowShape& shape) {
+  std::string fields;
+  for (const ColumnPair& each : shape.fields) {
+    if (each.to != nullptr) fields += fmt::format("t.{}, ", each.to->sql_name);
+  }
+  return {comparison.to(), pair.to, fields, comparison.changed_blocks(pair)};
+}
+
+uint64_t count_removed(const ChangedBlocks& blocks) {
+  uint64_t count = 0;
+  for (const unsigned char byte : blocks.removed_rows) count += std::popcount(byte);
+  return count;
+}
+
+// `rows` are those of the earlier side.
+void visit_removed(RowReader rows, const ChangedBlocks& blocks,
+                   const std::function<void(std::string_view)>& visit) {
+  const std::vector<uint32_t>& runs = blocks.runs;
+  size_t run = 0;
+  size_t blocks_before_run = 0;
+  uint64_t found = 0;
+  for (rows.next(); !rows.is_done(); rows.next()) {
+    const auto [block, offset] = rows.place();
+    for (; runs.at(run + 1) < block; run += 2) blocks_before_run += runs[run + 1] - runs[run] + 1;
+    const size_t bitmap = (blocks_before_run + block - runs[run]) * wal::kRowBitmapBytes;
+    if ((blocks.removed_rows.at(bitmap + offset / 8) >> offset % 8 & 1) == 0) continue;
+    visit(rows.row());
+    ++found;
+  }
+  ensure(found == count_removed(blocks), "each row that was removed was there before");
+}
+
+void spool_differences(RowReader from, RowReader to, Spool& old_rows, Spool& new_rows) {
   for (from.next(), to.next(); !from.is_done() || !to.is_done();) {
     const bool takes_old = !to.is_before(from);
     const bool takes_new = !from.is_before(to);
@@ -170,26 +205,42 @@ std::string_view first_fields(std::string_view row, size_t count) {
   return row.substr(0, end);
 }
 
+uint64_t known_additions(const Comparison& comparison, const TablePair& pair) {
+  const ChangedBlocks* blocks = comparison.changed_blocks(pair);
+  return blocks != nullptr && comparison.goes_back() ? count_removed(*blocks) : 0;
+}
+
 RowCounts compare_rows(const Comparison& comparison, const TablePair& pair, const RowShape& shape,
                        const RowVisitor& visit,
                        const std::function<void(uint64_t)>& on_only_added) {
   RowCounts counts;
-  if (const Runs* runs = comparison.changed_blocks(pair);
-      (runs != nullptr && runs->empty()) || !pair.is_logged())
-    return counts;
-  const ScratchDirectory scratch;
-  Spool from(scratch.path() / "from");
-  Spool to(scratch.path() / "to");
-  spool_differences(comparison, pair, shape, from, to);
-  if (from.size() == 0 && on_only_added) on_only_added(to.size());
-  const bool must_match = from.size() > 0 && to.size() > 0;
-  from.rewind(must_match);
-  to.rewind(must_match);
-
+  const ChangedBlocks* blocks = comparison.changed_blocks(pair);
+  if ((blocks != nullptr && blocks->empty()) || !pair.is_logged()) return counts;
   const auto found = [&](RowChange change, std::string_view old_row, std::string_view new_row) {
     counts.count(change);
     visit(change, old_row, new_row);
   };
+  if (blocks != nullptr && !blocks->removed_rows.empty()) {
+    if (comparison.goes_back()) {
+      if (on_only_added) on_only_added(count_removed(*blocks));
+      visit_removed(read_new_rows(comparison, pair, shape), *blocks,
+                    [&](std::string_view row) { found(RowChange::kAdded, "", row); });
+    } else {
+      visit_removed(read_old_rows(comparison, pair, shape), *blocks,
+                    [&](std::string_view row) { found(RowChange::kRemoved, row, ""); });
+    }
+    return counts;
+  }
+
+  const ScratchDirectory scratch;
+  Spool from(scratch.path() / "from");
+  Spool to(scratch.path() / "to");
+  spool_differences(read_old_rows(comparison, pair, shape), read_new_rows(comparison, pair, shape),
+                    from, to);
+  if (from.size() == 0 && on_only_added) on_only_added(to.size());
+  const bool must_match = from.size() > 0 && to.size() > 0;
+  from.rewind(must_match);
+  to.rewind(must_match);
   while (!from.is_done() || !to.is_done()) {
     const int order = from.is_done() ? 1
                       : to.is_done() ? -1

@@ -44,6 +44,9 @@ RowCounts compare_rows(const Comparison& comparison, const TablePair& pair, cons
                        const RowVisitor& visit,
                        const std::function<void(uint64_t)>& on_only_added = nullptr);
 
+// How many rows are added, if it is known without reading any that nothing else differs. Or else 0.
+uint64_t known_additions(const Comparison& comparison, const TablePair& pair);
+
 // The first fields of such a row.
 std::string_view first_fields(std::string_view row, size_t count);
 

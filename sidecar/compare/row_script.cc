@@ -127,6 +127,21 @@ RowCounts RowScript::stage(const Comparison& comparison, const TablePair& pair, 
   return counts_;
 }
 
+std::optional<RowCounts> RowScript::stream(const Comparison& comparison, const TablePair& pair) {
+  const uint64_t rows = known_additions(comparison, pair);
+  if (!can_copy_in(rows)) return std::nullopt;
+  copies_in_ = true;
+  begin_rows();
+  script_.add_later([&comparison, &pair, shape = shape_](const io::TextSink& out) {
+    compare_rows(comparison, pair, shape, [&](RowChange, std::string_view, std::string_view row) {
+      out(row.substr(0, row.size() - 1));
+      out("\n");
+    });
+  });
+  script_.add("\\.\n");
+  return counts_ = {.added = rows};
+}
+
 // Of several equal rows, each staged one gets its own.
 void RowScript::find_places() {
   const std::string staged = fmt::format("ROW({})::text", each_field(shape_.shared, "o{1}"));

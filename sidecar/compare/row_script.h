@@ -23,6 +23,8 @@ class RowScript {
   // In this order. If nothing was staged, the others write nothing.
   // `updates` is how many row updates led from one side to the other, if that is known.
   RowCounts stage(const Comparison& comparison, const TablePair& pair, uint64_t updates);
+  // In place of that, where it can: the rows are read from `comparison` only as the script runs.
+  std::optional<RowCounts> stream(const Comparison& comparison, const TablePair& pair);
   void find_conflicts();
   void apply();
   void check_keys();

@@ -2,10 +2,10 @@
 
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <fcntl.h>
 
 #include "common/error.h"
 #include "common/text.h"
-#include "sidecar/io/process.h"
 
 namespace varve::compare {
 namespace {
@@ -120,16 +120,23 @@ constexpr const char* kEnding =
     "pg_temp.varve_catch_up,\n"
     "  pg_temp.varve_check_keys;\nCOMMIT;\n";
 
-// Without psql's names for our files, and where in our procedures it happened.
+// Without psql's name for its input, and where in our procedures it happened.
 std::string without_places(const std::string& said) {
   std::string text;
   for (const auto each : absl::StrSplit(said, '\n')) {
     std::string line(each);
     if (line.starts_with("CONTEXT:  PL/pgSQL function")) continue;
-    if (line.starts_with("psql:/")) line.erase(0, line.find(": ") + 2);
+    if (line.starts_with("psql:<stdin>")) line.erase(0, line.find(": ") + 2);
     text += (text.empty() ? "" : "\n") + printable(line);
   }
   return text;
+}
+
+void copy_file_to(const fs::path& path, const io::TextSink& out) {
+  const PlainFile file(path, O_RDONLY);
+  std::string chunk(64 << 10, '\0');
+  for (uint64_t offset = 0; const size_t size = file.read_some(offset, chunk); offset += size)
+    out({chunk.data(), size});
 }
 
 }  // namespace
@@ -163,27 +170,32 @@ Script::Script(const Snapshot& database, const std::string& title) {
 void Script::end_part() {
   if (file_.is_open()) file_.close();
   if (!file_) throw Error::system("could not write in \"{}\"", scratch_.path().native());
-  file_.open(parts_.emplace_back(scratch_.path() / std::to_string(parts_.size())));
+  const fs::path path = scratch_.path() / std::to_string(parts_.size());
+  file_.open(path);
+  parts_.emplace_back([path](const io::TextSink& out) { copy_file_to(path, out); });
+}
+
+void Script::add_later(Writer write) {
+  parts_.push_back(std::move(write));
+  end_part();
+}
+
+void Script::write_parts(size_t first, const io::TextSink& out) {
+  end_part();
+  parts_[0](out);
+  for (size_t i = first; i < parts_.size(); ++i) parts_[i](out);
+  parts_[1](out);
 }
 
 void Script::print(std::ostream& out) {
-  end_part();
-  const auto copy = [&](const fs::path& part) {
-    if (fs::file_size(part) > 0) out << std::ifstream(part).rdbuf();
-  };
-  copy(parts_[0]);
-  std::for_each(parts_.begin() + 2, parts_.end(), copy);
-  copy(parts_[1]);
+  write_parts(2, [&](std::string_view text) { out << text; });
   if (!out.flush()) throw Error::system("could not write the script");
 }
 
 std::string Script::run_parts(size_t first, const fs::path& psql, const std::string& server) {
-  end_part();
-  std::vector<std::string> words{psql, "-Xq",    "-o", "/dev/null", "-vON_ERROR_STOP=1",
-                                 "-f", parts_[0]};
-  for (size_t i = first; i < parts_.size(); ++i) words.insert(words.end(), {"-f", parts_[i]});
-  words.insert(words.end(), {"-f", parts_[1], "-d", server});
-  const io::Outcome outcome = io::run(words);
+  const io::Outcome outcome =
+      io::run_fed({psql, "-Xq", "-o", "/dev/null", "-vON_ERROR_STOP=1", "-f", "-", "-d", server},
+                  [&](const io::TextSink& out) { write_parts(first, out); });
   if (outcome.status != 0) throw Error(Code::kRefused, "{}", without_places(outcome.errors));
   return without_places(outcome.errors);
 }

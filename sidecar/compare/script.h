@@ -1,8 +1,11 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <fstream>
 
 #include "sidecar/compare/snapshot.h"
+#include "sidecar/io/process.h"
 
 namespace varve::compare {
 
@@ -13,8 +16,8 @@ enum class OnConflict { kStop, kSkip, kOverwrite };
 std::string literal(const std::optional<std::string>& value);
 std::string identifier(const std::string& name);
 
-// A script for psql, which runs as one transaction. It is kept in a file, so that nothing is shown
-// or run before it is whole.
+// A script for psql, which runs as one transaction. It is kept in files, so that nothing is shown
+// or run before all its statements are known.
 class Script {
  public:
   // It will run only in that database.
@@ -24,6 +27,9 @@ class Script {
   void add(fmt::format_string<Args...> format, Args&&... args) {
     file_ << fmt::format(format, std::forward<Args>(args)...);
   }
+  // For rows that are read only as the script runs. If `write` throws then, nothing is committed.
+  using Writer = std::function<void(const io::TextSink&)>;
+  void add_later(Writer write);
   std::ostream& stream() { return file_; }
   // For a temporary table.
   std::string new_name(const char* purpose) {
@@ -38,10 +44,11 @@ class Script {
 
  private:
   void end_part();
+  void write_parts(size_t first, const io::TextSink& out);
   std::string run_parts(size_t first, const fs::path& psql, const std::string& server);
 
   ScratchDirectory scratch_;
-  std::vector<fs::path> parts_;  // The first begins the transaction, and the second ends it.
+  std::vector<Writer> parts_;  // The first begins the transaction, and the second ends it.
   std::ofstream file_;
   size_t rehearsed_ = 2;
   int names_ = 0;

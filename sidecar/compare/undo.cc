@@ -6,8 +6,6 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 
-#include <future>
-
 #include "common/text.h"
 #include "sidecar/compare/migration.h"
 #include "sidecar/compare/scope.h"
@@ -21,8 +19,11 @@ std::vector<v1::Commit> find_commits(const Client& client, const BranchRef& ref,
                                      const std::vector<uint64_t>& xids) {
   std::map<uint64_t, v1::Commit, std::greater<>> by_lsn;
   for (const uint64_t xid : xids) {
-    client.list_commits(ref, BeforeXid{static_cast<uint32_t>(xid)}, 1,
-                        [&](const v1::Commit& commit) { by_lsn[commit.lsn()] = commit; });
+    auto request = request_for<v1::ListCommitsRequest>(ref);
+    proto::set_point(*request.mutable_since(), BeforeXid{static_cast<uint32_t>(xid)});
+    request.set_limit(1);
+    request.set_with_blocks(true);
+    client.list_commits(request, [&](const v1::Commit& commit) { by_lsn[commit.lsn()] = commit; });
   }
   std::vector<v1::Commit> commits;
   for (const auto& [lsn, commit] : by_lsn) {
@@ -65,16 +66,15 @@ class Undoer {
         head_(live) {
     // Each step must see what the last one did.
     if (commits_.size() > 1) head_.reset();
-    if (!head_)
-      starting_ =
-          std::async(std::launch::async, [this] { copy_.emplace(client_, Moment{ref_}, true); });
+    if (!head_) copy_.emplace(client, Moment{ref}, true).start();
   }
 
-  // Rehearses each transaction's part but the last.
-  void write() {
+  // Rehearses each transaction's part but the last, which may stream its rows if it is run just
+  // once.
+  void write(bool runs_once) {
     for (const v1::Commit& commit : commits_) {
       if (script_) rehearse();
-      write_step(commit);
+      write_step(commit, runs_once && &commit == &commits_.back());
     }
     if (!changes_anything_) {
       throw Error(Code::kNotFound, "there is nothing to undo{}",
@@ -126,10 +126,7 @@ class Undoer {
     }
   }
 
-  const compute::RunningServer& head() {
-    if (starting_.valid()) starting_.get();
-    return head_ ? *head_ : copy_->past().server();
-  }
+  const compute::RunningServer& head() const { return head_ ? *head_ : copy_->server(); }
 
   void check_table(const v1::Commit& commit, const Comparison& comparison,
                    const Scope& scope) const {
@@ -139,8 +136,8 @@ class Undoer {
                   database(), options_.table, commit.xid());
     }
     const auto is_written = [&](const TablePair* pair) {
-      const Runs* runs = comparison.changed_blocks(*pair);
-      return runs == nullptr || !runs->empty();
+      const ChangedBlocks* blocks = comparison.changed_blocks(*pair);
+      return blocks == nullptr || !blocks->empty();
     };
     if (std::ranges::count_if(named, is_written) > 1 &&
         named[0]->either().schema != named[1]->either().schema)
@@ -215,18 +212,17 @@ class Undoer {
     return {now.schema(), wanted, now, changeable_tables(now.schema(), comparison, scope)};
   }
 
-  void write_step(const v1::Commit& commit) {
-    // An LSN inside the commit's record means the end of the one before.
-    const MomentPair moments(client_, {ref_, Lsn{commit.lsn()}}, {ref_, Lsn{commit.lsn() - 1}},
-                             true);
-    const Comparison comparison(moments, database(), Snapshot::Encoding::kOwn);
+  void write_step(const v1::Commit& commit, bool may_stream) {
+    comparison_.reset();
+    const Comparison& comparison = comparison_.emplace(moments_.emplace(client_, ref_, commit),
+                                                       database(), Snapshot::Encoding::kOwn);
     const Scope scope(comparison, options_.table);
     if (!options_.table.empty()) check_table(commit, comparison, scope);
     note_what_is_left(commit, comparison, scope);
 
     const Snapshot now(head(), database(), bindir_, Snapshot::Encoding::kOwn);
     const SchemaScript ddl = plan_ddl(comparison, scope, now);
-    Migration migration{comparison, now, ddl, {}, options_.on_conflict, true};
+    Migration migration{comparison, now, ddl, {}, options_.on_conflict, true, may_stream};
     for (const TablePair& pair : comparison.pairs()) {
       if (scope.has(pair) || (pair.to != nullptr && ddl.makes(pair.to->key())))
         migration.jobs.push_back(
@@ -247,8 +243,9 @@ class Undoer {
   std::vector<v1::Commit> commits_;
   fs::path bindir_;
   std::optional<compute::RunningServer> head_;
-  std::optional<Side> copy_;  // Of the head, unless the real one will do.
-  std::future<void> starting_;
+  std::optional<Side> copy_;           // Of the head, unless the real one will do.
+  std::optional<MomentPair> moments_;  // Of the last step.
+  std::optional<Comparison> comparison_;
   std::optional<Script> script_;
   RowCounts counts_;
   bool changes_anything_ = false;
@@ -260,7 +257,7 @@ class Undoer {
 void write_undo_script(const Client& client, const BranchRef& ref, const UndoOptions& options,
                        std::ostream& out) {
   Undoer undoer(client, ref, options, std::nullopt);
-  undoer.write();
+  undoer.write(false);
   undoer.rehearse();
   undoer.script().print(out);
   undoer.report();
@@ -272,7 +269,7 @@ void write_undo_script(const Client& client, const BranchRef& ref, const UndoOpt
 void apply_undo(const Client& client, const BranchRef& ref, const UndoOptions& options,
                 const std::optional<compute::RunningServer>& server, const std::string& conninfo) {
   Undoer undoer(client, ref, options, server);
-  undoer.write();
+  undoer.write(true);
   undoer.run(server ? compute::own_session_url(*server, undoer.database()) : conninfo);
   undoer.report();
   client.notice("Done.");

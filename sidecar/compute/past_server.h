@@ -17,8 +17,8 @@ inline std::vector<std::string> past_settings() {
 // subtransactions.
 class PastServer {
  public:
-  PastServer(const Client& client, const BranchRef& ref, const Point& point, bool is_exact = false)
-      : branch_(client, ref, point, is_exact) {
+  PastServer(const Client& client, const BranchRef& ref, const Point& point)
+      : branch_(client, ref, point) {
     start_server(client, branch_.ref(), {.settings = past_settings()});
     server_ = require_server(branch_.ref());
   }

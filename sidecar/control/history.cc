@@ -18,6 +18,7 @@ void set_commit(v1::Commit& message, const history::Commit& commit) {
   message.set_xid(commit.xid);
   message.set_database(commit.database);
   message.set_partial(commit.partial);
+  message.set_preceding_lsn(commit.preceding.value);
   for (const std::string& deed : commit.ddl) message.add_ddl(deed);
   for (const history::TableChange& change : commit.tables) {
     v1::TableChange& table = *message.add_tables();
@@ -83,20 +84,34 @@ std::set<RelationId> files_at(const Target& branch, Lsn lsn) {
   return files;
 }
 
-void send_blocks(const RelationId& file, const history::BlockSet& blocks,
+void send_blocks(const RelationId& file, const history::FileChanges& changes, bool with_rows,
                  const Sink<v1::ChangedBlocks>& send) {
-  constexpr int kNumbersPerMessage = 64 << 10;
   v1::ChangedBlocks message;
   proto::set_fork(*message.mutable_file(), {file});
-  for (const auto& [first, last] : blocks.runs()) {
-    if (message.runs_size() == kNumbersPerMessage) {
-      send(message);
-      message.clear_runs();
-    }
+  const auto make_room = [&] {
+    if (message.runs_size() * sizeof(uint32_t) + message.removed_rows().size() < proto::kChunkBytes)
+      return;
+    send(message);
+    message.clear_runs();
+    message.clear_removed_rows();
+  };
+  for (const auto& [first, last] : changes.blocks().runs()) {
+    make_room();
     message.add_runs(first);
     message.add_runs(last);
   }
+  for (const auto& [block, rows] : changes.removed_rows()) {
+    make_room();
+    if (with_rows) append(*message.mutable_removed_rows(), rows);
+  }
   send(message);
+}
+
+void add_blocks(v1::Commit& message, const history::Commit& commit) {
+  for (const auto& [file, changes] : commit.changes) {
+    send_blocks(file, changes, true,
+                [&](const v1::ChangedBlocks& blocks) { *message.add_blocks() = blocks; });
+  }
 }
 
 void set_row(v1::RowChange::Row& message, const history::RowPlace& place) {
@@ -140,6 +155,7 @@ void list_commits(const Caller& caller, const v1::ListCommitsRequest& request,
     if (!wants(commit)) return true;
     if (response.commits_size() == kItemsPerMessage) send(std::exchange(response, {}));
     set_commit(*response.add_commits(), commit);
+    if (request.with_blocks()) add_blocks(*response.mutable_commits()->rbegin(), commit);
     return ++count != request.limit();
   };
   if (request.newest_first()) {
@@ -185,7 +201,7 @@ void list_changed_blocks(const Caller& caller, const v1::ListChangedBlocksReques
   const Lsn other_lsn = other_history.resolve(Lsn{request.other_lsn()}).end;
   const Lsn fork = one.tenant().catalog().fork_of(one->id(), one_lsn, other->id(), other_lsn);
 
-  history::BlocksByFile changed;
+  history::ChangesByFile changed;
   v1::ChangedBlocks message;
   message.set_fork_lsn(fork.value);
   message.set_unknown(!history::add_changed_blocks(one_history, fork, one_lsn, changed) ||
@@ -202,8 +218,9 @@ void list_changed_blocks(const Caller& caller, const v1::ListChangedBlocksReques
     whole.set_whole(true);
     send(whole);
   }
-  for (const auto& [file, blocks] : changed) {
-    if (!newer.contains(file)) send_blocks(file, blocks, send);
+  for (const auto& [file, changes] : changed) {
+    if (!newer.contains(file))
+      send_blocks(file, changes, fork == std::min(one_lsn, other_lsn), send);
   }
 }
 

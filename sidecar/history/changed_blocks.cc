@@ -5,6 +5,12 @@
 #include "sidecar/wal/xid.h"
 
 namespace varve::history {
+namespace {
+
+// A gigabyte of a table, for 6 MB of memory.
+constexpr size_t kMostBlocksWithRows = 128 << 10;
+
+}  // namespace
 
 void BlockSet::add(uint32_t first, uint32_t last) {
   auto next = runs_.upper_bound(first);
@@ -21,10 +27,36 @@ void BlockSet::add(const BlockSet& other) {
   for (const auto& [first, last] : other.runs_) add(first, last);
 }
 
+void FileChanges::add(const wal::DecodedRecord& record, const wal::RowChange& change) {
+  for (const wal::BlockReference& each : record.blocks) {
+    if (each.page.file.fork == Fork::kMain) blocks_.add(each.page.block, each.page.block);
+  }
+  using Kind = wal::RowChange::Kind;
+  const auto [block, offset] = change.before;
+  const bool is_removal = (change.kind == Kind::kDelete || change.kind == Kind::kMoveOut) &&
+                          offset / 8 < wal::kRowBitmapBytes;
+  if (lists_rows_ && is_removal) removed_rows_[block][offset / 8] |= 1 << offset % 8;
+  settle(is_removal);
+}
+
+void FileChanges::add(const FileChanges& other) {
+  blocks_.add(other.blocks_);
+  for (const auto& [block, rows] : other.removed_rows_) {
+    RowBitmap& ours = removed_rows_[block];
+    std::ranges::transform(ours, rows, ours.begin(), std::bit_or());
+  }
+  settle(other.lists_rows_);
+}
+
+void FileChanges::settle(bool is_removal) {
+  lists_rows_ &= is_removal && removed_rows_.size() <= kMostBlocksWithRows;
+  if (!lists_rows_) removed_rows_.clear();
+}
+
 Lsn start_of_commits(const branch::History& history, Lsn since, Lsn until) {
   if (since <= history.horizon()) return history.horizon();
   std::optional<uint32_t> oldest;
-  history.scan(since, [&](Lsn, const wal::Record& record, const auto& decoded) {
+  history.scan_commits(since, [&](Lsn, const wal::Record& record, const auto& decoded) {
     if (record.end > until) return false;
     const auto end = history.transaction_end(decoded);
     if (end && end->committed && (!oldest || wal::xid_precedes(end->xid, *oldest)))
@@ -35,19 +67,15 @@ Lsn start_of_commits(const branch::History& history, Lsn since, Lsn until) {
 }
 
 bool add_changed_blocks(const branch::History& history, Lsn since, Lsn until,
-                        BlocksByFile& changed) {
+                        ChangesByFile& changed) {
   if (since < history.horizon()) return false;
   if (since == until) return true;
-  absl::flat_hash_map<uint32_t, BlocksByFile> running;
+  absl::flat_hash_map<uint32_t, ChangesByFile> running;
   bool is_complete = true;
   const auto visit = [&](Lsn, const wal::Record& record, const wal::DecodedRecord& decoded) {
     if (record.end > until) return false;
-    if (wal::row_change(decoded)) {
-      for (const wal::BlockReference& each : decoded.blocks) {
-        if (each.page.file.fork == Fork::kMain)
-          running[decoded.xid][each.page.file.relation].add(each.page.block, each.page.block);
-      }
-    }
+    if (const auto change = wal::row_change(decoded))
+      running[decoded.xid][change->relation].add(decoded, *change);
     auto end = history.transaction_end(decoded);
     if (!end) return true;
     const bool counts = end->committed && record.end > since;
@@ -56,7 +84,7 @@ bool add_changed_blocks(const branch::History& history, Lsn since, Lsn until,
     for (const uint32_t xid : end->subtransactions) {
       const auto entry = running.extract(xid);
       if (entry.empty() || !counts) continue;
-      for (const auto& [file, blocks] : entry.mapped()) changed[file].add(blocks);
+      for (const auto& [file, changes] : entry.mapped()) changed[file].add(changes);
     }
     return is_complete;
   };

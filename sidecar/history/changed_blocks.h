@@ -21,12 +21,32 @@ class BlockSet {
   absl::btree_map<uint32_t, uint32_t> runs_;
 };
 
-using BlocksByFile = std::map<RelationId, BlockSet>;
+// What has been done to the rows of one file.
+class FileChanges {
+ public:
+  using RowBitmap = std::array<uint8_t, wal::kRowBitmapBytes>;
+
+  void add(const wal::DecodedRecord& record, const wal::RowChange& change);
+  void add(const FileChanges& other);
+
+  const BlockSet& blocks() const { return blocks_; }
+  // By block. Empty unless rows were only removed, and from few enough blocks.
+  const absl::btree_map<uint32_t, RowBitmap>& removed_rows() const { return removed_rows_; }
+
+ private:
+  void settle(bool is_removal);
+
+  BlockSet blocks_;
+  bool lists_rows_ = true;
+  absl::btree_map<uint32_t, RowBitmap> removed_rows_;
+};
+
+using ChangesByFile = std::map<RelationId, FileChanges>;
 
 // Adds those in which the transactions that committed after `since`, and by `until`, changed rows.
 // Returns false if some of that WAL is gone.
 bool add_changed_blocks(const branch::History& history, Lsn since, Lsn until,
-                        BlocksByFile& changed);
+                        ChangesByFile& changed);
 
 // Far enough back to see the whole of each of those transactions.
 Lsn start_of_commits(const branch::History& history, Lsn since, Lsn until);

@@ -19,7 +19,8 @@ struct Counts {
   int64_t inserted = 0;
   int64_t updated = 0;
   int64_t deleted = 0;
-  BlockSet blocks;
+  FileChanges changes;
+  Lsn start = Lsn::max();  // Just before the first of them.
 };
 using Tally = std::map<RelationId, Counts>;
 
@@ -35,11 +36,10 @@ class Ledger {
  public:
   explicit Ledger(const branch::History& history) : history_(history) {}
 
-  void count(const wal::DecodedRecord& record, const wal::RowChange& change) {
+  void count(Lsn before, const wal::DecodedRecord& record, const wal::RowChange& change) {
     Counts& counts = running_[record.xid][change.relation];
-    for (const wal::BlockReference& each : record.blocks) {
-      if (each.page.file.fork == Fork::kMain) counts.blocks.add(each.page.block, each.page.block);
-    }
+    counts.changes.add(record, change);
+    counts.start = std::min(counts.start, before);
     if (change.kind == Kind::kInsert) counts.inserted += change.rows;
     if (change.kind == Kind::kRetract) --counts.inserted;
     if (change.kind == Kind::kUpdate) ++counts.updated;
@@ -58,7 +58,8 @@ class Ledger {
         sum.inserted += counts.inserted;
         sum.updated += counts.updated;
         sum.deleted += counts.deleted;
-        sum.blocks.add(counts.blocks);
+        sum.changes.add(counts.changes);
+        sum.start = std::min(sum.start, counts.start);
       }
     }
     for (const auto& [relation, counts] : total) {
@@ -187,7 +188,7 @@ class Ledger {
       describer.note_catalog(catalog->second);
       if (!DdlDescriber::reads(catalog->second)) continue;
       history_.branch().read_at(lsn_, false, history_.cancelled(), [&](Lsn at) {
-        read_rows(history_.branch(), each.first, each.second.blocks, at,
+        read_rows(history_.branch(), each.first, each.second.changes.blocks(), at,
                   [&](RowVersion version, std::string_view data) {
                     describer.note_row(catalog->second, version, data);
                   });
@@ -253,16 +254,27 @@ class Ledger {
 void list_commits(const branch::History& history, Lsn since, Lsn until,
                   const std::function<bool(const Commit&)>& visitor) {
   Ledger ledger(history);
-  const auto visit = [&](Lsn, const wal::Record& record, const wal::DecodedRecord& decoded) {
+  const Lsn start = start_of_commits(history, since, until);
+  Lsn last_commit = start;
+  const auto visit = [&](Lsn before, const wal::Record& record, const wal::DecodedRecord& decoded) {
     if (record.end > until) return false;
-    if (const auto change = wal::row_change(decoded)) ledger.count(decoded, *change);
+    if (const auto change = wal::row_change(decoded)) ledger.count(before, decoded, *change);
     const auto end = history.transaction_end(decoded);
     if (!end) return true;
-    const Tally tally = ledger.close(*end);
-    return !end->committed || record.end <= since ||
-           visitor(ledger.describe(*end, tally, record.end));
+    Tally tally = ledger.close(*end);
+    if (!end->committed) return true;
+    const Lsn previous = std::exchange(last_commit, record.end);
+    if (record.end <= since) return true;
+    Commit commit = ledger.describe(*end, tally, record.end);
+    Lsn began = before;
+    for (auto& [file, counts] : tally) {
+      began = std::min(began, counts.start);
+      commit.changes[file] = std::move(counts.changes);
+    }
+    commit.preceding = std::max(previous, began);
+    return visitor(commit);
   };
-  history.scan(start_of_commits(history, since, until), visit);
+  history.scan(start, visit);
 }
 
 void list_first_commits(const branch::History& history, Lsn since, Lsn until,
@@ -283,7 +295,7 @@ std::vector<Commit> find_last_commits(const branch::History& history, Lsn since,
     const Lsn start = until - since > bytes ? history.resolve(until - bytes).end : since;
     std::deque<Commit> last;
     list_commits(history, start, std::exchange(until, start), [&](const Commit& commit) {
-      if (is_wanted(commit)) last.push_front(commit);
+      if (is_wanted(commit)) last.emplace_front(commit).changes.clear();
       if (found.size() + last.size() > count) last.pop_back();
       return true;
     });

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "sidecar/branch/points.h"
+#include "sidecar/history/changed_blocks.h"
 
 namespace varve::history {
 
@@ -32,6 +32,9 @@ struct Commit {
   bool partial = false;
   std::vector<std::string> ddl;
   std::vector<TableName> altered;  // The tables that it altered, renamed or dropped.
+  Lsn preceding;  // Before its first change to a row, or after the previous commit if that is
+                  // later.
+  ChangesByFile changes;
 };
 
 // Passes the commits after `since` and by `until`, oldest first, until `visitor` returns false.
@@ -41,7 +44,7 @@ void list_commits(const branch::History& history, Lsn since, Lsn until,
 // The same, but reads little more WAL than it takes to pass the first few.
 void list_first_commits(const branch::History& history, Lsn since, Lsn until,
                         const std::function<bool(const Commit&)>& visitor);
-// The last `count` that are wanted, newest first.
+// The last `count` that are wanted, newest first, without their `changes`.
 std::vector<Commit> find_last_commits(const branch::History& history, Lsn since, Lsn until,
                                       size_t count,
                                       const std::function<bool(const Commit&)>& is_wanted);

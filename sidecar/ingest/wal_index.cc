@@ -10,6 +10,8 @@ namespace {
 
 // So many are remembered, to tell whoever asks for one that it is too old.
 constexpr ptrdiff_t kLostRestorePoints = 1000;
+// To read through a shorter one is as quick as to begin again after it.
+constexpr uint64_t kShortestLullBytes = 4 << 20;
 
 // Of the entries in `gap`, but for its last LSN, keeps only the newest few.
 void prune_entries(std::vector<WalIndexEntry>& entries, store::LsnRange gap, ptrdiff_t kept) {
@@ -101,6 +103,17 @@ std::optional<WalIndexEntry> WalIndex::before(Lsn lsn) const {
   const std::lock_guard lock(mutex_);
   const auto after = std::ranges::lower_bound(clock_, lsn, {}, &WalIndexEntry::lsn);
   return after == clock_.begin() ? std::nullopt : std::optional(after[-1]);
+}
+
+std::optional<store::LsnRange> WalIndex::next_lull(Lsn lsn) const {
+  const std::lock_guard lock(mutex_);
+  auto first = std::ranges::upper_bound(clock_, lsn, {}, &WalIndexEntry::lsn);
+  if (first != clock_.begin()) --first;
+  const auto found = std::adjacent_find(first, clock_.end(), [](const auto& one, const auto& next) {
+    return next.lsn - one.lsn >= kClockIntervalBytes + kShortestLullBytes;
+  });
+  if (found == clock_.end()) return std::nullopt;
+  return store::LsnRange{found->lsn + kClockIntervalBytes, found[1].lsn};
 }
 
 std::vector<WalIndex::ForcedCommit> WalIndex::forced_commits_after(Lsn lsn) const {

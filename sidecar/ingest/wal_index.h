@@ -55,6 +55,9 @@ class WalIndex {
   Bracket around(Time time) const;
   // The last reading before `lsn`.
   std::optional<WalIndexEntry> before(Lsn lsn) const;
+  // The first long stretch that ends after `lsn` and in which no commit begins. Its last LSN is the
+  // end of a record.
+  std::optional<store::LsnRange> next_lull(Lsn lsn) const;
   // A place before the transaction's first record.
   Lsn before_transaction(uint32_t xid) const;
   // Oldest first.

@@ -25,6 +25,20 @@ TEST(WalIndex, PruningKeepsWhatPointsOutsideTheGapNeed) {
   EXPECT_THAT(forced, testing::ElementsAre(22, 82));
 }
 
+TEST(WalIndex, ALullBeginsWhereAReadingVouchesForNoMoreCommits) {
+  constexpr uint32_t kMb = 1 << 20;
+  WalIndex index;
+  for (const uint32_t megabytes : {20, 22, 40, 41, 50}) index.add(entry_at(megabytes * kMb));
+  const auto lull_after = [&](uint32_t megabytes) {
+    const auto lull = index.next_lull(Lsn{megabytes * kMb}).value_or(store::LsnRange{});
+    return std::pair(lull.first.value / kMb, lull.last.value / kMb);
+  };
+  EXPECT_THAT(lull_after(0), testing::Pair(23, 40));
+  EXPECT_THAT(lull_after(39), testing::Pair(23, 40));
+  EXPECT_THAT(lull_after(40), testing::Pair(42, 50));
+  EXPECT_FALSE(index.next_lull(Lsn{50 * kMb}));
+}
+
 TEST(WalIndex, OnlyTheNewestLostRestorePointsAreRemembered) {
   WalIndex index;
   for (uint32_t number = 1; number <= 1500; ++number)

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,6 +20,18 @@ namespace varve::io {
 namespace {
 
 constexpr uint64_t kMaxTailBytes = 3000;
+constexpr size_t kFeedBytes = 64 << 10;
+
+struct ReaderGone : std::exception {};
+
+void send_to_reader(int socket, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t sent = ::send(socket, text.data(), text.size(), MSG_NOSIGNAL);
+    if (sent < 0 && (errno == EPIPE || errno == ECONNRESET)) throw ReaderGone();
+    if (sent < 0 && errno != EINTR) throw Error::system("could not write to a program");
+    text.remove_prefix(std::max<ssize_t>(sent, 0));
+  }
+}
 
 }  // namespace
 
@@ -94,6 +107,35 @@ Outcome run(const std::vector<std::string>& words, const std::string& input) {
   const MemoryFile errors;
   write_file(in.path(), input);
   const int status = wait_for_exit(spawn(words, {in.fd(), out.fd(), errors.fd()}));
+  return {status, out.text(), errors.text()};
+}
+
+Outcome run_fed(const std::vector<std::string>& words,
+                const std::function<void(const TextSink&)>& feed) {
+  // Unlike a pipe, it can be written to with no risk of SIGPIPE.
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw Error::system("could not make a socket");
+  const UniqueFd ours(ends[0]);
+  const MemoryFile out;
+  const MemoryFile errors;
+  const pid_t pid = spawn(words, {UniqueFd(ends[1]).get(), out.fd(), errors.fd()});
+  int status = 0;
+  try {
+    const absl::Cleanup wait = [&] {
+      ::shutdown(ours.get(), SHUT_WR);
+      status = wait_for_exit(pid);
+    };
+    std::string pending;
+    feed([&](std::string_view text) {
+      if (pending.append(text).size() < kFeedBytes) return;
+      send_to_reader(ours.get(), pending);
+      pending.clear();
+    });
+    send_to_reader(ours.get(), pending);
+  } catch (const ReaderGone&) {
+    if (status == 0) throw Error(Code::kInternal, "{} left its input unread", words[0]);
+  }
   return {status, out.text(), errors.text()};
 }
 

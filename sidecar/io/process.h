@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,6 +37,11 @@ struct Outcome {
 
 // Runs a program to its end.
 Outcome run(const std::vector<std::string>& words, const std::string& input = "");
+using TextSink = std::function<void(std::string_view)>;
+// The same, with input that `feed` makes meanwhile. If that throws, the input ends early, and the
+// program is waited for.
+Outcome run_fed(const std::vector<std::string>& words,
+                const std::function<void(const TextSink&)>& feed);
 // Returns its output without the final newline, or throws with what it said.
 std::string run_checked(const std::vector<std::string>& words, const std::string& input = "");
 

@@ -48,6 +48,9 @@ struct RowId {
   auto operator<=>(const RowId&) const = default;
 };
 
+// Enough for a bit at each offset that a row can have.
+inline constexpr size_t kRowBitmapBytes = 37;
+
 struct RowChange {
   enum class Kind {
     kInsert,

@@ -165,7 +165,7 @@ bool Log::read(Lsn from, Lsn to, const std::function<bool(const Span&)>& visitor
       if (next != file_sizes_.end()) limit = std::min(limit, next->first);
     }
     for (LogFileReader reader(disk_, path_of(first)); from < limit;) {
-      Span span = reader.require_next();
+      Span span = reader.require_next(from);
       if (span.end > from && !visit(std::move(span), limit)) return false;
     }
   }

@@ -183,7 +183,7 @@ std::string_view LogFileReader::bytes(uint64_t offset, uint64_t size) {
   return std::string_view(window_).substr(offset - window_offset_, size);
 }
 
-std::optional<Span> LogFileReader::frame_at(uint64_t offset, uint64_t& size) {
+std::optional<Span> LogFileReader::frame_at(uint64_t offset, uint64_t& size, Lsn wanted) {
   if (offset + sizeof(FrameHeader) > size_) return std::nullopt;
   const auto frame = read_at<FrameHeader>(bytes(offset, sizeof(FrameHeader)), 0, file_->name());
   size = frame_size(header_, frame.size);
@@ -193,22 +193,25 @@ std::optional<Span> LogFileReader::frame_at(uint64_t offset, uint64_t& size) {
   if (!plausible || offset + size > size_) return std::nullopt;
   const std::string_view whole = bytes(offset, size);
   if (frame_crc(header_, whole) != frame.crc) return std::nullopt;
-  std::string scratch;
-  const auto payload = decompress(whole.substr(sizeof frame, frame.size), scratch, file_->name());
-  return Span{frame.start, frame.head.end, frame.head.last_record, std::string(payload)};
+  Span span{frame.start, frame.head.end, frame.head.last_record};
+  if (span.end <= wanted) return span;
+  const auto payload =
+      decompress(whole.substr(sizeof frame, frame.size), span.bytes, file_->name());
+  if (span.bytes.empty()) span.bytes = payload;  // It was not compressed.
+  return span;
 }
 
-std::optional<Span> LogFileReader::next() {
+std::optional<Span> LogFileReader::next(Lsn wanted) {
   uint64_t size = 0;
-  auto span = frame_at(offset_, size);
+  auto span = frame_at(offset_, size, wanted);
   if (!span || span->start != head_.end) return std::nullopt;
   offset_ += size;
   head_ = {span->end, span->last_record};
   return span;
 }
 
-Span LogFileReader::require_next() {
-  if (auto span = next()) return std::move(*span);
+Span LogFileReader::require_next(Lsn wanted) {
+  if (auto span = next(wanted)) return std::move(*span);
   io::throw_damaged(*file_,
                     fmt::format("the WAL at {} is missing or fails its checksum", head_.end));
 }

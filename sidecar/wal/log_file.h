@@ -57,9 +57,10 @@ class LogFileReader {
   bool is_at_end() const { return offset_ == size_; }
   bool is_sealed() const { return header_.sealed != 0; }
 
-  // Empty where no valid frame follows.
-  std::optional<Span> next();
-  Span require_next();
+  // Empty where no valid frame follows. One that ends by `wanted` is checked, but comes without its
+  // bytes.
+  std::optional<Span> next(Lsn wanted = {});
+  Span require_next(Lsn wanted = {});
   // Tells damage, which has valid frames after it, from the torn end of an unsynced write.
   bool has_later_frame();
   // Goes on with the frame at `offset`, if there is one.
@@ -67,7 +68,7 @@ class LogFileReader {
 
  private:
   // Gives the frame's size in the file too.
-  std::optional<Span> frame_at(uint64_t offset, uint64_t& size);
+  std::optional<Span> frame_at(uint64_t offset, uint64_t& size, Lsn wanted = {});
   std::string_view bytes(uint64_t offset, uint64_t size);
 
   io::Disk& disk_;
