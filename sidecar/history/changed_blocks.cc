@@ -31,10 +31,10 @@ void FileChanges::add(const wal::DecodedRecord& record, const wal::RowChange& ch
   for (const wal::BlockReference& each : record.blocks) {
     if (each.page.file.fork == Fork::kMain) blocks_.add(each.page.block, each.page.block);
   }
-  using Kind = wal::RowChange::Kind;
+  using enum wal::RowChange::Kind;
   const auto [block, offset] = change.before;
-  const bool is_removal = (change.kind == Kind::kDelete || change.kind == Kind::kMoveOut) &&
-                          offset / 8 < wal::kRowBitmapBytes;
+  const bool is_removal =
+      (change.kind == kDelete || change.kind == kMoveOut) && offset / 8 < wal::kRowBitmapBytes;
   if (lists_rows_ && is_removal) removed_rows_[block][offset / 8] |= 1 << offset % 8;
   settle(is_removal);
 }
