@@ -2,6 +2,7 @@
 
 import os
 import statistics
+from collections.abc import Callable
 from functools import partial
 
 from measure import MB, await_rest, compare, report, seconds
@@ -87,7 +88,7 @@ def undo_a_delete(server: Compute, table: str, rows: int) -> None:
         peaks_kb.append(int(peak_kb))
         return float(taken)
 
-    sides = {
+    sides: dict[str, Callable[[], float]] = {
         "COPY": copy,
         "undo": partial(undo, True),
         "beside other commits": partial(undo, False),
