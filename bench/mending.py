@@ -109,6 +109,9 @@ def mending() -> None:
         mend_at_two_sizes(server, ROWS * 10 if os.environ.get("BIGGER") else ROWS // 10, scan)
         undo_a_delete(server, "big", ROWS // 100)
         undo_a_delete(server, "big", ROWS // 10)
+        load(server, "child", ROWS // 5)
+        server.sql("ALTER TABLE child ADD FOREIGN KEY (id) REFERENCES big")
+        undo_a_delete(server, "child", ROWS // 10)
         load(server, "keyless", ROWS // 5, has_key=False)
         undo_a_delete(server, "keyless", ROWS // 10)
 

@@ -6,6 +6,7 @@ import psycopg2
 import pytest
 
 from harness import wait_until
+from past import commit, moment, run_script
 from plain import Plain
 
 
@@ -71,6 +72,25 @@ def test_postgis_indexes(compute):
         compute.rebuild()
         assert through_index(compute, query) == [(200,)]
         compute.sql("DROP INDEX i")
+
+
+def test_geometry_is_exact_in_the_past(compute):
+    require(compute, "postgis")
+    compute.sql(
+        "CREATE TABLE t AS SELECT ST_SetSRID(ST_Buffer(ST_MakePoint(n / 7.0, 0), 1, n * n), 4326) g"
+        " FROM generate_series(1, 20) n"
+    )
+    shapes = "SELECT g::text FROM {} ORDER BY 1"
+    before, then = compute.sql(shapes.format("t")), moment(compute)
+    # The same outline and bounding box, which some of geometry's comparisons take for equal.
+    xid = commit(compute, "UPDATE t SET g = ST_Reverse(g)")
+    after = compute.sql(shapes.format("t"))
+    assert compute.sql(shapes.format(f"varve.as_of(NULL::t, '{then}')")) == before != after
+    script = compute.sidecar.varve("diff", f"t@{then}", "t", "--sql").stdout
+    compute.sidecar.varve("undo", "t", "--xid", xid, "--apply")
+    assert compute.sql(shapes.format("t")) == before
+    run_script(compute.url, script)
+    assert compute.sql(shapes.format("t")) == after
 
 
 def test_subscriber_misses_no_row_when_its_publisher_is_rebuilt(compute):

@@ -36,6 +36,9 @@ COLUMNS = """SELECT quote_ident(attname), format_type(atttypid, atttypmod) FROM 
   WHERE attrelid = %s::regclass AND attnum > 1 AND NOT attisdropped AND attgenerated = ''"""
 TABLES = """SELECT oid::regclass::text FROM pg_class
   WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') ORDER BY oid"""
+# What decides whether as_of, which gives today's shape, must give the rows as they were.
+SHAPE = """SELECT attrelid, attnum, atttypid, atttypmod FROM pg_attribute
+  WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 
 
 class Writer:
@@ -84,7 +87,7 @@ class Writer:
             " ON CONFLICT DO NOTHING"
         )
 
-    def statement(self):
+    def statement(self, only_deletes):
         choose = self.random.choice
         if len(tables := self.tables()) < 3:
             return self.new_table()
@@ -92,6 +95,8 @@ class Writer:
         column, value = choose(list(self.columns(table).items()) or [("id", "g")])
         some = f"WHERE id % 4 = {self.random.randrange(4)}"
         kind = choose(list(TYPES))
+        if only_deletes:
+            return f"DELETE FROM {table} {some}"
         rows = [
             self.insert(table),
             self.insert(other),
@@ -132,22 +137,44 @@ class Writer:
             ]
         return choose(choose([rows, ddl]))
 
-    def transaction(self, length):
+    def transaction(self, length, only_deletes=False, meanwhile=None):
         """Statements that do not suit the schema are left out."""
         xid = self.session.value("BEGIN; SELECT pg_current_xact_id()::text")
         for _ in range(length):
-            statement = self.statement()
+            statement = self.statement(only_deletes)
             try:
                 self.session.sql(f"SAVEPOINT s; {statement}")
                 print(statement)
             except psycopg2.Error:
                 self.session.sql("ROLLBACK TO s")
-        self.session.sql("INSERT INTO pulse.beats DEFAULT VALUES; COMMIT")
+        if meanwhile:
+            meanwhile()
+        # So that there is always something to undo.
+        self.session.sql("DELETE FROM pulse.beats WHERE n = (SELECT min(n) FROM pulse.beats)")
+        self.session.sql("COMMIT")
         print("COMMIT")
         return xid
 
     def contents(self, source):
         return self.session.sql(f"SELECT t::text FROM {source} t ORDER BY 1")
+
+    def shape(self, table):
+        with self.session.connection.cursor() as cursor:
+            cursor.execute(SHAPE, [table])
+            return cursor.fetchall()
+
+    def save_copies(self, *others):
+        tables = *self.tables(), *others
+        return {table: (self.shape(table), self.contents(table)) for table in tables}
+
+    def check_as_of(self, point, copies):
+        """Returns how many of the tables that it checked have other rows by now."""
+        changed = 0
+        for table, (shape, copy) in copies.items():
+            if self.shape(table) == shape:
+                assert self.contents(f"varve.as_of(NULL::{table}, '{point}')") == copy
+                changed += self.contents(table) != copy
+        return changed
 
 
 @pytest.fixture(scope="module")
@@ -165,26 +192,33 @@ def test_the_past_agrees_with_dumps(server, roles, seed):
             """CREATE EXTENSION varve; CREATE TYPE mood AS ENUM ('a', 'b');
             CREATE DOMAIN positive AS int CHECK (VALUE > 0);
             CREATE FUNCTION f() RETURNS int RETURN 1;
-            CREATE SCHEMA pulse; CREATE TABLE pulse.beats ()"""
+            CREATE SCHEMA pulse; CREATE TABLE pulse.beats AS SELECT generate_series(1, 999) n"""
         )
         writer = Writer(session, seed)
         writer.transaction(25)
         first, first_dump = moment(server), sorted_dump(url)
-        copies = {table: writer.contents(table) for table in writer.tables()}
-        for table, copy in copies.items():
-            assert writer.contents(f"varve.as_of(NULL::{table}, '{first}')") == copy
+        copies = writer.save_copies()
 
+        changed = 0
         for step in range(STEPS):
-            before = sorted_dump(url)
-            xid = writer.transaction(writer.random.randrange(1, 7))
+            before, saved = sorted_dump(url), (moment(server), writer.save_copies("pulse.beats"))
+            xid = writer.transaction(
+                writer.random.randrange(1, 7),
+                only_deletes=step % 4 == 0,
+                meanwhile=writer.random.choice([None, lambda: moment(server)]),
+            )
+            if writer.random.randrange(3) == 0:
+                session.sql("VACUUM")
+            changed += writer.check_as_of(*saved)
             if step % 3 != 2:
                 sidecar.varve("undo", "t", "--xid", xid, "--apply")
                 assert without_sequences(sorted_dump(url)) == without_sequences(before)
+        assert changed > 0, "as_of was never asked for rows that are gone"
         writer.transaction(10)
         last, last_dump = moment(server), sorted_dump(url)
 
         session.sql(f"SELECT varve.mount('past', '{first}')")
-        for table, copy in copies.items():
+        for table, (_, copy) in copies.items():
             assert writer.contents(f"past.{table}") == copy
         session.sql("SELECT varve.unmount('past')")
 

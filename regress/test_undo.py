@@ -171,6 +171,32 @@ def test_one_table_takes_its_partitions_and_children_and_says_what_it_leaves(ser
     assert server.sql("TABLE old") == [(5, "e")]
 
 
+@pytest.mark.parametrize("later", ["INSERT INTO moved VALUES (1, 0)", "UPDATE moved SET v = 6"])
+def test_half_of_a_move_between_partitions_is_not_skipped(server, later):
+    server.sql(
+        """DROP TABLE IF EXISTS moved;
+        CREATE TABLE moved (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF moved FOR VALUES FROM (0) TO (10);
+        CREATE TABLE high PARTITION OF moved DEFAULT; INSERT INTO moved VALUES (1, 5)"""
+    )
+    xid = commit(server, "UPDATE moved SET id = 11")
+    server.sql(later)
+    before = server.sql("TABLE moved ORDER BY 1")
+    assert "lose or double" in refused(server, xid, *SKIP)
+    assert server.sql("TABLE moved ORDER BY 1") == before
+
+
+def test_a_restarted_sequence_goes_on_after_what_its_transaction_took(server):
+    server.sql("CREATE TABLE drawn (id serial PRIMARY KEY, v int)")
+    xid = commit(
+        server,
+        "INSERT INTO drawn (v) SELECT 0 FROM generate_series(1, 100)",
+        "ALTER SEQUENCE drawn_id_seq RESTART",
+    )
+    apply(server, xid)
+    assert server.value("SELECT nextval('drawn_id_seq')") > 100
+
+
 def test_rows_come_back_after_a_migration_and_for_several_transactions(server):
     server.sql(
         "CREATE TABLE users (id int PRIMARY KEY, mail text, fax text)",
@@ -275,6 +301,13 @@ def test_a_followed_server_is_mended_where_it_runs(server):
     assert "--server" in sidecar.refused(*words)
     sidecar.varve(*words, "--server", source.url)
     assert source.sql("TABLE t") == [(1,)]
+
+    words = *words[:-1], commit(source, "DELETE FROM t")
+    caught_up(source, "f")
+    (source.pgdata / "pg_hba.conf").write_text("local all all scram-sha-256")
+    source.sql("SELECT pg_reload_conf()")
+    wait_until(lambda: not source.accepts_connections(), "it asks for a password")
+    assert "no password supplied" in sidecar.refused(*words, "--server", source.url)
 
 
 ICU_COLLATIONS = "SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'"
@@ -423,6 +456,35 @@ def test_just_the_rows_that_a_delete_removed_come_back(server, is_quiet):
     assert len(set(past_servers)) == 1
 
 
+def test_streamed_rows_are_exact_in_several_tables_and_transactions(server):
+    server.sql(
+        """CREATE SCHEMA flow;
+        CREATE TABLE flow.parts (gone int, id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+          twice int GENERATED ALWAYS AS (id * 2) STORED, big text) PARTITION BY HASH (id);
+        ALTER TABLE flow.parts DROP gone;
+        CREATE TABLE flow.a PARTITION OF flow.parts FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE flow.b PARTITION OF flow.parts FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+        INSERT INTO flow.parts (big) SELECT CASE g % 5000 WHEN 7
+            THEN (SELECT string_agg(md5((g + i)::text), '') FROM generate_series(1, 999) i)
+            ELSE nullif(E'\\\\.\\n' || g % 3, E'\\\\.\\n0') END FROM generate_series(1, 50000) g;
+        CREATE TABLE flow."é ""x" AS SELECT point(g, 0.1), json_build_array(g % 9) AS j, g
+          FROM generate_series(1, 24000) g;
+        ALTER TABLE flow."é ""x" ADD filled int DEFAULT 7"""
+    )
+    before = sorted_dump(server.url, "-nflow")
+    first, second = (
+        commit(
+            server,
+            f"DELETE FROM flow.parts WHERE id % 2 = {half}",
+            f'DELETE FROM flow."é ""x" WHERE g % 2 = {half}',
+        )
+        for half in (0, 1)
+    )
+    server.sql("VACUUM flow.parts")
+    assert "74000 deleted" in apply(server, first, "--xid", second)
+    assert sorted_dump(server.url, "-nflow") == before
+
+
 def test_nothing_comes_back_if_either_server_fails_among_the_rows(server):
     server.sql("CREATE TABLE halted AS SELECT generate_series(1, 300000) AS id")
     xid = commit(server, "DELETE FROM halted")
@@ -445,6 +507,11 @@ def test_a_transaction_that_only_deletes_from_catalogs_is_undone_too(server):
     server.sql("CREATE TABLE noted (id int)", "COMMENT ON TABLE noted IS 'kept'")
     apply(server, commit(server, "COMMENT ON TABLE noted IS NULL"))
     assert server.value("SELECT obj_description('noted'::regclass)") == "kept"
+
+    server.sql("CREATE INDEX tied ON noted (id)", "ALTER INDEX tied DEPENDS ON EXTENSION plpgsql")
+    before = sorted_dump(server.url, "-tnoted")
+    apply(server, commit(server, "ALTER INDEX tied NO DEPENDS ON EXTENSION plpgsql"))
+    assert sorted_dump(server.url, "-tnoted") == before
 
     server.sql("INSERT INTO noted VALUES (1)", "SELECT lo_create(4242)")
     xid = commit(server, "DELETE FROM noted", "SELECT lo_unlink(4242)")

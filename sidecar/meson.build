@@ -128,7 +128,7 @@ alias_target('unit_tests', executable('sidecar_tests',
   'ingest/wal_index_test.cc', 'store/collection_test.cc', 'store/sparse_index_test.cc', 'store/store_test.cc',
   'tenant/catalog_test.cc', 'testing/fake_disk.cc', 'testing/fuzz_targets.cc',
   'testing/fuzz_targets_test.cc', 'testing/scenario.cc', 'testing/sweep_test.cc',
-  'group/node_test.cc', 'group/replay_test.cc',
+  'group/node_test.cc', 'group/replay_test.cc', 'history/changed_blocks_test.cc',
   'testing/group_simulation.cc', 'wal/assembler_test.cc', 'wal/log_test.cc',
   dependencies: [engine, testing, dependency('libseccomp'), cpp.find_library('rapidcheck')],
   override_options: lightly_optimized, build_by_default: false))

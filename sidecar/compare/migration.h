@@ -10,7 +10,7 @@ struct TableJob {
   const TablePair* pair;
   // What the first side's table has become by the time that the script runs. Null if there is none.
   const Table* now;
-  uint64_t updates = 0;     // Of its rows, between the two sides, if that is known.
+  RowUpdates updates;
   bool keeps_rows = false;  // It is made anew, and only its definition is to change.
 };
 

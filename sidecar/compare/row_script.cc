@@ -101,7 +101,8 @@ void RowScript::begin_rows() {
       each_field(count, unconstrained("t.{0}") + " AS n{1},", " "), target_.table, staged_);
 }
 
-RowCounts RowScript::stage(const Comparison& comparison, const TablePair& pair, uint64_t updates) {
+RowCounts RowScript::stage(const Comparison& comparison, const TablePair& pair,
+                           RowUpdates updates) {
   const size_t key_size = shape_.has_key ? shape_.identifying : 0;
   const std::string no_row = nulls(shape_.fields.size());
   const std::string after_key = nulls(shape_.fields.size() - key_size);
@@ -120,8 +121,10 @@ RowCounts RowScript::stage(const Comparison& comparison, const TablePair& pair, 
                          [&](uint64_t rows) { copies_in_ = can_copy_in(rows); });
   if (counts_.any()) script_.add("\\.\n");
   if (!counts_.any() || copies_in_) return counts_;
-  // An update of what identifies a row is staged as a removal and an addition.
-  may_have_halves_ = updates > counts_.changed && counts_.added > 0 && counts_.removed > 0;
+  // An update of what identifies a row, or of its partition, is staged as a removal and an
+  // addition.
+  may_have_halves_ = updates.has_moves ||
+                     (updates.count > counts_.changed && counts_.added > 0 && counts_.removed > 0);
   script_.add("ANALYZE {} (op);\n", staged_);
   if (!shape_.has_key && counts_.removed + counts_.filled > 0) find_places();
   return counts_;

@@ -14,6 +14,12 @@ struct RowTarget {
   bool has_foreign_keys = true;
 };
 
+// What led from one side to the other, where that is known.
+struct RowUpdates {
+  uint64_t count = 0;
+  bool has_moves = false;  // Between partitions, which the count leaves out.
+};
+
 // The statements that change one table's rows. The differences are staged in a temporary table,
 // with what each row was in o1, o2... and what it is to be in n1, n2...
 class RowScript {
@@ -21,8 +27,7 @@ class RowScript {
   RowScript(Script& script, RowShape shape, RowTarget target, OnConflict on_conflict);
 
   // In this order. If nothing was staged, the others write nothing.
-  // `updates` is how many row updates led from one side to the other, if that is known.
-  RowCounts stage(const Comparison& comparison, const TablePair& pair, uint64_t updates);
+  RowCounts stage(const Comparison& comparison, const TablePair& pair, RowUpdates updates);
   // In place of that, where it can: the rows are read from `comparison` only as the script runs.
   std::optional<RowCounts> stream(const Comparison& comparison, const TablePair& pair);
   void find_conflicts();

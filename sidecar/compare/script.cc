@@ -3,6 +3,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -135,8 +136,10 @@ std::string without_places(const std::string& said) {
 void copy_file_to(const fs::path& path, const io::TextSink& out) {
   const PlainFile file(path, O_RDONLY);
   std::string chunk(64 << 10, '\0');
-  for (uint64_t offset = 0; const size_t size = file.read_some(offset, chunk); offset += size)
+  for (uint64_t offset = 0, size = chunk.size(); size == chunk.size(); offset += size) {
+    size = file.read_some(offset, chunk);
     out({chunk.data(), size});
+  }
 }
 
 }  // namespace
@@ -193,8 +196,10 @@ void Script::print(std::ostream& out) {
 }
 
 std::string Script::run_parts(size_t first, const fs::path& psql, const std::string& server) {
+  // With no terminal, psql would take the script's first line for a password.
+  const char* flags = ::isatty(STDIN_FILENO) != 0 ? "-Xq" : "-Xqw";
   const io::Outcome outcome =
-      io::run_fed({psql, "-Xq", "-o", "/dev/null", "-vON_ERROR_STOP=1", "-f", "-", "-d", server},
+      io::run_fed({psql, flags, "-o", "/dev/null", "-vON_ERROR_STOP=1", "-f", "-", "-d", server},
                   [&](const io::TextSink& out) { write_parts(first, out); });
   if (outcome.status != 0) throw Error(Code::kRefused, "{}", without_places(outcome.errors));
   return without_places(outcome.errors);

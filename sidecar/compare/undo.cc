@@ -47,11 +47,12 @@ const Table* successor_in(const Snapshot& head, const Comparison& comparison, co
                                                                                   : nullptr;
 }
 
-uint64_t updates_of(const v1::Commit& commit, const Table& table) {
+RowUpdates updates_of(const v1::Commit& commit, const Table& table) {
   for (const v1::TableChange& each : commit.tables()) {
-    if (each.schema() == table.schema && each.name() == table.name) return each.updated();
+    if (each.schema() == table.schema && each.name() == table.name)
+      return {each.updated(), each.has_moves()};
   }
-  return 0;
+  return {};
 }
 
 class Undoer {

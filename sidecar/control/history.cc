@@ -30,6 +30,7 @@ void set_commit(v1::Commit& message, const history::Commit& commit) {
     table.set_truncated(change.truncated);
     table.set_dropped(change.dropped);
     table.set_rewritten(change.rewritten);
+    table.set_has_moves(change.has_moves);
     for (const std::string& column : change.dropped_columns) table.add_dropped_columns(column);
   }
 }

@@ -5,12 +5,6 @@
 #include "sidecar/wal/xid.h"
 
 namespace varve::history {
-namespace {
-
-// A gigabyte of a table, for 6 MB of memory.
-constexpr size_t kMostBlocksWithRows = 128 << 10;
-
-}  // namespace
 
 void BlockSet::add(uint32_t first, uint32_t last) {
   auto next = runs_.upper_bound(first);
@@ -27,7 +21,8 @@ void BlockSet::add(const BlockSet& other) {
   for (const auto& [first, last] : other.runs_) add(first, last);
 }
 
-void FileChanges::add(const wal::DecodedRecord& record, const wal::RowChange& change) {
+void FileChanges::add(const wal::DecodedRecord& record, const wal::RowChange& change,
+                      BitmapAllowance& allowance) {
   for (const wal::BlockReference& each : record.blocks) {
     if (each.page.file.fork == Fork::kMain) blocks_.add(each.page.block, each.page.block);
   }
@@ -35,22 +30,24 @@ void FileChanges::add(const wal::DecodedRecord& record, const wal::RowChange& ch
   const auto [block, offset] = change.before;
   const bool is_removal =
       (change.kind == kDelete || change.kind == kMoveOut) && offset / 8 < wal::kRowBitmapBytes;
-  if (lists_rows_ && is_removal) removed_rows_[block][offset / 8] |= 1 << offset % 8;
-  settle(is_removal);
+  if (!lists_rows_ || !is_removal || allowance.blocks == 0) return stop_listing_rows();
+  const auto [entry, is_new] = removed_rows_.try_emplace(block);
+  entry->second[offset / 8] |= 1 << offset % 8;
+  if (is_new) --allowance.blocks;
 }
 
 void FileChanges::add(const FileChanges& other) {
   blocks_.add(other.blocks_);
+  if (!lists_rows_ || !other.lists_rows_) return stop_listing_rows();
   for (const auto& [block, rows] : other.removed_rows_) {
     RowBitmap& ours = removed_rows_[block];
     std::ranges::transform(ours, rows, ours.begin(), std::bit_or());
   }
-  settle(other.lists_rows_);
 }
 
-void FileChanges::settle(bool is_removal) {
-  lists_rows_ &= is_removal && removed_rows_.size() <= kMostBlocksWithRows;
-  if (!lists_rows_) removed_rows_.clear();
+void FileChanges::stop_listing_rows() {
+  lists_rows_ = false;
+  removed_rows_.clear();
 }
 
 Lsn start_of_commits(const branch::History& history, Lsn since, Lsn until) {
@@ -71,11 +68,12 @@ bool add_changed_blocks(const branch::History& history, Lsn since, Lsn until,
   if (since < history.horizon()) return false;
   if (since == until) return true;
   absl::flat_hash_map<uint32_t, ChangesByFile> running;
+  BitmapAllowance allowance;
   bool is_complete = true;
   const auto visit = [&](Lsn, const wal::Record& record, const wal::DecodedRecord& decoded) {
     if (record.end > until) return false;
     if (const auto change = wal::row_change(decoded))
-      running[decoded.xid][change->relation].add(decoded, *change);
+      running[decoded.xid][change->relation].add(decoded, *change, allowance);
     auto end = history.transaction_end(decoded);
     if (!end) return true;
     const bool counts = end->committed && record.end > since;

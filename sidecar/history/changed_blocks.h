@@ -21,20 +21,26 @@ class BlockSet {
   absl::btree_map<uint32_t, uint32_t> runs_;
 };
 
+// How many more blocks may have their removed rows listed, in one reading of the WAL.
+struct BitmapAllowance {
+  size_t blocks = 128 << 10;  // A gigabyte of tables, for 6 MB of memory.
+};
+
 // What has been done to the rows of one file.
 class FileChanges {
  public:
   using RowBitmap = std::array<uint8_t, wal::kRowBitmapBytes>;
 
-  void add(const wal::DecodedRecord& record, const wal::RowChange& change);
+  void add(const wal::DecodedRecord& record, const wal::RowChange& change,
+           BitmapAllowance& allowance);
   void add(const FileChanges& other);
 
   const BlockSet& blocks() const { return blocks_; }
-  // By block. Empty unless rows were only removed, and from few enough blocks.
+  // By block. Empty unless rows were only removed, within the allowance.
   const absl::btree_map<uint32_t, RowBitmap>& removed_rows() const { return removed_rows_; }
 
  private:
-  void settle(bool is_removal);
+  void stop_listing_rows();
 
   BlockSet blocks_;
   bool lists_rows_ = true;

@@ -19,6 +19,7 @@ struct Counts {
   int64_t inserted = 0;
   int64_t updated = 0;
   int64_t deleted = 0;
+  bool moved_out = false;
   FileChanges changes;
   Lsn start = Lsn::max();  // Just before the first of them.
 };
@@ -31,6 +32,18 @@ std::vector<uint32_t> all_xids(const wal::TransactionEnd& end) {
   return xids;
 }
 
+// The WAL says which partition a row left, and not which it went to.
+void spread_moves(std::vector<TableChange>& tables) {
+  std::set<TableName> parents;
+  for (const TableChange& each : tables) {
+    if (each.has_moves) parents.insert(each.ancestors.begin(), each.ancestors.end());
+  }
+  for (TableChange& each : tables) {
+    each.has_moves = std::ranges::any_of(
+        each.ancestors, [&](const TableName& name) { return parents.contains(name); });
+  }
+}
+
 // Tallies each transaction's rows, and gives them names when it commits.
 class Ledger {
  public:
@@ -38,12 +51,13 @@ class Ledger {
 
   void count(Lsn before, const wal::DecodedRecord& record, const wal::RowChange& change) {
     Counts& counts = running_[record.xid][change.relation];
-    counts.changes.add(record, change);
+    counts.changes.add(record, change, allowance_);
     counts.start = std::min(counts.start, before);
     if (change.kind == Kind::kInsert) counts.inserted += change.rows;
     if (change.kind == Kind::kRetract) --counts.inserted;
     if (change.kind == Kind::kUpdate) ++counts.updated;
     if (change.kind == Kind::kDelete || change.kind == Kind::kMoveOut) ++counts.deleted;
+    counts.moved_out |= change.kind == Kind::kMoveOut;
   }
 
   // Returns what the transaction did, and forgets the names that it may have changed.
@@ -58,6 +72,7 @@ class Ledger {
         sum.inserted += counts.inserted;
         sum.updated += counts.updated;
         sum.deleted += counts.deleted;
+        sum.moved_out |= counts.moved_out;
         sum.changes.add(counts.changes);
         sum.start = std::min(sum.start, counts.start);
       }
@@ -88,6 +103,7 @@ class Ledger {
       change.inserted += counts.inserted;
       change.updated += counts.updated;
       change.deleted += counts.deleted;
+      change.has_moves |= counts.moved_out;
     }
     for (const RelationId& relation : end.dropped) {
       const NamedRow* table = table_of(relation);
@@ -96,6 +112,7 @@ class Ledger {
     Commit commit{time_from_us(end.time_us), lsn, end.xid, database_name(database)};
     if (may_be_ddl && database != 0) add_ddl(database, tally, commit, changes);
     for (auto& [oid, change] : changes) commit.tables.push_back(std::move(change));
+    spread_moves(commit.tables);
     commit.partial = history_.may_precede_horizon(end.xid);
     return commit;
   }
@@ -244,6 +261,7 @@ class Ledger {
   std::vector<uint32_t> xids_;
 
   absl::flat_hash_map<uint32_t, Tally> running_;
+  BitmapAllowance allowance_;
   absl::flat_hash_set<uint32_t> aborted_;
   std::map<uint32_t, DatabaseTables> tables_;
   std::vector<NamedRow> databases_;

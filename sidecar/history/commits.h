@@ -10,6 +10,8 @@ namespace varve::history {
 struct TableName {
   std::string schema;
   std::string name;
+
+  auto operator<=>(const TableName&) const = default;
 };
 
 struct TableChange : TableName {
@@ -21,6 +23,7 @@ struct TableChange : TableName {
   bool truncated = false;
   bool dropped = false;
   bool rewritten = false;
+  bool has_moves = false;  // Of rows, between any partitions of its table.
 };
 
 struct Commit {
@@ -32,8 +35,8 @@ struct Commit {
   bool partial = false;
   std::vector<std::string> ddl;
   std::vector<TableName> altered;  // The tables that it altered, renamed or dropped.
-  Lsn preceding;  // Before its first change to a row, or after the previous commit if that is
-                  // later.
+  // Before its first change to a row, or after the previous commit if that is later.
+  Lsn preceding;
   ChangesByFile changes;
 };
 

@@ -91,6 +91,19 @@ void DdlDescriber::describe_column(const Change<ColumnRow>& change) {
   description_.altered_tables.insert(column.table);
 }
 
+// A table's is reported with its rows, as a truncation or a rewrite.
+void DdlDescriber::describe_new_file(const NamedRow& relation) {
+  is_explained_ = true;
+  const std::string name = context_.qualified_name(relation);
+  if (relation.kind == 'S') {
+    description_.deeds.push_back("altered sequence " + name);
+  } else if (relation.kind == 'i') {
+    rebuilt_indexes_.push_back("rebuilt index " + name);
+  } else {
+    has_new_table_file_ = true;
+  }
+}
+
 void DdlDescriber::describe_object(const std::string& catalog, const Change<NamedRow>& change) {
   const NamedRow& row = change.after ? *change.after : change.before.value();
   const bool is_relation = catalog == "pg_class";
@@ -100,11 +113,12 @@ void DdlDescriber::describe_object(const std::string& catalog, const Change<Name
   const std::string noun = is_relation ? noun_of_relation(row.kind) : kNouns.at(catalog);
   const bool is_in_both = change.before && change.after;
   const bool is_renamed = is_in_both && name(*change.before) != name(row);
-  if (is_relation && (row.is_temporary || (is_in_both && !is_renamed &&
-                                           change.before->file_number != row.file_number))) {
+  if (is_relation && row.is_temporary) {
     is_explained_ = true;
     return;
   }
+  if (is_relation && is_in_both && !is_renamed && change.before->file_number != row.file_number)
+    return describe_new_file(row);
   if (is_relation && is_in_both && !is_renamed && change.before->settings == row.settings) return;
   if (is_relation && change.before && !description_.altered_tables.insert(row.oid).second &&
       !is_renamed)
@@ -124,6 +138,8 @@ DdlDescriber::Description DdlDescriber::finish() {
   for (const auto& [key, change] : objects_) {
     if (!has_temporary || key.first != "pg_constraint") describe_object(key.first, change);
   }
+  if (!has_new_table_file_)
+    std::ranges::move(rebuilt_indexes_, std::back_inserter(description_.deeds));
   if (description_.deeds.empty() && !is_explained_) {
     for (const std::string& catalog : other_catalogs_)
       description_.deeds.push_back("changed " + catalog);

@@ -38,13 +38,16 @@ class DdlDescriber {
   };
 
   void describe_column(const Change<ColumnRow>& change);
+  void describe_new_file(const NamedRow& relation);
   void describe_object(const std::string& catalog, const Change<NamedRow>& change);
 
   Context context_;
   std::map<std::pair<std::string, uint32_t>, Change<NamedRow>> objects_;
   std::map<std::pair<uint32_t, int16_t>, Change<ColumnRow>> columns_;
   std::set<std::string> other_catalogs_;
-  bool is_explained_ = false;  // By a new file, or by something temporary.
+  std::vector<std::string> rebuilt_indexes_;
+  bool has_new_table_file_ = false;  // Which is cause enough for those.
+  bool is_explained_ = false;        // By a new file, or by something temporary.
   Description description_;
 };
 
