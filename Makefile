@@ -6,6 +6,8 @@ PREFIX ?= /usr/local
 UNITY_SIZE ?= 12
 # Whether "make check" keeps servers' directories on tmpfs. The store is always on disk.
 IN_MEMORY ?= yes
+# Which tests it runs, by their marks in regress/pytest.ini.
+MARKED ?= $(if $(LONG)$(ONLY),,not long)
 
 pg_config := $(abspath $(or $(shell command -v $(PG_CONFIG)),$(PG_CONFIG)))
 prefix := $(abspath $(PREFIX))
@@ -60,14 +62,14 @@ check: all
 	@tools/install-packages test
 	ninja -C $(sidecar) unit_tests
 	ninja -C $(extension) unit_tests
-	IN_MEMORY=$(IN_MEMORY) $(staged) /usr/bin/python3 -m pytest regress -n 4 -k '$(ONLY)' $(if $(LONG)$(ONLY),,-m 'not long')
+	IN_MEMORY=$(IN_MEMORY) $(staged) /usr/bin/python3 -m pytest regress -n 4 -k '$(ONLY)' -m '$(MARKED)'
 
 # The tests that depend on the version of Postgres. The rest are about the sidecar and the command.
 version_tests := as_of attach cases containment crashes diff export extensions follow guards \
   hint_bits log masking oracle past_model points races readahead replica restarts router source_safety \
   sql undo warm_cache wraparound
 version-check:
-	$(MAKE) check ONLY='$(subst .py ,.py or ,$(version_tests:%=test_%.py))'
+	$(MAKE) check MARKED='not one_major' ONLY='$(subst .py ,.py or ,$(version_tests:%=test_%.py))'
 
 # The tests that most depend on the version of Postgres.
 quick_tests := test_sql or test_oracle or no_wait or test_restarts or test_undo or dumps \
@@ -75,7 +77,7 @@ quick_tests := test_sql or test_oracle or no_wait or test_restarts or test_undo 
   or test_as_of or like_any_other or script_for_the_schema or hint_bits or index_scan_fetches \
   or clean_restart or from_its_old_place
 quick-check:
-	$(MAKE) check ONLY='$(quick_tests)'
+	$(MAKE) check MARKED='not one_major' ONLY='$(quick_tests)'
 
 soak: all
 	@tools/install-packages test

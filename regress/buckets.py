@@ -29,7 +29,7 @@ CREDENTIALS = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
 
 class Minio(contextlib.AbstractContextManager):
     def __init__(self):
-        self.root = Path(tempfile.mkdtemp(prefix="s3"))
+        self.root = Path(tempfile.mkdtemp(prefix="s3", dir=os.environ.get("MEMORY")))
         self.port = free_port()
         self.endpoint = f"http://127.0.0.1:{self.port}"
         settings = {"ROOT_USER": KEY_ID, "ROOT_PASSWORD": SECRET, "BROWSER": "off", "UPDATE": "off"}

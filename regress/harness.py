@@ -57,6 +57,10 @@ def template(*arguments):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
             run("initdb", "-N", "-E", "UTF8", "--locale=C", *arguments, path)
+            # Or every import and every start would copy initdb's WAL. The reset forgets the
+            # server's settings, which a run puts back.
+            run("pg_resetwal", path)
+            run("postgres", "--single", "-F", "-D", path, "template1", input="")
     return path
 
 

@@ -149,6 +149,7 @@ def test_a_masked_branch_has_no_past_even_through_its_parents_mount(server, then
     assert masked.value("SELECT to_regnamespace('past')") is None
 
 
+@pytest.mark.one_major
 def test_past_servers_are_few_and_end_with_the_sidecar(server, then):
     sidecar = server.sidecar
     (sidecar.home / "varve.toml").write_text("router.max_servers = 2")

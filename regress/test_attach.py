@@ -288,6 +288,7 @@ def test_refusals_leave_the_server_as_it_was(server):
         server.sql(ATTACH)
 
 
+@pytest.mark.one_major
 def test_sidecar_that_dies_during_a_detach(server):
     load_pgbench(server, 4)
     server.sql(
@@ -337,6 +338,7 @@ def test_plain_standby_still_gets_full_pages(server):
     wait_until(lambda: standby.value("SELECT to_regclass('t') IS NOT NULL"), "the standby has it")
 
 
+@pytest.mark.one_major
 def test_detached_directory_is_never_removed(sidecar):
     sidecar.init("t")
     sidecar.psql("t", "CREATE EXTENSION varve", "CREATE TABLE t AS SELECT 1 AS id", DETACH)
@@ -348,6 +350,7 @@ def test_detached_directory_is_never_removed(sidecar):
     )
 
 
+@pytest.mark.one_major
 def test_directory_that_is_attached_anew_outlives_its_old_tenant(sidecar):
     sidecar.init("t")
     url = sidecar.varve("start", "t").stdout.strip()
@@ -358,6 +361,7 @@ def test_directory_that_is_attached_anew_outlives_its_old_tenant(sidecar):
     assert run("psql", "-XAt", url, "-c", "TABLE u").stdout == "7\n"
 
 
+@pytest.mark.one_major
 def test_copy_made_during_the_attach_cannot_delete_the_tenant(server):
     server.sql(ATTACH, "CREATE TABLE t AS SELECT 1", "CHECKPOINT")
     wait_until(lambda: len(server.sidecar.files("skeletons/*.skeleton")) > 1, "it has uploaded")

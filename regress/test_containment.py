@@ -64,6 +64,7 @@ def test_a_copy_reads_foreign_servers_and_writes_only_when_allowed(compute):
     assert far.sql("TABLE t") == []
 
 
+@pytest.mark.one_major
 def test_a_guests_branch_is_run_only_by_those_who_trust_it():
     with Listening() as sidecar:
         sidecar.init("t")

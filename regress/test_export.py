@@ -99,6 +99,7 @@ def test_export_of_a_followed_server(sidecar):
     assert_sound(plain, checksums=False)
 
 
+@pytest.mark.one_major
 def test_failed_export_leaves_nothing(compute):
     compute.sidecar.expect("is damaged")
     sidecar, target = compute.sidecar, compute.sidecar.root / "out"

@@ -253,6 +253,7 @@ def test_branch_starts_whatever_the_sources_settings_name(sidecar):
     assert source.value(ROWS) == "1" and list(space.glob("*/*/*"))
 
 
+@pytest.mark.one_major
 def test_passwords_come_from_anywhere_and_show_nowhere(source):
     sidecar = source.sidecar
     source.sql("CREATE ROLE r LOGIN REPLICATION PASSWORD 'sesame'")
@@ -326,6 +327,7 @@ def test_wal_that_the_source_has_removed(source):
     assert sidecar.psql("f/b", ROWS) == "1"
 
 
+@pytest.mark.one_major
 def test_followed_branch_has_no_other_writer_until_it_is_taken_over(source):
     sidecar = source.sidecar
     sidecar.varve("follow", "f", source.url)
@@ -345,6 +347,7 @@ def test_followed_branch_has_no_other_writer_until_it_is_taken_over(source):
     assert heir.value(ROWS) == "1,3"
 
 
+@pytest.mark.one_major
 def test_deleting_the_tenant_drops_the_slot_or_says_how(source):
     sidecar = source.sidecar
     sidecar.varve("follow", "f", source.url)
@@ -356,6 +359,7 @@ def test_deleting_the_tenant_drops_the_slot_or_says_how(source):
     assert f"pg_drop_replication_slot('{slot}')" in sidecar.varve("tenant", "delete", "f").stderr
 
 
+@pytest.mark.one_major
 def test_new_address_takes_the_slot_along(source):
     standby = source.standby("standby")
     source.sidecar.varve("follow", "f", source.url)

@@ -95,6 +95,7 @@ def test_postgres_without_the_table_is_refused(loaded):
     assert rows(loaded.start()) == 1000
 
 
+@pytest.mark.one_major
 def test_second_sidecar_is_refused(loaded):
     for command in ("serve", "up"):
         message = loaded.sidecar.refused(command)
@@ -103,6 +104,7 @@ def test_second_sidecar_is_refused(loaded):
     assert rows(loaded) == 1000
 
 
+@pytest.mark.one_major
 def test_second_primary_is_refused(loaded):
     sidecar, second = loaded.sidecar, loaded.sidecar.compute("t")
     assert "already has a primary" in sidecar.refused(*second.start_command())
@@ -147,6 +149,7 @@ def test_file_level_backups_fail_loudly(loaded, tmp_path):
     assert "\n1000\n" in run("pg_dump", loaded.url).stdout
 
 
+@pytest.mark.one_major
 def test_start_leaves_a_strangers_directory_alone(loaded):
     loaded.stop()
     other = loaded.sidecar.compute("t")

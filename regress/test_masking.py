@@ -53,6 +53,7 @@ def test_nothing_reaches_the_history_before_the_script(main):
     assert main.value(EMAILS) == "secret-1"
 
 
+@pytest.mark.one_major
 def test_reset_runs_the_script_again(main):
     sidecar = main.sidecar
     mask(sidecar)
@@ -74,6 +75,7 @@ def test_reset_runs_the_script_again(main):
     assert branch.value(EMAILS) == "user-1,user-2"
 
 
+@pytest.mark.one_major
 def test_script_runs_in_the_database_named(main):
     main.sql("CREATE DATABASE app")
     main.sql("CREATE TABLE t AS SELECT 'secret' AS word", dbname="app")
@@ -91,6 +93,7 @@ def test_script_runs_in_the_database_named(main):
         ("", [], "empty"),
     ],
 )
+@pytest.mark.one_major
 def test_failure_leaves_no_branch(main, text, words, reason):
     sidecar = main.sidecar
     assert reason in sidecar.refused(

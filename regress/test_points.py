@@ -76,6 +76,7 @@ def test_a_restore_point_is_found_at_once(server, statement, request):
             assert resolve(server.sidecar, "t", restore_point=name.encode())
 
 
+@pytest.mark.one_major
 def test_a_followed_servers_restore_point_is_waited_for(sidecar):
     source = Plain(sidecar).initdb().start()
     sidecar.varve("follow", "f", source.url)
@@ -84,6 +85,7 @@ def test_a_followed_servers_restore_point_is_waited_for(sidecar):
     assert resolve(sidecar, "f", restore_point=b"fresh") == parse_lsn(lsn)
 
 
+@pytest.mark.one_major
 def test_a_time_may_name_its_zone(server):
     server.sql("CREATE TABLE earlier ()")
     time = server.value("SELECT clock_timestamp()")
@@ -117,6 +119,7 @@ def at_a_terminal(sidecar, answer, *words):
         os.close(theirs)
 
 
+@pytest.mark.one_major
 def test_retention_is_never_shortened_by_surprise(idle):
     def retention():
         return idle.json("tenant", "list")[0]["retention"]

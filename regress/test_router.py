@@ -111,6 +111,7 @@ def test_tls_binds_its_channel_may_be_direct_and_can_name_the_branch(routed, ref
     assert before != presented() == routed.certificate.read_text()
 
 
+@pytest.mark.one_major
 def test_a_url_outlasts_a_reset_and_a_restore_and_opens_no_other_branch(routed, ref):
     parent, client = routed.client("t", "--role", "app"), routed.client(ref, "--role", "late")
     assert WRONG in refusal(client, user="app", password=password_in(parent.url))
@@ -146,12 +147,14 @@ def test_the_server_has_the_last_word_on_a_role(routed, ref):
         assert said in refusal(app)
 
 
+@pytest.mark.one_major
 def test_a_branch_with_no_url_is_closed_to_everyone(routed, ref):
     name = ref.replace("/", "~") + "~postgres"
     assert WRONG in refusal(routed.client("t"), dbname=name, user="own", password="its own")
     assert routed.pid_of(ref) is None
 
 
+@pytest.mark.one_major
 def test_a_stranger_cannot_tell_what_exists(routed, ref):
     routed.client(ref, "--role", "app")
     names = [ref.replace("/", "~") + "~postgres", "t~missing~postgres", "none~main~postgres"]
@@ -176,6 +179,7 @@ def test_a_past_moment_has_a_url_of_its_own_and_cannot_be_changed(routed, ref):
     assert "window" in routed.refused("url", f"{ref}@1 year ago")
 
 
+@pytest.mark.one_major
 def test_a_server_that_was_started_by_hand_is_used(routed, ref):
     client = routed.client(ref, "--role", "app")
     started = routed.json("start", ref, "--database", "template1", "-c", "work_mem=77MB")
@@ -184,6 +188,7 @@ def test_a_server_that_was_started_by_hand_is_used(routed, ref):
     assert ref[2:] not in routed.awake()
 
 
+@pytest.mark.one_major
 def test_a_job_needs_one_command_and_can_be_retried(routed):
     create = "branch", "create", "t/job", "--if-not-exists", "--database", "template1", "--expires"
     first = routed.json(*create, "1h")
@@ -215,6 +220,7 @@ def test_a_followed_tenant_is_opened_read_only(routed):
     routed.varve("tenant", "delete", "f")
 
 
+@pytest.mark.one_major
 def test_bad_input_is_refused_and_disturbs_nobody(routed):
     client = routed.client("t")
     for sent, said in {
@@ -289,6 +295,7 @@ def test_one_url_serves_every_driver(routed, ref):
 
 
 @pytest.mark.skipif(not can_make_hosts(), reason="this user cannot make network namespaces")
+@pytest.mark.one_major
 def test_other_hosts_get_tls_by_default_and_nothing_else():
     with two_hosts() as (here, there):
         sidecar = Routed(host="10.0.0.1")

@@ -197,6 +197,7 @@ def test_the_sources_timeouts_and_names_do_not_matter(source):
     sidecar.branch("f/m", "f", "--run", script, "--database", "app")
 
 
+@pytest.mark.one_major
 def test_a_time_that_the_branch_may_not_have_reached_is_refused(source):
     sidecar = source.sidecar
     sidecar.varve("follow", "f", source.url)
@@ -218,6 +219,7 @@ def test_a_time_that_the_branch_may_not_have_reached_is_refused(source):
     assert sidecar.psql(f"f@{time}", "TABLE t") == "2"
 
 
+@pytest.mark.one_major
 def test_a_time_that_has_only_just_passed_is_not_taken_for_the_head(source):
     sidecar = source.sidecar
     sidecar.varve("follow", "f", source.url)
@@ -253,6 +255,7 @@ def test_a_standby_that_has_lost_its_primary_vouches_for_no_time(source):
     assert "is not known" in sidecar.refused("psql", point)
 
 
+@pytest.mark.one_major
 def test_a_bucket_that_takes_nothing_does_not_fill_the_source(directory):
     sidecar = directory.sidecar("remote.lag=1h", "follow.max_retained_wal=20MB")
     source = Plain(sidecar).initdb().start()

@@ -485,6 +485,7 @@ def test_streamed_rows_are_exact_in_several_tables_and_transactions(server):
     assert sorted_dump(server.url, "-nflow") == before
 
 
+@pytest.mark.one_major
 def test_nothing_comes_back_if_either_server_fails_among_the_rows(server):
     server.sql("CREATE TABLE halted AS SELECT generate_series(1, 300000) AS id")
     xid = commit(server, "DELETE FROM halted")
