@@ -75,7 +75,7 @@ version-check:
 quick_tests := test_sql or test_oracle or no_wait or test_restarts or test_undo or dumps \
   or there_and_back or skeletons_roll or past_moment or replica_follows or test_log.py \
   or test_as_of or like_any_other or script_for_the_schema or hint_bits or index_scan_fetches \
-  or clean_restart or from_its_old_place
+  or from_nothing_to_a_query or clean_restart or from_its_old_place
 quick-check:
 	$(MAKE) check MARKED='not one_major' ONLY='$(quick_tests)'
 

@@ -288,7 +288,6 @@ def test_refusals_leave_the_server_as_it_was(server):
         server.sql(ATTACH)
 
 
-@pytest.mark.one_major
 def test_sidecar_that_dies_during_a_detach(server):
     load_pgbench(server, 4)
     server.sql(

@@ -1,9 +1,11 @@
 """A copy does not act on the outside by itself, and a guest's branch runs nothing as another."""
 
+import shutil
+
 import psycopg2
 import pytest
 
-from harness import run, wait_until
+from harness import pg_config, run, wait_until
 from network import Listening
 from plain import Plain
 
@@ -24,6 +26,18 @@ def test_other_libraries_workers_start_on_a_copy_only_when_allowed(compute):
     copy.sql("ALTER SYSTEM SET varve.allowed_workers = 'pg_cron, pg_prewarm'")
     copy.restart()
     wait_until(lambda: has_worker(copy), "the copy has it too")
+
+
+@pytest.mark.one_major
+def test_an_export_loads_no_scheduler(compute):
+    scheduler = compute.sidecar.root / "pg_cron.so"  # Only its name matters.
+    shutil.copy(f"{pg_config('--pkglibdir')}/auto_explain.so", scheduler)
+    compute.sql(f"ALTER SYSTEM SET shared_preload_libraries = varve, '{scheduler}', pg_prewarm")
+    compute.restart()
+    compute.stop()
+    exported = Plain(compute.sidecar)
+    assert "pg_cron would act" in compute.sidecar.varve("export", "t", exported.pgdata).stderr
+    assert exported.start().value("SHOW shared_preload_libraries") == "pg_prewarm"
 
 
 def test_a_copy_reads_foreign_servers_and_writes_only_when_allowed(compute):

@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 import varve_pb2 as pb
-from harness import Sidecar, parse_lsn, run, wait_until
+from harness import Sidecar, parse_lsn, pg_config, run, wait_until
 from plain import (
     Plain,
     assert_balanced,
@@ -311,9 +311,11 @@ def test_failures_name_their_cure_and_leave_nothing(source):
     assert "another cluster" in sidecar.refused("follow", "f", other.url)
 
 
-def test_wal_that_the_source_has_removed(source):
+def test_wal_that_the_source_has_removed(source, monkeypatch):
     sidecar = source.sidecar
-    source.restart(max_slot_wal_keep_size="16MB", min_wal_size="32MB")
+    with monkeypatch.context() as patch:
+        patch.setitem(sidecar.environment, "LANGUAGE", "de")
+        source.restart(max_slot_wal_keep_size="16MB", min_wal_size="32MB", lc_messages="C.UTF-8")
     assert "unlimited" not in sidecar.varve("follow", "f", source.url).stderr
     sidecar.varve("down")
     for _ in range(4):
@@ -322,6 +324,7 @@ def test_wal_that_the_source_has_removed(source):
     assert "follow the server anew" in wait_until(
         lambda: sidecar.status("f")["problem"], "it is noticed"
     )
+    assert ("wurde schon entfernt" in source.log()) == ("--enable-nls" in pg_config("--configure"))
     wait_until(lambda: not source.slots(), "the useless slot is dropped")
     sidecar.branch("f/b", "f")
     assert sidecar.psql("f/b", ROWS) == "1"

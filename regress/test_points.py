@@ -47,6 +47,10 @@ def test_a_point_inside_a_drop_of_a_database_has_that_database(server):
         assert copy.value("TABLE kept", dbname="shop") == 7
         copy.discard()
         server.sidecar.varve("branch", "delete", "t/b", "--force")
+    exported = Plain(server.sidecar, "exported")
+    server.sidecar.varve("export", f"t@xid:{drop['xid']}", exported.pgdata)
+    assert exported.start().value("TABLE kept", dbname="shop") == 7
+    exported.discard()
     end = parse_lsn(drop["lsn"])
     ends = [resolve(server.sidecar, "t", lsn=lsn) for lsn in (end - 200, end - 8, end)]
     assert parse_lsn(start) <= ends[0] == ends[1] < ends[2] == end

@@ -195,6 +195,29 @@ def test_a_restarted_sequence_goes_on_after_what_its_transaction_took(server):
     )
     apply(server, xid)
     assert server.value("SELECT nextval('drawn_id_seq')") > 100
+    xid = commit(server, "ALTER SEQUENCE drawn_id_seq RESTART 5000")
+    assert "drawn_id_seq is not taken back" in refused(server, xid)
+
+
+@pytest.mark.parametrize(
+    "column", ["serial", "int GENERATED ALWAYS AS IDENTITY (INCREMENT -2 MAXVALUE 1 START 1)"]
+)
+def test_a_sequence_gives_out_no_value_of_a_row_that_has_come_back(server, column):
+    server.sql(
+        f"""DROP TABLE IF EXISTS reset;
+        CREATE TABLE reset (id {column} PRIMARY KEY, v int) PARTITION BY RANGE (id);
+        CREATE TABLE reset_all PARTITION OF reset DEFAULT;
+        INSERT INTO reset (v) SELECT generate_series(1, 10)"""
+    )
+    state = "SELECT last_value FROM reset_id_seq"
+    before = server.value(state)
+    assert "Sequence" not in apply(server, commit(server, "DELETE FROM reset"))
+    assert server.value(state) == before
+
+    xid = commit(server, "DELETE FROM reset", "SELECT setval('reset_id_seq', 1, false)")
+    assert "reset_id_seq is moved on" in apply(server, xid)
+    server.sql("INSERT INTO reset (v) SELECT generate_series(1, 10)")
+    assert server.value("SELECT count(DISTINCT id) FROM reset") == 20
 
 
 def test_rows_come_back_after_a_migration_and_for_several_transactions(server):
@@ -360,6 +383,14 @@ SKIP = "--on-conflict", "skip"
         ),
         (KEYED, "UPDATE edge SET id = 9", "INSERT INTO edge VALUES (1)", SKIP, "lose or double"),
         (
+            KEYED + ", (2, 5)",
+            "DELETE FROM edge WHERE id = 2; INSERT INTO edge VALUES (2, 9);"
+            " UPDATE edge SET id = 11 WHERE id = 1",
+            "UPDATE edge SET v = 6 WHERE id = 11",
+            SKIP,
+            "lose or double",
+        ),
+        (
             KEYED,
             "INSERT INTO edge VALUES (2)",
             "ALTER TABLE edge DROP CONSTRAINT edge_pkey; INSERT INTO edge VALUES (2)",
@@ -382,6 +413,7 @@ SKIP = "--on-conflict", "skip"
         "retyped",
         "refill",
         "half",
+        "hidden_half",
         "no_key",
         "serial",
     ],
@@ -485,7 +517,6 @@ def test_streamed_rows_are_exact_in_several_tables_and_transactions(server):
     assert sorted_dump(server.url, "-nflow") == before
 
 
-@pytest.mark.one_major
 def test_nothing_comes_back_if_either_server_fails_among_the_rows(server):
     server.sql("CREATE TABLE halted AS SELECT generate_series(1, 300000) AS id")
     xid = commit(server, "DELETE FROM halted")

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "common/error.h"
+#include "sidecar/compare/sequences.h"
 #include "sidecar/compare/statements.h"
 
 namespace varve::compare {
@@ -14,11 +15,6 @@ std::string listed(const std::vector<const Column*>& columns,
                    const std::function<std::string(const Column&)>& spell) {
   return absl::StrJoin(columns, ", ",
                        [&](std::string* out, const Column* each) { *out += spell(*each); });
-}
-
-std::string sequence_state(const Snapshot& side, const Table& sequence) {
-  return side.session().value(
-      fmt::format("SELECT last_value || ', ' || is_called FROM {}", sequence.sql_name));
 }
 
 // Whether a table that is made anew takes this column's values from the old one.
@@ -54,6 +50,7 @@ class MigrationWriter {
     for (const TableJob& job : migration_.jobs) {
       if (!is_set_early(job)) set_sequence(job);
     }
+    for (const uint32_t oid : sequences_of_restored_rows_) catch_up_sequence(oid);
     return outcome_;
   }
 
@@ -225,6 +222,8 @@ class MigrationWriter {
     const RowCounts counts = streamed ? *streamed : rows.stage(comparison_, pair, job.updates);
     outcome_.counts.add(counts);
     if (counts.any() && migration_.is_undo) remark_on(job, shape, counts);
+    if (counts.added > 0 && migration_.is_undo)
+      sequences_of_restored_rows_.merge(sequences_of(comparison_.to(), *pair.to));
   }
 
   void remark_on(const TableJob& job, const RowShape& shape, const RowCounts& counts) {
@@ -294,14 +293,30 @@ class MigrationWriter {
       set("last_value, is_called", " FROM " + kept_[&pair]);
     if (job.keeps_rows) return;
     if (migration_.is_undo && pair.from != nullptr && pair.from->file == pair.to->file) return;
-    const std::string state = sequence_state(comparison_.to(), *pair.to);
-    if (!is_made(job) && state == sequence_state(comparison_.from(), *pair.from)) return;
+    const SequenceState state(comparison_.to(), *pair.to);
+    if (!is_made(job) && state == SequenceState(comparison_.from(), *pair.from)) return;
+    if (!migration_.is_undo || job.now == nullptr) {
+      set(state.as_arguments(), "");
+    } else if (is_made(job) || !SequenceState(migration_.now, *job.now).is_beyond(state)) {
+      script_.stream() << state.advance_statement(name);
+    } else {
+      return outcome_.remarks.push_back(fmt::format(
+          "Sequence {} is not taken back, since others may have drawn from it.", job.now->title()));
+    }
     outcome_.changes_views_or_sequences = true;
-    if (!migration_.is_undo || job.now == nullptr) return set(state, "");
-    script_.add(
-        "SELECT count(setval({0}, {1})) FROM {2}, pg_sequence WHERE seqrelid = {0}::regclass\n"
-        "  AND sign(seqincrement) * ({3} - last_value::numeric) >= is_called::int \\gset\n",
-        literal(name), state, name, state.substr(0, state.find(',')));
+  }
+
+  // One that setval has taken back would give out the values of rows that come back.
+  void catch_up_sequence(uint32_t oid) {
+    const Table* then = comparison_.to().table(oid);
+    const Table* now = migration_.now.table(oid);
+    if (then == nullptr || now == nullptr || ddl_.drops(now->key()) || ddl_.alters(now->key()))
+      return;
+    const SequenceState state(comparison_.to(), *then);
+    if (!SequenceState(migration_.now, *now).was_taken_back_from(state)) return;
+    script_.stream() << state.advance_statement(now->sql_name);
+    outcome_.remarks.push_back(
+        fmt::format("Sequence {} is moved on to where it was.", now->title()));
   }
 
   Script& script_;
@@ -310,6 +325,7 @@ class MigrationWriter {
   const SchemaScript& ddl_;
   std::map<const TablePair*, std::string> kept_;
   std::map<const TablePair*, std::string> retyped_;  // Since the first side.
+  std::set<uint32_t> sequences_of_restored_rows_;
   std::list<RowScript> rows_;
   std::string after_rows_;
   std::string refreshes_;

@@ -123,8 +123,9 @@ RowCounts RowScript::stage(const Comparison& comparison, const TablePair& pair,
   if (!counts_.any() || copies_in_) return counts_;
   // An update of what identifies a row, or of its partition, is staged as a removal and an
   // addition.
-  may_have_halves_ = updates.has_moves ||
-                     (updates.count > counts_.changed && counts_.added > 0 && counts_.removed > 0);
+  const bool may_be_rekeyed = updates.may_have_new_keys || updates.count > counts_.changed;
+  may_have_halves_ =
+      updates.has_moves || (may_be_rekeyed && counts_.added > 0 && counts_.removed > 0);
   script_.add("ANALYZE {} (op);\n", staged_);
   if (!shape_.has_key && counts_.removed + counts_.filled > 0) find_places();
   return counts_;

@@ -18,6 +18,7 @@ struct RowTarget {
 struct RowUpdates {
   uint64_t count = 0;
   bool has_moves = false;  // Between partitions, which the count leaves out.
+  bool may_have_new_keys = false;
 };
 
 // The statements that change one table's rows. The differences are staged in a temporary table,

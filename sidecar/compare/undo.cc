@@ -50,7 +50,7 @@ const Table* successor_in(const Snapshot& head, const Comparison& comparison, co
 RowUpdates updates_of(const v1::Commit& commit, const Table& table) {
   for (const v1::TableChange& each : commit.tables()) {
     if (each.schema() == table.schema && each.name() == table.name)
-      return {each.updated(), each.has_moves()};
+      return {each.updated(), each.has_moves(), each.may_have_new_keys()};
   }
   return {};
 }

@@ -31,6 +31,7 @@ void set_commit(v1::Commit& message, const history::Commit& commit) {
     table.set_dropped(change.dropped);
     table.set_rewritten(change.rewritten);
     table.set_has_moves(change.has_moves);
+    table.set_may_have_new_keys(change.may_have_new_keys);
     for (const std::string& column : change.dropped_columns) table.add_dropped_columns(column);
   }
 }

@@ -20,6 +20,7 @@ struct Counts {
   int64_t updated = 0;
   int64_t deleted = 0;
   bool moved_out = false;
+  bool may_have_new_keys = false;
   FileChanges changes;
   Lsn start = Lsn::max();  // Just before the first of them.
 };
@@ -58,6 +59,7 @@ class Ledger {
     if (change.kind == Kind::kUpdate) ++counts.updated;
     if (change.kind == Kind::kDelete || change.kind == Kind::kMoveOut) ++counts.deleted;
     counts.moved_out |= change.kind == Kind::kMoveOut;
+    counts.may_have_new_keys |= change.may_change_key;
   }
 
   // Returns what the transaction did, and forgets the names that it may have changed.
@@ -73,6 +75,7 @@ class Ledger {
         sum.updated += counts.updated;
         sum.deleted += counts.deleted;
         sum.moved_out |= counts.moved_out;
+        sum.may_have_new_keys |= counts.may_have_new_keys;
         sum.changes.add(counts.changes);
         sum.start = std::min(sum.start, counts.start);
       }
@@ -104,6 +107,7 @@ class Ledger {
       change.updated += counts.updated;
       change.deleted += counts.deleted;
       change.has_moves |= counts.moved_out;
+      change.may_have_new_keys |= counts.may_have_new_keys;
     }
     for (const RelationId& relation : end.dropped) {
       const NamedRow* table = table_of(relation);

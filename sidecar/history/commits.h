@@ -24,6 +24,7 @@ struct TableChange : TableName {
   bool dropped = false;
   bool rewritten = false;
   bool has_moves = false;  // Of rows, between any partitions of its table.
+  bool may_have_new_keys = false;
 };
 
 struct Commit {

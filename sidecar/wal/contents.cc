@@ -48,6 +48,7 @@ constexpr uint32_t kForcedToDisk = 1U << 31;
 
 constexpr uint8_t kDeleteRetracts = 1 << 3;
 constexpr uint8_t kDeleteMovesOut = 1 << 4;
+constexpr uint8_t kKeysUpdated = 1 << 4;  // Among the old row's info bits.
 
 // Postgres counts from 2000.
 // A compute's clock may say anything. Within these bounds, no sum or difference overflows.
@@ -186,7 +187,8 @@ std::optional<RowChange> row_change(const DecodedRecord& record) {
                    file.relation,
                    1,
                    {old != nullptr ? old->page.block : block, number_at(4)},
-                   {block, number_at(12)}};
+                   {block, number_at(12)},
+                   (read_at<uint8_t>(record.main_data, 6, "a heap record") & kKeysUpdated) != 0};
 }
 
 std::optional<DatabaseCopy> database_copy(const DecodedRecord& record) {

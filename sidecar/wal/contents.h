@@ -65,6 +65,8 @@ struct RowChange {
   uint32_t rows = 1;
   RowId before;
   RowId after;  // Not set for an insert of several rows.
+  // An update of a unique index's columns, or of a row that had been locked as if for one.
+  bool may_change_key = false;
 };
 std::optional<RowChange> row_change(const DecodedRecord& record);
 
