@@ -3,13 +3,18 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeAlias
 
+from delay import delayed
 from harness import Compute, Sidecar, run
 from measure import compare, seconds
+from network import Listening
+from ordinary import DELAY
 from scale import HEAVY_WRITES, RARE_CHECKPOINTS, script_tps
-from servers import Plain, load_pgbench, new_compute, plain_server, psql, tps
+from servers import STOCK, Plain, load_pgbench, new_compute, plain_server, psql, tps
+from workloads import PREWARM
 
 Server: TypeAlias = Plain | Compute
 ROWS = 3_000_000
@@ -106,6 +111,39 @@ def loading() -> None:
         compare_settled("CREATE INDEX", "row/s", servers, index)
 
 
+def tps_beside_new_connections(url: str) -> float:
+    with ThreadPoolExecutor() as pool:
+        newcomers = pool.submit(tps, url, "-N", "-C", "-c1", "-R40", "-T2")
+        figure = tps(url, "-N", "-T2")
+        newcomers.result()
+    return figure
+
+
+def far_writes() -> None:
+    """Writes of a server that has 0.25 ms of delay each way to its sidecar, at scale 20."""
+    with (
+        Listening() as sidecar,
+        plain_server() as plain,
+        delayed(sidecar.address, DELAY) as far_away,
+    ):
+        load_pgbench(plain.url, 20)
+        load_pgbench(new_compute(sidecar, "t").url, 20)
+        sidecar.branch("t/far", "t")
+        guest = sidecar.guest(sidecar.token("t/far"))
+        guest.environment["VARVE_ADDRESS"] = far_away
+        distant = guest.compute("t/far").start(**{**STOCK, "varve.cache_size": "2GB"})
+        psql(distant.url, "CREATE EXTENSION pg_prewarm", PREWARM)
+        sidecar.varve("compact", "t")
+        run("sync")
+        urls = {"plain": plain.url, "with the delay": distant.url}
+        for title, work in (
+            ("pgbench", lambda url: tps(url, "-T2")),
+            ("Beside new connections", tps_beside_new_connections),
+            ("pgbench -C", lambda url: tps(url, "-C", "-T2")),
+        ):
+            compare(title, "tps", {name: partial(work, url) for name, url in urls.items()})
+
+
 def first_row_after_a_crash(server: Server) -> float:
     update = "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid % 4 = 0"
     psql(server.url, "VACUUM pgbench_accounts", "CHECKPOINT", update)
@@ -135,4 +173,4 @@ def restarts() -> None:
         compare("pgbench -S", "tps", sides)
 
 
-BENCHMARKS = (oltp, frequent_checkpoints, heavy_writes, loading, restarts)
+BENCHMARKS = (oltp, frequent_checkpoints, heavy_writes, loading, far_writes, restarts)

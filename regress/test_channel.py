@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import re
 import queue
 import select
 import signal
@@ -102,6 +103,30 @@ def sockets_of(session):
     return {name for each in files if (name := each.readlink().name).startswith("socket:")}
 
 
+OF_WAL_WRITER = "FROM pg_stat_activity WHERE backend_type = 'walwriter'"
+
+
+def stop_resting_wal_writer(session):
+    pid = session.value(f"SELECT pid {OF_WAL_WRITER}")
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: "\tT (stopped)" in Path(f"/proc/{pid}/status").read_text(), "it has stopped")
+    if session.value(f"SELECT wait_event {OF_WAL_WRITER}") == "WalWriterMain":
+        return pid
+    return os.kill(pid, signal.SIGCONT)
+
+
+def test_the_wal_writer_sends_a_bulk_loads_wal_meanwhile(compute):
+    compute.restart(shared_buffers="128MB", wal_buffers="64MB", wal_writer_delay="10s")
+    unsent = "SELECT pg_current_wal_insert_lsn() - pg_current_wal_flush_lsn()"
+    io = Path(f"/proc/{compute.value(f'SELECT pid {OF_WAL_WRITER}')}/io")
+    with compute.session() as writer:
+        writer.sql("BEGIN; CREATE TABLE t (a text)")
+        for _ in range(4):
+            writer.sql("INSERT INTO t SELECT repeat('x', 1000) FROM generate_series(1, 4000)")
+            wait_until(lambda: writer.value(unsent) < 3 << 20, "most is sent")
+    assert int(re.findall(r"wchar: (\d+)", io.read_text())[0]) > 4 << 20
+
+
 def test_wal_stays_in_the_ring_until_a_slow_sidecar_has_read_it(compute):
     compute.restart(shared_buffers="128MB", wal_buffers="64MB", wal_writer_delay="10s")
     load = "INSERT INTO t SELECT repeat(md5(g::text), 30) FROM generate_series(1, 30000) g"
@@ -112,12 +137,14 @@ def test_wal_stays_in_the_ring_until_a_slow_sidecar_has_read_it(compute):
         writer.sql(load.replace("30000", "3000"))
         watcher.value(waiting)
         before = sockets_of(writer)
+        wal_writer = wait_until(lambda: stop_resting_wal_writer(watcher), "the WAL writer rests")
         os.kill(compute.sidecar.pid(), signal.SIGSTOP)
         try:
             loading = pool.submit(writer.sql, load)
             wait_until(lambda: watcher.value(waiting) == 1, "the writer waits")
         finally:
             os.kill(compute.sidecar.pid(), signal.SIGCONT)
+            os.kill(wal_writer, signal.SIGCONT)
         loading.result()
         assert before <= sockets_of(writer), "it had to fall back to gRPC"
     digest = "SELECT md5(string_agg(a, '' ORDER BY a)) FROM t"

@@ -42,7 +42,7 @@ engine = declare_dependency(dependencies: engine_deps, link_with: static_library
   'remote/work_queue.cc', 'ingest/ingester.cc', 'ingest/relations.cc', 'ingest/router.cc',
   'ingest/schema.cc', 'ingest/wal_index.cc', 'branch/branch.cc', 'branch/image_builder.cc',
   'branch/page_batch.cc', 'branch/page_reader.cc', 'branch/points.cc', 'branch/quota.cc',
-  'branch/redo_counts.cc',
+  'branch/burst.cc', 'branch/redo_counts.cc',
   'branch/skeleton_screening.cc', 'branch/skeletons.cc', 'branch/wal_acceptor.cc',
   'tenant/branch_cache.cc', 'tenant/branch_stats.cc',
   'tenant/branching.cc', 'tenant/catalog.cc', 'tenant/reconcile.cc',
@@ -122,7 +122,7 @@ subdir('systemd')
 
 alias_target('unit_tests', executable('sidecar_tests',
   '../common/common_test.cc', '../common/point_test.cc', 'branch/quota_test.cc',
-  'branch/redo_counts_test.cc',
+  'branch/burst_test.cc', 'branch/redo_counts_test.cc',
   'branch/skeleton_screening_test.cc', 'daemon/config_test.cc', 'import/page_import_test.cc',
   'ingest/relations_test.cc', 'io/io_test.cc', 'io/scheduler_test.cc', 'maintenance/verify_test.cc',
   'redo/job_test.cc', 'remote/encryption_test.cc', 'remote/mirror_test.cc', 'remote/signature_test.cc', 'router/scram_test.cc', 'store/layer_map_test.cc',

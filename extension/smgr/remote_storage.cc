@@ -25,6 +25,14 @@ namespace {
 using cache::page_cache;
 using client::Mode;
 
+// A bulk load leaves its WAL in the buffers until they are full, and then has to wait for the
+// sidecar to store all of it. The WAL writer can send it meanwhile, but only a commit wakes that.
+void wake_wal_writer() {
+  constexpr uint64_t kEveryBytes = 1 << 20;
+  static XLogRecPtr woken_at = InvalidXLogRecPtr;
+  if (XactLastRecEnd >= woken_at + kEveryBytes) XLogSetAsyncXactLSN(woken_at = XactLastRecEnd);
+}
+
 bool is_always_local(SMgrRelation relation, ForkNumber fork) {
   return pg::is_temporary(pg::locator_of(relation)) || !has_history(static_cast<Fork>(fork));
 }
@@ -129,6 +137,7 @@ class RemoteStorage final : public pg::StorageManager {
                 "\"varve gc\".");
       }
       put(relation, {file, first + count - 1}, page);
+      wake_wal_writer();
     });
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sidecar/branch/burst.h"
 #include "sidecar/branch/image_builder.h"
 #include "sidecar/branch/redo_counts.h"
 #include "sidecar/branch/replicas.h"
@@ -107,6 +108,7 @@ class Branch {
   const ImageBuilder& image_builder() const { return image_builder_; }
   ingest::Ingester& ingester() { return ingester_; }
   WalAcceptor& acceptor() { return acceptor_; }
+  Burst& burst() { return burst_; }
   RedoCounts& redo_counts() { return redo_counts_; }
   Replicas& replicas() { return replicas_; }
   Skeletons& skeletons() { return skeletons_; }
@@ -138,6 +140,7 @@ class Branch {
   Skeletons skeletons_;
   Replicas replicas_;
   RedoCounts redo_counts_{start_};
+  Burst burst_{first_head_, Burst::Clock::now()};
 };
 
 }  // namespace varve::branch

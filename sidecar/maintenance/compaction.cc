@@ -17,6 +17,8 @@ constexpr uint32_t kRedosForImagesOnRequest = RedoCounts::kRangePages / 2;
 // Fewer would make many small layers, and more would hold other work up.
 constexpr size_t kFewestRangesAtOnce = 8;
 constexpr size_t kMostRangesAtOnce = 256;
+// A bulk load has the disk and the cores to itself, short of the backlog that would slow it.
+constexpr size_t kMostBacklogInBurst = 3 * store::kMergeWidth;
 
 std::vector<store::Key> keys_without_images(branch::Branch& branch,
                                             std::span<const RedoCounts::Range> ranges, Lsn lsn) {
@@ -93,6 +95,8 @@ bool materialize(tenant::Tenant& tenant, branch::Branch& branch,
 }
 
 bool compact_branch(tenant::Tenant& tenant, branch::Branch& branch, const std::stop_token& stop) {
+  const bool is_in_burst = branch.burst().is_on(branch.head(), branch::Burst::Clock::now());
+  if (is_in_burst && branch.store().backlog() < kMostBacklogInBurst) return false;
   if (is_merge_due(branch)) return merge_once(branch, stop);
   if (branch.log().seal_one()) return true;
   return materialize(
