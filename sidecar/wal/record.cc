@@ -79,9 +79,10 @@ bool BlockImage::is_compressed() const { return (flags & kImageCompressed) != 0;
 DecodedRecord DecodedRecord::decode(std::string_view record) {
   ByteReader reader(record, "a WAL record");
   const auto header = reader.read<RecordHeader>();
-  DecodedRecord decoded{.manager = Manager{header.manager},
-                        .info = static_cast<uint8_t>(header.info & 0xF0),
-                        .xid = header.xid};
+  DecodedRecord decoded;  // With braces, all the room for blocks would be cleared.
+  decoded.manager = Manager{header.manager};
+  decoded.info = header.info & 0xF0;
+  decoded.xid = header.xid;
 
   // All the headers come first, and then the payloads that they announce.
   absl::InlinedVector<PayloadSizes, 4> sizes;
