@@ -10,7 +10,18 @@ from pathlib import Path
 
 import varve_pb2 as pb
 from harness import Compute, Sidecar, run
-from measure import MB, Figures, cpu_seconds, has_disk_space, in_turn, medians, memory, report, say
+from measure import (
+    MB,
+    Figures,
+    compare_rounds,
+    cpu_seconds,
+    has_disk_space,
+    in_turn,
+    medians,
+    memory,
+    report,
+    say,
+)
 from servers import load_pgbench, new_compute, pgbench_compute, tps
 
 TRANSPORTS: dict[str, list[str]] = {"shared memory": [], "gRPC": ["--grpc"]}
@@ -79,39 +90,37 @@ def make_chains(compute: Compute) -> Table:
     return table
 
 
+def read_every_way(images: Table, chains: Table, options: list[str]) -> Figures:
+    device, image = fio(images.sidecar.root / "fio", 1)["p50_us"], images.read(*options)
+    return {
+        "fio": device,
+        "fio + an empty round trip": device + images.read("--empty")["p50_us"],
+        "an image": image["p50_us"],
+        "its p99": image["p99_us"],
+        "10 records in 4 layers": chains.read(*options)["p50_us"],
+        "depth 1": image["per_second"],
+        "fio at depth 32": fio(images.sidecar.root / "fio", 32)["per_second"],
+        "depth 32": images.read("--depth=32", *options)["per_second"],
+        "depth 128": images.read("--depth=128", *options)["per_second"],
+    }
+
+
 def latency() -> None:
     """Random pages, one at a time and pipelined."""
     with Sidecar() as sidecar:
         compute = new_compute(sidecar, "t")
         images, chains = make_images(compute, "images", IMAGE_PAGES), make_chains(compute)
         compute.stop()
-        sides: dict[str, Callable[[], Figures]] = {
-            "fio": partial(fio, sidecar.root / "fio", 1),
-            "fio 32": partial(fio, sidecar.root / "fio", 32),
-            "empty": partial(images.read, "--empty"),
-        }
         for name, options in TRANSPORTS.items():
-            sides[f"image {name}"] = partial(images.read, *options)
-            sides[f"chain {name}"] = partial(chains.read, *options)
-            sides[f"deep {name}"] = partial(images.read, "--depth=32", *options)
-            sides[f"full {name}"] = partial(images.read, "--depth=128", *options)
-        found = in_turn(sides, rounds=5)
-
-        report("fio, 8 kB, depth 1, p50", found["fio"]["p50_us"], "µs")
-        report("An empty gRPC round trip, p50", found["empty"]["p50_us"], "µs")
-        report("fio, 8 kB, depth 32", found["fio 32"]["per_second"], "/s")
-        floor = found["fio"]["p50_us"] + found["empty"]["p50_us"]
-        for name in TRANSPORTS:
-            image, chain, deep = (found[f"{kind} {name}"] for kind in ("image", "chain", "deep"))
-            report(f"{name}: an image, p50, against fio + empty", image["p50_us"], "µs", floor)
-            report(f"{name}: an image, p99, against p50", image["p99_us"], "µs", image["p50_us"])
-            report(f"{name}: 10 records in 4 layers, p50", chain["p50_us"], "µs", image["p50_us"])
-            rate, device = deep["per_second"], found["fio 32"]["per_second"]
-            report(
-                f"{name}: depth 128, against fio", found[f"full {name}"]["per_second"], "/s", device
+            say(f"  By {name}:")
+            compare_rounds(
+                partial(read_every_way, images, chains, options),
+                ("µs", "fio"),
+                ("µs", "fio + an empty round trip", "an image"),
+                ("µs", "an image", "its p99", "10 records in 4 layers"),
+                ("/s", "fio at depth 32", "depth 32", "depth 128"),
+                ("/s", "depth 1", "depth 32"),
             )
-            report(f"{name}: depth 32, against fio", rate, "/s", device)
-            report(f"{name}: depth 32, against depth 1", rate, "/s", image["per_second"])
         io = sidecar.json("status")["io"]
         report(
             "Transfers that would have blocked", io["would_block"], "", io["reads"] + io["writes"]

@@ -7,6 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -65,27 +66,39 @@ def ratio_of(values: list[float], baseline: list[float]) -> tuple[float, float]:
     return ratio, ratio * student * statistics.stdev(logs) / math.sqrt(len(logs))
 
 
-def compare(title: str, unit: str, sides: Mapping[str, Callable[[], float]]) -> None:
-    """Reports each side against the first. They take turns until each ratio is sure enough."""
-    found: dict[str, list[float]] = {name: [] for name in sides}
-    first, *others = order = list(sides)
+def compare_rounds(take: Callable[[], Figures], *groups: tuple[str, ...]) -> None:
+    """Takes rounds until each ratio is sure enough. A group is a unit, the name of a baseline, and
+    those of the figures to report against it."""
+    found: dict[str, list[float]] = defaultdict(list)
+    pairs = [(found[name], found[baseline]) for _, baseline, *names in groups for name in names]
     deadline = time.monotonic() + SECONDS_TO_COMPARE
 
     def is_done() -> bool:
-        return len(found[first]) >= max(ROUNDS, 3) and (
-            time.monotonic() > deadline
-            or all(ratio_of(found[name], found[first])[1] <= MARGIN for name in others)
+        return len(pairs[0][0]) >= max(ROUNDS, 3) and (
+            time.monotonic() > deadline or all(ratio_of(*pair)[1] <= MARGIN for pair in pairs)
         )
 
     while not is_done():
-        for name in order:
-            found[name].append(sides[name]())
+        for name, value in take().items():
+            found[name].append(value)
+    for unit, baseline, *names in groups:
+        report(baseline, statistics.geometric_mean(found[baseline]), unit)
+        for name in names:
+            ratio, margin = ratio_of(found[name], found[baseline])
+            value = statistics.geometric_mean(found[name])
+            report(name, value, unit, value / ratio, margin)
+
+
+def compare(title: str, unit: str, sides: Mapping[str, Callable[[], float]]) -> None:
+    """Reports each side against the first. They take turns."""
+    order = list(sides)
+
+    def take() -> Figures:
+        found = {f"{title}: {name}": sides[name]() for name in order}
         order.reverse()  # Neither may always inherit the other's leftover work.
-    report(f"{title}: {first}", statistics.geometric_mean(found[first]), unit)
-    for name in others:
-        ratio, margin = ratio_of(found[name], found[first])
-        value = statistics.geometric_mean(found[name])
-        report(f"{title}: {name}", value, unit, value / ratio, margin)
+        return found
+
+    compare_rounds(take, (unit, *(f"{title}: {name}" for name in sides)))
 
 
 def memory(sidecar: Sidecar, field: str = "VmRSS") -> int:

@@ -13,7 +13,7 @@ import varve_pb2 as pb
 from buckets import Minio, S3Bucket, lose
 from getpage import CHAIN_PAGES, TRANSPORTS, make_images
 from harness import Sidecar, run
-from measure import MB, Figures, compare, in_turn, medians, report, say, seconds
+from measure import MB, Figures, compare, compare_rounds, in_turn, medians, report, say, seconds
 from servers import database_bytes, new_compute, pgbench_compute, tps
 
 
@@ -96,13 +96,19 @@ def during_downloads() -> None:
                 busy.append(each)
             downloaded = sidecar.json("status", "t")["bucket"]["downloaded_bytes"] - downloaded
             speed = downloaded / MB / (time.monotonic() - start)
-            return {"idle": idle["p99_us"], "busy": medians(busy)["p99_us"], "speed": speed}
+            return {
+                "p99, idle": idle["p99_us"],
+                "p99, during downloads": medians(busy)["p99_us"],
+                "the downloads": speed,
+            }
 
-        found = in_turn({name: partial(sample, options) for name, options in TRANSPORTS.items()})
-    for name, each in found.items():
-        report(f"{name}: p99, idle", each["idle"], "µs")
-        report(f"{name}: p99, during downloads", each["busy"], "µs", each["idle"])
-        report(f"{name}: the downloads", each["speed"], "MB/s")
+        for name, options in TRANSPORTS.items():
+            say(f"  By {name}:")
+            compare_rounds(
+                partial(sample, options),
+                ("µs", "p99, idle", "p99, during downloads"),
+                ("MB/s", "the downloads"),
+            )
 
 
 def touch_every_layer(sidecar: Sidecar, tenant: str) -> None:

@@ -31,6 +31,7 @@ REPORTS = (
     "SELECT sum(total) FROM orders WHERE total BETWEEN 500 AND 700 AND note LIKE '%a0%'",
     "SELECT customer / 100 FROM orders GROUP BY 1 ORDER BY sum(total) DESC LIMIT 100",
 )
+PREWARM = "SELECT pg_prewarm(oid, 'read') FROM pg_class WHERE relname ~ '^orders'"
 DELAY = 0.00025
 SERIAL = "SET max_parallel_workers_per_gather = 0"
 
@@ -79,13 +80,16 @@ def ordinary() -> None:
         guest = sidecar.guest(sidecar.token("t/far"))
         guest.environment["VARVE_ADDRESS"] = far_away
         distant = guest.compute("t/far").start(**compute.settings)
+        sidecar.branch("t/grpc", "t")
+        by_grpc = sidecar.compute("t/grpc").start(**compute.settings, varve__shared_memory="off")
         run("sync")
 
         def head() -> int:
             return parse_lsn(psql(compute.url, "SELECT pg_current_wal_insert_lsn()"))
 
         before = head()
-        urls = {"direct": direct.url, "varve": compute.url, "with the delay": distant.url}
+        urls = {"direct": direct.url, "varve": compute.url}
+        urls |= {"by gRPC alone": by_grpc.url, "with the delay": distant.url}
         for title, unit, work in (
             ("Point reads", "tps", lambda url: tps(url, "-f", str(script), "-T1")),
             ("Index range scans", "row/s", scan_ranges),
@@ -94,6 +98,19 @@ def ordinary() -> None:
         ):
             compare(title, unit, {name: partial(work, url) for name, url in urls.items()})
         report("WAL that those reads wrote", (head() - before) / MB, "MB")
+
+        direct.restart(shared_buffers="128MB")
+        compute.restart(shared_buffers="128MB", varve__cache_size="1GB")
+
+        def warm_reads(url: str) -> float:
+            psql(url, "CREATE EXTENSION IF NOT EXISTS pg_prewarm", PREWARM)
+            return tps(url, "-f", str(script), "-T1")
+
+        sides = {
+            "plain": partial(warm_reads, direct.url),
+            "varve": partial(warm_reads, compute.url),
+        }
+        compare("Point reads in the cache", "tps", sides)
 
 
 BENCHMARKS = [ordinary]

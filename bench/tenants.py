@@ -15,12 +15,13 @@ from harness import Sidecar, pg_config, run
 from measure import (
     MB,
     Figures,
+    compare_rounds,
     cpu_seconds,
     has_disk_space,
-    in_turn,
     medians,
     memory,
     report,
+    say,
     seconds,
 )
 from servers import new_compute
@@ -58,6 +59,24 @@ def flood(table: Table, url: str | None = None) -> Iterator[None]:
             each.wait()
 
 
+def read_beside_floods(quiet: Table, noisy: Table, writer_url: str) -> Figures:
+    def read(when: str) -> Figures:
+        found = medians([quiet.read("--seconds=0.4") for _ in range(3)])
+        return {
+            f"p99 {when}": found["p99_us"],
+            f"p50 {when}": found["p50_us"],
+            f"fio's p99 {when}": fio(quiet.sidecar.root / "fio", 1)["p99_us"],
+        }
+
+    found = read("alone")
+    with flood(noisy):
+        found |= read("beside a scan")
+    with flood(noisy, writer_url):
+        found |= read("beside a flood")
+    noisy.sidecar.varve("compact", noisy.tenant)
+    return found
+
+
 def fairness() -> None:
     """Single reads beside a flood, weights, limits, and what the scheduler costs."""
     with Sidecar() as sidecar:
@@ -67,43 +86,31 @@ def fairness() -> None:
             "CREATE TABLE sink (filler text); ALTER TABLE sink ALTER filler SET STORAGE PLAIN"
         )
 
-        def side(setting: str) -> Figures:
+        for setting in "on", "off":
+            say(f"  With io.scheduler={setting}:")
             restart(sidecar, f"io.scheduler={setting}")
-            alone = medians([quiet.read("--seconds=0.5") for _ in range(3)])
-            deep = quiet.read("--depth=32")["per_second"]
-            device = fio(sidecar.root / "fio", 1)["p99_us"]
-            with flood(noisy):
-                scan = medians([quiet.read("--seconds=0.5") for _ in range(5)])
-                scanned_device = fio(sidecar.root / "fio", 1)["p99_us"]
-            with flood(noisy, writer.url):
-                beside = medians([quiet.read("--seconds=0.5") for _ in range(7)])
-                busy_device = fio(sidecar.root / "fio", 1)["p99_us"]
-            sidecar.varve("compact", "noisy")
+            compare_rounds(
+                partial(read_beside_floods, quiet, noisy, writer.url),
+                *(
+                    ("µs", f"{what} alone", f"{what} beside a scan", f"{what} beside a flood")
+                    for what in ("p99", "p50", "fio's p99")
+                ),
+            )
+        writer.stop()
+
+        def alone(setting: str) -> Figures:
+            restart(sidecar, f"io.scheduler={setting}")
             return {
-                "alone": alone["p99_us"],
-                "beside": beside["p99_us"],
-                "p50": alone["p50_us"],
-                "beside p50": beside["p50_us"],
-                "deep": deep,
-                "scan": scan["p99_us"],
-                "device": device,
-                "device beside a scan": scanned_device,
-                "device beside a flood": busy_device,
+                f"p50, {setting}": quiet.read()["p50_us"],
+                f"depth 32, {setting}": quiet.read("--depth=32")["per_second"],
             }
 
-        found = in_turn({"on": partial(side, "on"), "off": partial(side, "off")})
-        writer.stop()
-        for name, each in found.items():
-            report(f"scheduler {name}: p99 alone", each["alone"], "µs")
-            report(f"scheduler {name}: p99 beside a scan", each["scan"], "µs", each["alone"])
-            for load in "beside a scan", "beside a flood":
-                busy = each[f"device {load}"]
-                report(f"scheduler {name}: fio's p99 {load}", busy, "µs", each["device"])
-            report(f"scheduler {name}: p99 beside a flood", each["beside"], "µs", each["alone"])
-            report(f"scheduler {name}: p50 beside a flood", each["beside p50"], "µs", each["p50"])
-        report("a lone tenant's p50, on against off", found["on"]["p50"], "µs", found["off"]["p50"])
-        report("at depth 32, on against off", found["on"]["deep"], "/s", found["off"]["deep"])
-        restart(sidecar)
+        say("  A lone tenant, with the scheduler off and on:")
+        compare_rounds(
+            lambda: alone("off") | alone("on"),
+            ("µs", "p50, off", "p50, on"),
+            ("/s", "depth 32, off", "depth 32, on"),
+        )
         report_shares(quiet, noisy)
 
 
