@@ -36,13 +36,14 @@ os.execvp(sys.argv[1], sys.argv[1:])
 
 def scan_a_cold_table(sidecar):
     """Returns what the sidecar says of its I/O, and whether doctor finds io_uring wanting."""
-    compute = sidecar.new_compute(autovacuum="off")
+    # Parallel workers would waste some of each other's read-ahead, by chance.
+    compute = sidecar.new_compute(autovacuum="off", max_parallel_workers_per_gather=0)
     compute.sql("CREATE TABLE t AS SELECT generate_series(1, 300000) AS n", "VACUUM t")
     sidecar.varve("compact", "t")
     compute.rebuild()
     assert compute.value("SELECT sum(n) FROM t") == 45000150000
     used, wasted = compute.sql("SELECT readahead_used, readahead_wasted FROM varve.stats")[0]
-    assert used > 1000 > wasted
+    assert used > 1000 and wasted < 100
     status = sidecar.json("status")
     (finding,) = [
         line for line in sidecar.varve("doctor").stdout.split("\n") if " io_uring  " in line
