@@ -11,7 +11,7 @@ bool Burst::is_on(Lsn head, Clock::time_point now) {
     head_ = head;
     seen_at_ = now;
   }
-  return head_ > began_ && head - began_ < kMostBytes;
+  return head_ > began_ && head - std::min(began_, caught_up_) < kMostBytes;
 }
 
 }  // namespace varve::branch

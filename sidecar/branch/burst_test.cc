@@ -29,8 +29,19 @@ TEST_F(BurstTest, LastsWhileWalComesFast) {
 TEST_F(BurstTest, IsOverOnceItHasBecomeAFlowUntilThatSlows) {
   EXPECT_TRUE(is_on_after(300, 1000));
   for (int second = 0; second < 20; ++second) EXPECT_FALSE(is_on_after(100, 1000));
+  burst.note_caught_up();
+  EXPECT_FALSE(is_on_after(100, 1000));
   EXPECT_FALSE(is_on_after(1, 1000));
   EXPECT_TRUE(is_on_after(100, 1000));
+}
+
+TEST_F(BurstTest, GetsNoNewAllowanceWhileWorkIsOwed) {
+  EXPECT_TRUE(is_on_after(300, 1000));
+  EXPECT_FALSE(is_on_after(0, 200));
+  EXPECT_FALSE(is_on_after(100, 1000));
+  EXPECT_FALSE(is_on_after(0, 200));
+  burst.note_caught_up();
+  EXPECT_TRUE(is_on_after(300, 1000));
 }
 
 }  // namespace

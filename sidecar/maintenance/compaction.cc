@@ -61,7 +61,7 @@ void flush_and_merge(branch::Branch& branch, const Cancelled& cancelled,
   }
 }
 
-// Reads must not use up the room that writes will need.
+// Neither reads nor work that is put off may use up the room that writes will need.
 bool has_room_to_spare(const tenant::Tenant& tenant, uint64_t bytes) {
   const branch::Quota& quota = tenant.quota();
   std::error_code unknown;
@@ -96,9 +96,12 @@ bool materialize(tenant::Tenant& tenant, branch::Branch& branch,
 
 bool compact_branch(tenant::Tenant& tenant, branch::Branch& branch, const std::stop_token& stop) {
   const bool is_in_burst = branch.burst().is_on(branch.head(), branch::Burst::Clock::now());
-  if (is_in_burst && branch.store().backlog() < kMostBacklogInBurst) return false;
+  if (is_in_burst && branch.store().backlog() < kMostBacklogInBurst &&
+      has_room_to_spare(tenant, branch::Burst::kMostBytes))
+    return false;
   if (is_merge_due(branch)) return merge_once(branch, stop);
   if (branch.log().seal_one()) return true;
+  branch.burst().note_caught_up();
   return materialize(
       tenant, branch,
       branch.redo_counts().take(kRedosForImages, kFewestRangesAtOnce, kMostRangesAtOnce),
