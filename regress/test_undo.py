@@ -220,6 +220,37 @@ def test_a_sequence_gives_out_no_value_of_a_row_that_has_come_back(server, colum
     assert server.value("SELECT count(DISTINCT id) FROM reset") == 20
 
 
+RESET = "SELECT setval('refilled_id_seq', 1, false)"
+
+
+@pytest.mark.parametrize(
+    "rows, mistake, later, mend",
+    [
+        (100, f"TRUNCATE refilled; {RESET}", "", apply),
+        (100, f"SAVEPOINT a; {RESET}; RELEASE a; DELETE FROM refilled", "", apply),
+        (
+            10,
+            "DELETE FROM refilled WHERE id > 3",
+            f"{RESET}; SELECT nextval('refilled_id_seq')",
+            undo,
+        ),
+    ],
+    ids=["truncated", "reset_first", "drawn_since"],
+)
+def test_a_sequence_passes_the_values_that_it_gave_and_no_others(
+    server, rows, mistake, later, mend
+):
+    server.sql(
+        f"""DROP TABLE IF EXISTS refilled; CREATE TABLE refilled (id serial PRIMARY KEY, v int);
+        INSERT INTO refilled (v) SELECT generate_series(1, {rows});
+        INSERT INTO refilled VALUES (2147483647)"""
+    )
+    xid = commit(server, mistake)
+    server.sql(later or "SELECT")
+    mend(server, xid)
+    assert rows < server.value("SELECT nextval('refilled_id_seq')") <= rows + 33
+
+
 def test_rows_come_back_after_a_migration_and_for_several_transactions(server):
     server.sql(
         "CREATE TABLE users (id int PRIMARY KEY, mail text, fax text)",
@@ -391,6 +422,20 @@ SKIP = "--on-conflict", "skip"
             "lose or double",
         ),
         (
+            KEYED + ", (2, 6)",
+            "DELETE FROM edge WHERE id = 2; UPDATE edge SET id = 2",
+            "INSERT INTO edge VALUES (1, 7)",
+            SKIP,
+            "lose or double",
+        ),
+        (
+            KEYED,
+            "UPDATE edge SET id = 11; INSERT INTO edge VALUES (1, 7)",
+            "UPDATE edge SET v = 6 WHERE id = 11",
+            SKIP,
+            "lose or double",
+        ),
+        (
             KEYED,
             "INSERT INTO edge VALUES (2)",
             "ALTER TABLE edge DROP CONSTRAINT edge_pkey; INSERT INTO edge VALUES (2)",
@@ -414,6 +459,8 @@ SKIP = "--on-conflict", "skip"
         "refill",
         "half",
         "hidden_half",
+        "onto_a_deleted_key",
+        "from_a_reused_key",
         "no_key",
         "serial",
     ],

@@ -50,7 +50,7 @@ class MigrationWriter {
     for (const TableJob& job : migration_.jobs) {
       if (!is_set_early(job)) set_sequence(job);
     }
-    for (const uint32_t oid : sequences_of_restored_rows_) catch_up_sequence(oid);
+    for (const auto& [oid, column] : sequences_of_restored_rows_) catch_up_sequence(oid, column);
     return outcome_;
   }
 
@@ -307,16 +307,25 @@ class MigrationWriter {
   }
 
   // One that setval has taken back would give out the values of rows that come back.
-  void catch_up_sequence(uint32_t oid) {
+  void catch_up_sequence(uint32_t oid, const std::optional<IndexedColumn>& column) {
     const Table* then = comparison_.to().table(oid);
     const Table* now = migration_.now.table(oid);
     if (then == nullptr || now == nullptr || ddl_.drops(now->key()) || ddl_.alters(now->key()))
       return;
-    const SequenceState state(comparison_.to(), *then);
-    if (!SequenceState(migration_.now, *now).was_taken_back_from(state)) return;
-    script_.stream() << state.advance_statement(now->sql_name);
-    outcome_.remarks.push_back(
-        fmt::format("Sequence {} is moved on to where it was.", now->title()));
+    const SequenceState past(comparison_.to(), *then);
+    const SequenceState live(migration_.now, *now);
+    bool moves = live.was_taken_back_from(past);
+    if (moves) script_.stream() << past.advance_statement(now->sql_name);
+    // Past servers and copies read up to 32 values ahead, so the script decides as it runs.
+    const auto range = [&] { return migration_.range_of_sequence(then->file); };
+    if (const auto after =
+            column ? past.after_values(comparison_.to(), *column, range) : std::nullopt) {
+      script_.stream() << after->advance_statement(now->sql_name);
+      moves |= after->is_beyond(live);
+    }
+    std::string remark = fmt::format("Sequence {} is moved on to where it was.", now->title());
+    if (moves && std::ranges::count(outcome_.remarks, remark) == 0)
+      outcome_.remarks.push_back(std::move(remark));
   }
 
   Script& script_;
@@ -325,7 +334,7 @@ class MigrationWriter {
   const SchemaScript& ddl_;
   std::map<const TablePair*, std::string> kept_;
   std::map<const TablePair*, std::string> retyped_;  // Since the first side.
-  std::set<uint32_t> sequences_of_restored_rows_;
+  SequenceUses sequences_of_restored_rows_;
   std::list<RowScript> rows_;
   std::string after_rows_;
   std::string refreshes_;

@@ -23,6 +23,8 @@ struct Migration {
   // The script runs on a later state than the first side's, whose writes it must keep.
   bool is_undo = false;
   bool may_stream = false;  // The comparison lasts until the script has run.
+  // For an undo: where the sequence in this file stood around the transaction.
+  std::function<v1::SequenceRange(uint32_t file)> range_of_sequence;
 };
 
 struct MigrationOutcome {

@@ -77,6 +77,7 @@ std::string RowScript::unskippable() const {
                   shape_.fields.end(), [](const ColumnPair& each) { return each.from != nullptr; });
   std::vector<std::string> kinds;
   if (may_have_halves_) kinds = {"+", "-"};
+  if (may_have_merged_halves_) kinds = {"+", "-", "~"};
   if (retypes) kinds.emplace_back("f");
   return fmt::format("'{{{}}}'", absl::StrJoin(kinds, ","));
 }
@@ -122,10 +123,10 @@ RowCounts RowScript::stage(const Comparison& comparison, const TablePair& pair,
   if (counts_.any()) script_.add("\\.\n");
   if (!counts_.any() || copies_in_) return counts_;
   // An update of what identifies a row, or of its partition, is staged as a removal and an
-  // addition.
-  const bool may_be_rekeyed = updates.may_have_new_keys || updates.count > counts_.changed;
-  may_have_halves_ =
-      updates.has_moves || (may_be_rekeyed && counts_.added > 0 && counts_.removed > 0);
+  // addition. Either may merge with another row of that key, into a change.
+  may_have_halves_ = counts_.added > 0 && counts_.removed > 0 && updates.count > counts_.changed;
+  may_have_merged_halves_ = updates.has_moves || (shape_.has_key && updates.may_have_new_keys &&
+                                                  counts_.added + counts_.removed > 0);
   script_.add("ANALYZE {} (op);\n", staged_);
   if (!shape_.has_key && counts_.removed + counts_.filled > 0) find_places();
   return counts_;

@@ -59,6 +59,7 @@ class RowScript {
   std::string staged_;
   RowCounts counts_;
   bool may_have_halves_ = false;
+  bool may_have_merged_halves_ = false;
   bool copies_in_ = false;  // The rows go straight to their table, and none is staged.
 };
 

@@ -3,9 +3,16 @@
 
 #include <absl/numeric/int128.h>
 
+#include "proto/varve.pb.h"
 #include "sidecar/compare/snapshot.h"
 
 namespace varve::compare {
+
+// One of integers that leads an index, so that its extremes are cheap to find.
+struct IndexedColumn {
+  std::string sql_table;
+  std::string sql_name;
+};
 
 class SequenceState {
  public:
@@ -17,6 +24,11 @@ class SequenceState {
   bool is_beyond(const SequenceState& other) const;
   // `past` is a past server's, which counts the values that WAL had reserved as taken.
   bool was_taken_back_from(const SequenceState& past) const;
+
+  // The state that has just given out the furthest of the column's values, of those that the
+  // sequence has ever reached. Others were not drawn from it. `range` is asked only if in doubt.
+  std::optional<SequenceState> after_values(const Snapshot& side, const IndexedColumn& column,
+                                            const std::function<v1::SequenceRange()>& range) const;
 
   // For setval, after the name.
   std::string as_arguments() const;
@@ -35,6 +47,7 @@ class SequenceState {
 };
 
 // Those from which a table's columns get their values, by oid.
-std::set<uint32_t> sequences_of(const Snapshot& side, const Table& table);
+using SequenceUses = std::multimap<uint32_t, std::optional<IndexedColumn>>;
+SequenceUses sequences_of(const Snapshot& side, const Table& table);
 
 }  // namespace varve::compare

@@ -224,6 +224,13 @@ class Undoer {
     const Snapshot now(head(), database(), bindir_, Snapshot::Encoding::kOwn);
     const SchemaScript ddl = plan_ddl(comparison, scope, now);
     Migration migration{comparison, now, ddl, {}, options_.on_conflict, true, may_stream};
+    migration.range_of_sequence = [&](uint32_t file) {
+      auto request = request_for<v1::GetSequenceRangeRequest>(ref_);
+      request.set_xid(commit.xid());
+      request.set_database(comparison.to().database_oid());
+      request.set_relation(file);
+      return client_.call(&Client::Stub::GetSequenceRange, request);
+    };
     for (const TablePair& pair : comparison.pairs()) {
       if (scope.has(pair) || (pair.to != nullptr && ddl.makes(pair.to->key())))
         migration.jobs.push_back(

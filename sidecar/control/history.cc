@@ -3,6 +3,7 @@
 #include "proto/convert.h"
 #include "sidecar/control/operations.h"
 #include "sidecar/history/commits.h"
+#include "sidecar/history/sequences.h"
 #include "sidecar/history/system_tables.h"
 #include "sidecar/history/table_filter.h"
 
@@ -189,6 +190,21 @@ void list_row_changes(const Caller& caller, const v1::ListRowChangesRequest& req
                               if (after) set_row(*change.mutable_after(), *after);
                             });
   send(response);
+}
+
+v1::SequenceRange get_sequence_range(const Caller& caller,
+                                     const v1::GetSequenceRangeRequest& request) {
+  const Target branch(caller, request.branch());
+  v1::SequenceRange range;
+  history::list_sequence_values(branch::History(*branch, caller.cancelled()), request.xid(),
+                                request.database(), request.relation(), [&](int64_t value) {
+                                  if (!range.has_moved() || value < range.least())
+                                    range.set_least(value);
+                                  if (!range.has_moved() || value > range.greatest())
+                                    range.set_greatest(value);
+                                  range.set_has_moved(true);
+                                });
+  return range;
 }
 
 void list_changed_blocks(const Caller& caller, const v1::ListChangedBlocksRequest& request,

@@ -40,6 +40,7 @@ void list_commits(const Caller&, const v1::ListCommitsRequest&,
                   const Sink<v1::ListCommitsResponse>&);
 void list_row_changes(const Caller&, const v1::ListRowChangesRequest&,
                       const Sink<v1::ListRowChangesResponse>&);
+v1::SequenceRange get_sequence_range(const Caller&, const v1::GetSequenceRangeRequest&);
 void list_changed_blocks(const Caller&, const v1::ListChangedBlocksRequest&,
                          const Sink<v1::ChangedBlocks>&);
 

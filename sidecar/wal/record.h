@@ -20,6 +20,7 @@ enum class Manager : uint8_t {
   kStandby = 8,
   kHeap2 = 9,
   kHeap = 10,
+  kSequence = 15,
 };
 
 struct BlockImage {

@@ -145,6 +145,7 @@ class Service final : public v1::Sidecar::Service {
   UNARY(ResolvePoint, ResolvePointRequest, ResolvePointResponse, resolve_point)
   SERVER_STREAM(ListCommits, ListCommitsRequest, ListCommitsResponse, list_commits)
   SERVER_STREAM(ListRowChanges, ListRowChangesRequest, ListRowChangesResponse, list_row_changes)
+  UNARY(GetSequenceRange, GetSequenceRangeRequest, SequenceRange, get_sequence_range)
   UNARY(SetTenant, SetTenantRequest, Done, set_tenant)
   UNARY(DeleteTenant, DeleteTenantRequest, Done, delete_tenant)
   UNARY(SyncTenant, SyncTenantRequest, Done, sync_tenant)
