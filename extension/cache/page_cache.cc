@@ -1,10 +1,10 @@
 #include "extension/cache/page_cache.h"
 
 #include <fcntl.h>
-#include <xxhash.h>
 
 #include <deque>
 
+#include "common/checksum.h"
 #include "extension/pg/guard.h"
 
 namespace varve::cache {
@@ -22,7 +22,7 @@ constexpr uint64_t kShrinkStepBytes = 16 << 20;
 // To look one page up takes about as long as to go through this many slots.
 constexpr uint64_t kSlotsPerLookup = 32;
 
-uint32_t checksum_of(const char* page) { return XXH3_64bits(page, kPageSize); }
+uint32_t checksum_of(const char* page) { return crc32c({page, kPageSize}); }
 
 }  // namespace
 

@@ -16,7 +16,7 @@ namespace {
 
 struct ListHeader {
   std::array<char, 8> magic{'V', 'A', 'R', 'V', 'E', 'P', 'G', 'S'};
-  uint64_t version = 1;
+  uint64_t version = 2;
   uint64_t occasion_hash = 0;
 };
 
