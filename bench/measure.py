@@ -106,6 +106,11 @@ def memory(sidecar: Sidecar, field: str = "VmRSS") -> int:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024
 
 
+def written_bytes(sidecar: Sidecar) -> int:
+    lines = Path(f"/proc/{sidecar.pid()}/io").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("write_bytes"))
+
+
 def cpu_seconds(sidecar: Sidecar) -> float:
     fields = Path(f"/proc/{sidecar.pid()}/stat").read_text().rsplit(")", 1)[1].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

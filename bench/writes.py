@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from delay import delayed
 from harness import Compute, Sidecar, run
-from measure import compare, seconds
+from measure import MB, compare, report, seconds, written_bytes
 from network import Listening
 from ordinary import DELAY
 from scale import HEAVY_WRITES, RARE_CHECKPOINTS, script_tps
@@ -109,6 +109,15 @@ def loading() -> None:
 
         compare_settled("COPY", "row/s", servers, copy)
         compare_settled("CREATE INDEX", "row/s", servers, index)
+
+        compute = servers["varve"]
+        assert isinstance(compute, Compute)
+        before = written_bytes(compute.sidecar)
+        copy(compute)
+        settle(compute)
+        written = written_bytes(compute.sidecar) - before
+        size = compute.value("SELECT pg_table_size('t')")
+        report("The sidecar's writes for a COPY, against the table", written / MB, "MB", size / MB)
 
 
 def tps_beside_new_connections(url: str) -> float:
