@@ -87,7 +87,9 @@ def make_chains(compute: Compute) -> Table:
     file = next(r.file for r in sidecar.relations(branch) if r.file.relation == table.file_number)
     request = pb.GetPageRequest(branch=branch, pages=[pb.PageId(file=file, block=1000)])
     assert sidecar.rpc("GetPage", [request], pb.GetPageResponse)[0].layers_read == [4]
-    return table
+    # Reads would soon earn the pages new images, but not on a branch that only inherits them.
+    sidecar.branch(f"{compute.ref}/chains", compute.ref)
+    return Table(sidecar, f"{compute.ref}/chains", table.file_number)
 
 
 def read_every_way(images: Table, chains: Table, options: list[str]) -> Figures:
