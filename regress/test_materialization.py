@@ -38,6 +38,20 @@ def test_pages_that_are_read_often_stop_needing_redo(vacuumed):
     assert records_redone(vacuumed) < PAGES
 
 
+def test_a_few_hot_pages_get_images_too(vacuumed):
+    # One session, since each new one would make ranges of the catalogs hot as well.
+    with vacuumed.session() as session:
+
+        def redone():
+            before = vacuumed.sidecar.activity().tenants[0].records.sum
+            session.sql("SELECT varve.evict()")
+            assert session.value("SELECT count(*) FROM t WHERE ctid < '(256,0)'") == 6 * 256
+            return vacuumed.sidecar.activity().tenants[0].records.sum - before
+
+        assert redone() > 2 * 256
+        wait_until(lambda: redone() < 256, "they have images")
+
+
 def test_compact_gives_images_after_one_scan_if_the_quota_has_room(vacuumed):
     for quota, has_room in ("20MB", False), ("10GB", True):
         vacuumed.sidecar.varve("tenant", "set", "t", f"quota={quota}")

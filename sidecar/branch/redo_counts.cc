@@ -23,14 +23,17 @@ void RedoCounts::halve() {
   std::erase_if(counts_, [](const auto& each) { return each.second.redos == 0; });
 }
 
-std::vector<RedoCounts::Range> RedoCounts::take(uint32_t redos, size_t fewest, size_t most) {
+std::vector<RedoCounts::Range> RedoCounts::take(uint32_t redos, uint64_t in_all, size_t most) {
   const std::lock_guard lock(mutex_);
   std::vector<Range> taken;
+  uint64_t total = 0;
   for (auto each = counts_.begin(); each != counts_.end() && taken.size() < most; ++each) {
     const auto& [place, count] = *each;
-    if (count.redos >= redos) taken.push_back({{place.first, place.second}, count.newest_record});
+    if (count.redos < redos) continue;
+    taken.push_back({{place.first, place.second}, count.newest_record});
+    total += count.redos;
   }
-  if (taken.size() < fewest) return {};
+  if (total < in_all) return {};
   for (const Range& each : taken) counts_.erase({each.first.file, each.first.block});
   return taken;
 }

@@ -25,8 +25,8 @@ class RedoCounts {
 
   // These were redone for a read at `lsn`.
   void add(std::span<const redo::Job> jobs, Lsn lsn);
-  // Returns and forgets ranges that have been redone so often: none, or from `fewest` to `most`.
-  std::vector<Range> take(uint32_t redos, size_t fewest, size_t most);
+  // Returns and forgets up to `most` ranges with `redos` each, if they have `in_all` between them.
+  std::vector<Range> take(uint32_t redos, uint64_t in_all, size_t most);
 
  private:
   struct Count {

@@ -19,8 +19,8 @@ TEST_F(RedoCountsTest, ARangeIsTakenOnceWhenItHasBeenRedoneOften) {
   redo(130, 150, 200, 5);
   redo(255, 160, 300, 4);
   redo(256, 150, 200, 8);
-  EXPECT_TRUE(counts.take(9, 2, 9).empty());
-  const auto taken = counts.take(9, 1, 9);
+  EXPECT_TRUE(counts.take(9, 10, 9).empty());
+  const auto taken = counts.take(9, 9, 9);
   ASSERT_EQ(taken.size(), 1U);
   EXPECT_EQ(taken[0].first.block, 128U);
   EXPECT_EQ(taken[0].newest_record, Lsn{160});

@@ -14,8 +14,9 @@ using branch::RedoCounts;
 // So one scan earns no images, and they cost less than the redo that has already been done.
 constexpr uint32_t kRedosForImages = 2 * RedoCounts::kRangePages;
 constexpr uint32_t kRedosForImagesOnRequest = RedoCounts::kRangePages / 2;
-// Fewer would make many small layers, and more would hold other work up.
-constexpr size_t kFewestRangesAtOnce = 8;
+// Less would make many small layers.
+constexpr uint64_t kRedosForALayer = 8 * uint64_t{kRedosForImages};
+// More would hold other work up.
 constexpr size_t kMostRangesAtOnce = 256;
 // A bulk load has the disk and the cores to itself, short of the backlog that would slow it.
 constexpr size_t kMostBacklogInBurst = 3 * store::kMergeWidth;
@@ -104,7 +105,7 @@ bool compact_branch(tenant::Tenant& tenant, branch::Branch& branch, const std::s
   branch.burst().note_caught_up();
   return materialize(
       tenant, branch,
-      branch.redo_counts().take(kRedosForImages, kFewestRangesAtOnce, kMostRangesAtOnce),
+      branch.redo_counts().take(kRedosForImages, kRedosForALayer, kMostRangesAtOnce),
       [&] { return stop.stop_requested(); }, stop);
 }
 
