@@ -75,8 +75,8 @@ class Minio(contextlib.AbstractContextManager):
 class Proxy(http.server.ThreadingHTTPServer):
     """`fault` is None, "down", "stuck", "503", "403", "flaky" or "unconditional".
 
-    It meets the requests that `picks` says yes to. "deaf" drops the answer, and "empty" answers 200
-    with nothing done.
+    It meets the requests that `picks` says yes to, if they have `least_bytes`. "deaf" drops the
+    answer, and "empty" answers 200 with nothing done.
     """
 
     request_queue_size = 128
@@ -87,7 +87,9 @@ class Proxy(http.server.ThreadingHTTPServer):
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.fault = None
         self.picks = lambda method, path: True
+        self.least_bytes = 0
         self.requests = []
+        self.was_stuck = False
         self.mended = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.02]).start()
 
@@ -141,9 +143,11 @@ class Forwarder(http.server.BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         mended, fault = self.server.mended, self.server.fault
-        fault = fault if self.server.picks(self.command, self.path) else None
+        if len(body) < self.server.least_bytes or not self.server.picks(self.command, self.path):
+            fault = None
         self.server.requests.append((self.command, self.path, self.headers.get("Range")))
         if fault == "stuck":
+            self.server.was_stuck = True
             mended.wait()
         if fault in ("down", "stuck"):
             self.close_connection = True

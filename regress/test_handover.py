@@ -280,6 +280,8 @@ def test_new_branches_and_wal_do_not_wait_for_layers(s3):
     first = s3.sidecar(through_proxy, "store.open_layer_size=1MB", "remote.timeout=1min")
     main = started(first)
     proxy.picks, proxy.fault = lambda method, path: method == "PUT" and LAYER.search(path), "stuck"
+    # A smaller layer takes no longer than WAL does, and so goes up with it.
+    proxy.least_bytes = (64 << 10) + 1
     load_pgbench(main)
     first.kill()
     first.up()
@@ -290,7 +292,7 @@ def test_new_branches_and_wal_do_not_wait_for_layers(s3):
     for compute in main, child:
         wait_for_upload(compute)
         compute.kill()
-    assert any(proxy.picks(method, path) for method, path, _ in proxy.requests)
+    assert proxy.was_stuck
     lose(first)
     second = heir_of(s3)
     assert second.psql("t", NUMBERS, "SELECT count(*) FROM pgbench_accounts") == "1,2\n100000"
