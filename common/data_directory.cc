@@ -28,21 +28,16 @@ bool eat_number(std::string_view& text, uint32_t& number, int base = 10) {
 // A tablespace may be shared with clusters of other versions. A running server drops directories.
 void find_in(const fs::path& root, const std::string& directory, const std::string& version_prefix,
              std::vector<FoundRelationFile>& found) {
-  std::error_code error;
-  for (fs::directory_iterator entry(root / directory, error); entry != fs::directory_iterator();
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    std::string path = fmt::format("{}/{}", directory, name);
-    if (std::error_code gone; entry->is_directory(gone)) {
-      if (!name.starts_with("PG_") || name.starts_with(version_prefix))
+  list_directory(root / directory, [&](const DirectoryEntry& entry) {
+    std::string path = directory + '/';
+    path += entry.name;
+    if (entry.type == fs::file_type::directory) {
+      if (!entry.name.starts_with("PG_") || entry.name.starts_with(version_prefix))
         find_in(root, path, version_prefix, found);
     } else if (const auto id = parse_relation_path(path)) {
       found.push_back({*id, std::move(path)});
     }
-  }
-  if (error && error != std::errc::no_such_file_or_directory) {
-    throw Error::from_errno(error.value(), fmt::format("could not list \"{}\"", directory));
-  }
+  });
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "common/posix.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <memory>
 
 #include "common/error.h"
 
@@ -143,6 +145,25 @@ void replace_file_durably(const fs::path& path, std::string_view contents) {
   file.sync();
   fs::rename(draft, path);
   PlainFile(fs::absolute(path).parent_path(), O_RDONLY).sync();
+}
+
+bool list_directory(const fs::path& path, const std::function<void(const DirectoryEntry&)>& visit) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(path.c_str()), ::closedir);
+  while (listing) {
+    errno = 0;
+    const dirent* entry = ::readdir(listing.get());
+    if (entry == nullptr) break;
+    const std::string_view name = entry->d_name;
+    if (name == "." || name == "..") continue;
+    fs::file_type type = fs::file_type::unknown;
+    if (entry->d_type == DT_DIR) type = fs::file_type::directory;
+    if (entry->d_type == DT_REG) type = fs::file_type::regular;
+    if (std::error_code gone; entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN)
+      type = fs::status(path / name, gone).type();
+    visit({name, type});
+  }
+  if (errno != 0 && errno != ENOENT) throw Error::system("could not list \"{}\"", path.native());
+  return listing != nullptr;
 }
 
 void make_private_directories(const fs::path& path) {

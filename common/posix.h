@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -80,6 +81,13 @@ std::optional<std::string> read_file(const fs::path& path, uint64_t limit = UINT
 void write_file(const fs::path& path, std::string_view contents);
 // After a crash the file is whole: either the old one or the new.
 void replace_file_durably(const fs::path& path, std::string_view contents);
+struct DirectoryEntry {
+  std::string_view name;
+  fs::file_type type;  // Of what a link leads to. Special files may be unknown.
+};
+// Several times as fast as fs::directory_iterator, which matters with 100,000 tables. Returns false
+// if there is no such directory.
+bool list_directory(const fs::path& path, const std::function<void(const DirectoryEntry&)>& visit);
 // Like mkdir -p, for the owner alone.
 void make_private_directories(const fs::path& path);
 

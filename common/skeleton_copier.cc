@@ -110,22 +110,21 @@ void SkeletonCopier::copy(std::string_view control_file, const Sink& sink) {
 
 // Follows symbolic links, so that what they lead to comes back inside the directory.
 void SkeletonCopier::copy_directory(const std::string& path, const Sink& sink, Copy& copy) const {
-  std::error_code error;
-  fs::directory_iterator entries(root_ / path, error);
-  if (error == std::errc::no_such_file_or_directory) return;
-  if (error) throw Error::from_errno(error.value(), fmt::format("could not list \"{}\"", path));
-  if (!path.empty()) sink({.path = path, .directory = true});
+  std::vector<std::pair<std::string, fs::file_type>> children;
+  const bool exists = list_directory(root_ / path, [&](const DirectoryEntry& entry) {
+    std::string child = path.empty() ? "" : path + '/';
+    child += entry.name;
+    if (belongs_in_skeleton(child, entry.type == fs::file_type::directory, log_directory_))
+      children.emplace_back(std::move(child), entry.type);
+  });
+  if (exists && !path.empty()) sink({.path = path, .directory = true});
 
-  for (const auto& entry : entries) {
-    const std::string name = entry.path().filename();
-    const std::string child = path.empty() ? name : fmt::format("{}/{}", path, name);
-    const bool is_directory = entry.is_directory(error);
-    if (!belongs_in_skeleton(child, is_directory, log_directory_)) continue;
-    if (is_directory) {
+  for (const auto& [child, type] : children) {
+    if (type == fs::file_type::directory) {
       copy_directory(child, sink, copy);
     } else if (copy.is_of_source && is_main_settings_file(child)) {
-      copy_text(child, settings_for_copies(read_file(entry).value_or("")), sink);
-    } else if (entry.is_regular_file(error) &&
+      copy_text(child, settings_for_copies(read_file(root_ / child).value_or("")), sink);
+    } else if (type == fs::file_type::regular &&
                !(copy.is_of_source && is_private_to_source(child))) {
       copy_file(child, sink, copy);
     }

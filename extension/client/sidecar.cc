@@ -186,13 +186,15 @@ std::unique_ptr<Link> Sidecar::open_link(bool shared_memory, bool exact, WaitPol
   return open_page_stream(target_.socket, branch, exact);
 }
 
-std::vector<ForkSize> Sidecar::list_relations(Lsn lsn, WaitPolicy& policy) {
+std::vector<ForkSize> Sidecar::list_relations(Lsn lsn, WaitPolicy& policy,
+                                              const std::function<void()>& meanwhile) {
   v1::ListRelationsRequest request;
   name_branch(*request.mutable_branch());
   request.set_lsn(lsn.value);
   return retry_read(policy, delays_a_start, [&] {
     const auto stream = open("ListRelations");
     stream->send(request, policy, true);
+    meanwhile();
     std::vector<ForkSize> sizes;
     for (v1::ListRelationsResponse response; stream->receive(response, policy);) {
       for (const auto& each : response.relations()) {

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/data_directory.h"
 #include "common/posix.h"
 #include "extension/pg/postgres.h"
 
@@ -18,11 +17,30 @@ namespace {
 
 uint32_t last_segment(uint32_t blocks) { return blocks == 0 ? 0 : (blocks - 1) / kPagesPerSegment; }
 
-bool is_stub_of(const std::string& path, uint32_t blocks) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_blocks == 0 &&
-         static_cast<uint64_t>(status.st_size) == uint64_t{blocks} * kPageSize;
-}
+// The forks that should be there.
+class WantedStubs {
+ public:
+  struct Stub {
+    ForkId file;
+    uint32_t blocks;
+    bool is_settled = false;
+  };
+
+  explicit WantedStubs(std::span<const ForkSize> sizes) {
+    stubs_.reserve(sizes.size());
+    for (const auto& [file, blocks] : sizes) stubs_.push_back({file, blocks});
+    std::ranges::sort(stubs_, {}, &Stub::file);
+  }
+
+  Stub* find(const ForkId& file) {
+    const auto found = std::ranges::lower_bound(stubs_, file, {}, &Stub::file);
+    return found != stubs_.end() && found->file == file ? &*found : nullptr;
+  }
+  const std::vector<Stub>& all() const { return stubs_; }
+
+ private:
+  std::vector<Stub> stubs_;
+};
 
 void size_segment(const ForkId& file, uint32_t segment, uint32_t blocks) {
   const uint64_t size = std::min(blocks - segment * kPagesPerSegment, kPagesPerSegment) * kPageSize;
@@ -70,38 +88,57 @@ void hollow_out(const std::string& path) {
   }
 }
 
-void lay_stubs(std::span<const ForkSize> sizes, bool keep_unlogged) {
-  struct Stub {
-    uint32_t blocks;
-    bool is_right = false;
-  };
-  std::map<ForkId, Stub> wanted;
-  for (const auto& [file, blocks] : sizes) wanted.emplace_hint(wanted.end(), file, Stub{blocks});
+std::vector<FoundStub> find_stubs() {
+  std::vector<FoundRelationFile> files = find_relation_files(".");
+  std::vector<FoundStub> found;
+  found.reserve(files.size());
+  // Each from its directory, which spares the kernel the rest of the path.
+  std::optional<DatabaseId> database;
+  UniqueFd directory;
+  for (FoundRelationFile& file : files) {
+    const size_t slash = file.path.rfind('/');
+    if (std::exchange(database, file.id.file.relation.database) != file.id.file.relation.database)
+      directory = UniqueFd(::open(file.path.substr(0, slash).c_str(), O_PATH | O_CLOEXEC));
+    struct stat status {};
+    const bool is_hollow = file.has_history() &&
+                           ::fstatat(directory.get(), &file.path[slash + 1], &status, 0) == 0 &&
+                           S_ISREG(status.st_mode) && status.st_blocks == 0;
+    found.push_back({std::move(file)});
+    if (is_hollow) found.back().size_bytes = status.st_size;
+  }
+  return found;
+}
 
-  for (const auto& [id, path, unlogged] : find_relation_files(".")) {
+void lay_stubs(std::span<const FoundStub> found, std::span<const ForkSize> sizes,
+               bool keep_unlogged) {
+  WantedStubs wanted(sizes);
+  for (const auto& [file, size_bytes] : found) {
+    const auto& [id, path, unlogged] = file;
     bool keep = false;
     if (unlogged) {
       keep = keep_unlogged || id.file.fork == Fork::kInit;
-      wanted.erase({id.file.relation, Fork::kMain});
-      wanted.erase({id.file.relation, Fork::kVisibility});
+      for (const Fork fork : {Fork::kMain, Fork::kVisibility}) {
+        if (auto* stub = wanted.find({id.file.relation, fork})) stub->is_settled = true;
+      }
     } else if (id.file.fork == Fork::kFreeSpace) {
-      keep = wanted.contains({id.file.relation, Fork::kMain});
-    } else if (const auto found = wanted.find(id.file); found != wanted.end()) {
-      auto& [blocks, is_right] = found->second;
-      keep = id.segment <= last_segment(blocks);
-      if (keep && last_segment(blocks) == 0) is_right = is_stub_of(path, blocks);
-      if (keep && !is_right) hollow_out(path);  // A crash may have cut a move short.
+      keep = wanted.find({id.file.relation, Fork::kMain}) != nullptr;
+    } else if (auto* stub = wanted.find(id.file)) {
+      keep = id.segment <= last_segment(stub->blocks);
+      if (keep && last_segment(stub->blocks) == 0)
+        stub->is_settled = size_bytes == uint64_t{stub->blocks} * kPageSize;
+      if (keep && !size_bytes) hollow_out(path);  // A crash may have cut a move short.
     }
     if (!keep) fs::remove(path);
   }
 
   // A cancelled move of a database removes its copy's directory, and logs nothing of that.
   std::map<DatabaseId, bool> has_directory;
-  for (const auto& [file, stub] : wanted) {
+  for (const auto& [file, blocks, is_settled] : wanted.all()) {
+    if (is_settled) continue;
     const DatabaseId database = file.relation.database;
     if (!has_directory.contains(database))
       has_directory[database] = fs::exists(database_path(database));
-    if (!stub.is_right && has_directory[database]) grow_stub(file, 0, stub.blocks);
+    if (has_directory[database]) grow_stub(file, 0, blocks);
   }
 }
 

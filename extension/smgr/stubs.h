@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "common/data_directory.h"
 #include "common/page.h"
 
 namespace varve::smgr {
@@ -18,8 +19,15 @@ void grow_stub(const ForkId& file, uint32_t old_blocks, uint32_t blocks);
 // Makes a stub of a file that has contents, if it exists.
 void hollow_out(const std::string& path);
 
-// Makes the directory's stubs exactly these. Unlogged relations keep their contents, or else are
+struct FoundStub {
+  FoundRelationFile file;
+  std::optional<uint64_t> size_bytes;  // None if it is not all holes.
+};
+std::vector<FoundStub> find_stubs();
+
+// Makes the directory's stubs exactly `sizes`. Unlogged relations keep their contents, or else are
 // left with just their init forks.
-void lay_stubs(std::span<const ForkSize> sizes, bool keep_unlogged);
+void lay_stubs(std::span<const FoundStub> found, std::span<const ForkSize> sizes,
+               bool keep_unlogged);
 
 }  // namespace varve::smgr

@@ -25,7 +25,10 @@ ClaimFile load_claim(const char* file) {
 }
 
 void lay_stubs_at(Lsn head, bool keep_unlogged, client::WaitPolicy& policy) {
-  smgr::lay_stubs(client::sidecar().list_relations(head, policy), keep_unlogged);
+  std::vector<smgr::FoundStub> found;
+  const auto sizes =
+      client::sidecar().list_relations(head, policy, [&] { found = smgr::find_stubs(); });
+  smgr::lay_stubs(found, sizes, keep_unlogged);
   wal::allow_writes();
 }
 
