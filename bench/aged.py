@@ -16,6 +16,8 @@ from measure import MB, Figures, in_turn, memory, report, seconds
 from servers import new_compute
 
 DAYS_KEPT = 0, 8, 30
+# Reads would soon earn the pages images, but not on branches that only inherit them.
+NOW, PAST = "t/now", "t/past"
 
 
 def copy_store(sidecar: Sidecar, stack: ExitStack) -> Sidecar:
@@ -35,9 +37,9 @@ def reopen(sidecar: Sidecar, *settings: str) -> float:
     return seconds(lambda: sidecar.status("t"))
 
 
-def read_after_warming(table: Table, *options: str) -> Figures:
-    table.read("--seconds=0.3", *options)
-    return table.read(*options)
+def read_after_warming(table: Table) -> Figures:
+    table.read("--seconds=0.3")
+    return table.read()
 
 
 def probes_at_p99(sidecar: Sidecar, read: Callable[[], object]) -> int:
@@ -48,13 +50,13 @@ def probes_at_p99(sidecar: Sidecar, read: Callable[[], object]) -> int:
     return next(1 << n for n in range(25) if sum(counts[: n + 1]) >= 0.99 * sum(counts))
 
 
-def report_reads(copies: dict[int, Sidecar], files: dict[str, int], past_lsn: int) -> None:
+def report_reads(copies: dict[int, Sidecar], files: dict[str, int]) -> None:
     for name, number in files.items():
-        fresh, old = (Table(copies[day], "t", number) for day in (0, 30))
+        fresh, old = (Table(copies[day], NOW, number) for day in (0, 30))
         sides: dict[str, Callable[[], Figures]] = {
             "day 0": partial(read_after_warming, fresh),
             "day 30": partial(read_after_warming, old),
-            "six days back": partial(read_after_warming, old, f"--lsn={past_lsn}"),
+            "six days back": partial(read_after_warming, Table(copies[30], PAST, number)),
         }
         found = in_turn(sides)
         for side, each in found.items():
@@ -68,7 +70,7 @@ def report_short_of_memory(sidecar: Sidecar, files: dict[str, int]) -> None:
 
     def read(number: int, *settings: str) -> Figures:
         reopen(sidecar, *settings)
-        return read_after_warming(Table(sidecar, "t", number))
+        return read_after_warming(Table(sidecar, NOW, number))
 
     for name, number in files.items():
         found = in_turn({"all": partial(read, number), "half": partial(read, number, limit)})
@@ -80,7 +82,7 @@ def report_short_of_memory(sidecar: Sidecar, files: dict[str, int]) -> None:
 def report_footprint(copies: dict[int, Sidecar], number: int) -> None:
     def measure(sidecar: Sidecar) -> Figures:
         opening = reopen(sidecar)
-        Table(sidecar, "t", number).read()
+        Table(sidecar, NOW, number).read()
         status = sidecar.status("t")
         return {
             "to open, ms": opening * 1000,
@@ -121,7 +123,9 @@ def aged() -> None:
         report("Written by compaction and GC", rewritten / MB, "MB", wal)
         for copy in copies.values():
             reopen(copy)
-        report_reads(copies, files, parse_lsn(store.days[-7].lsn))
+            copy.branch(NOW, "t")
+        copies[30].branch(PAST, f"t@{store.days[-7].lsn}")
+        report_reads(copies, files)
         report_footprint(copies, files["hot"])
         report_short_of_memory(copies[30], files)
 

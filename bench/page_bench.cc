@@ -21,7 +21,6 @@ struct Options {
   bool grpc = false;
   bool empty = false;
   bool scan = false;
-  uint64_t lsn = 0;
   size_t depth = 1;
   double seconds = 1;
 };
@@ -38,7 +37,7 @@ class Load {
       : sidecar_({options.socket, BranchRef::parse(options.ref)}),
         fetcher_(
             [&](WaitPolicy& policy) { return sidecar_.open_link(!options.grpc, false, policy); }),
-        head_(options.lsn != 0 ? Lsn{options.lsn} : sidecar_.get_pages({}, policy_).head),
+        head_(sidecar_.get_pages({}, policy_).head),
         depth_(options.depth),
         scans_(options.scan) {
     for (const ForkSize& each : sidecar_.list_relations(head_, policy_)) {
@@ -122,7 +121,6 @@ int main(int argc, char** argv) try {
   app.add_flag("--grpc", options.grpc, "Use no channel");
   app.add_flag("--empty", options.empty, "Time gRPC requests for no pages");
   app.add_flag("--scan", options.scan, "Read ahead, in order");
-  app.add_option("--lsn", options.lsn, "As a number; the head by default");
   app.add_option("--depth", options.depth)->check(CLI::Range(1, 1024));
   app.add_option("--seconds", options.seconds)->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);

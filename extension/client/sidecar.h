@@ -129,8 +129,8 @@ class Sidecar {
   // As of `least` or later. Tried only once.
   Locations locate_pages(const PageKey& first, uint32_t count, Lsn least, WaitPolicy& policy);
   // `meanwhile` runs while the sidecar works, once for each try.
-  std::vector<ForkSize> list_relations(Lsn lsn, WaitPolicy& policy,
-                                       const std::function<void()>& meanwhile);
+  std::vector<ForkSize> list_relations(
+      Lsn lsn, WaitPolicy& policy, const std::function<void()>& meanwhile = [] {});
 
   // Returns the durable head: with `flush`, once every whole record is within it.
   Lsn append_wal(const WalSource& source, WaitPolicy& policy);
