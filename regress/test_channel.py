@@ -68,6 +68,29 @@ def test_channel_serves_what_getpage_does(idle):
         assert frames[: 50 * PAGE_SIZE] == b"".join(idle.get_pages(BRANCH, 0, ids))
 
 
+def test_channel_serves_pages_whose_indexes_are_not_in_memory():
+    with Sidecar() as sidecar:
+        compute = sidecar.new_compute(autovacuum="off")
+        # A row for each page, and so an index of over a megabyte.
+        compute.sql(
+            "CREATE TABLE big WITH (fillfactor = 10) AS"
+            " SELECT n, repeat('x', 410) FROM generate_series(1, 140000) n"
+        )
+        sidecar.varve("compact", "t")
+        compute.sql("DELETE FROM big WHERE ctid = '(10000,1)'")
+        compute.stop()
+        sidecar.varve("down")
+        sidecar.varve("up", "-omemory_limit=1MB")
+        file, blocks = largest(sidecar).file, range(0, 140000, 10000)
+        pages = sidecar.get_pages(BRANCH, 0, [pb.PageId(file=file, block=n) for n in blocks])
+        misses = sidecar.activity().tenants[0].index_misses
+        with open_channel(sidecar) as (s, frames):
+            s.sendall(b"".join(ask(file, block, frame) for frame, block in enumerate(blocks)))
+            assert answers(s, len(blocks)) == dict.fromkeys(range(len(blocks)), 1)
+            assert frames[: len(blocks) * PAGE_SIZE] == b"".join(pages)
+        assert sidecar.activity().tenants[0].index_misses > misses
+
+
 def test_channel_declines_what_would_fail_or_wait(idle):
     head = parse_lsn(idle.status("t")["head_lsn"])
     with open_channel(idle) as (s, _):

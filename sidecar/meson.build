@@ -30,6 +30,7 @@ engine = declare_dependency(dependencies: engine_deps, link_with: static_library
   'wal/contents.cc', 'wal/control_file.cc', 'wal/foreign.cc', 'wal/framing.cc', 'wal/log.cc',
   'wal/log_file.cc', 'wal/record.cc', 'store/collection.cc', 'store/compaction.cc',
   'store/garbage.cc', 'store/sparse_index.cc', 'store/summary.cc', 'store/index_budget.cc',
+  'store/index_set.cc',
   'store/layer.cc', 'store/layer_index.cc', 'store/layer_map.cc',
   'store/lookup.cc', 'store/manifest.cc', 'store/new_layers.cc', 'store/open_layer.cc',
   'store/store.cc', 'redo/async_redo.cc', 'redo/job.cc', 'redo/pool.cc', 'redo/worker.cc',

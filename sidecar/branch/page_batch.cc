@@ -57,11 +57,11 @@ PageBatch::PageBatch(store::Lookup lookup, const ingest::Relations& relations,
     if (!relations.exists({key.file.relation, Fork::kMain}, lsn)) {
       throw Error(Code::kNotFound, "{} does not exist at {}", describe(key.file), lsn);
     }
-    lookup_.plan(relations.history(key, lsn));
+    lookup_.begin_plan(relations.history(key, lsn));
   }
   for (const PageKey& key : keys.first(past_end == PastEnd::kError ? keys.size() : 0)) {
     if (!relations.exists(key.file, lsn)) check_within(key, 0, lsn);
-    lookup_.plan(ingest::size_stretch(key.file, lsn));
+    lookup_.begin_plan(std::array{ingest::size_stretch(key.file, lsn)});
   }
   timer_.end(ReadTimer::kPlan);
 }

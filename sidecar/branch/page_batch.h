@@ -42,13 +42,14 @@ class ReadTimer {
 // PageReader blocks for them, and a page channel awaits them on its event loop.
 class PageBatch {
  public:
-  // Plans the reads. The keys must outlive it.
+  // Begins the plans, which the caller has to finish. The keys must outlive it.
   PageBatch(store::Lookup lookup, const ingest::Relations& relations, std::span<const PageKey> keys,
             Lsn lsn, PastEnd past_end, RedoLimit limit, const ReadTimer& timer);
 
   size_t size() const { return keys_.size(); }
   Lsn lsn() const { return lsn_; }
   const store::Lookup& lookup() const { return lookup_; }
+  store::Lookup& lookup() { return lookup_; }
   io::ReadBatch& reads() { return lookup_.reads(); }
   // Puts each key's newest image in its buffer, and returns the redo that remains. `queued` is how
   // long the reads waited for their turn.

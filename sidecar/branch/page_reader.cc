@@ -6,6 +6,7 @@ PageBatch PageReader::read(std::span<const PageKey> keys, Lsn lsn, PastEnd past_
                            std::span<char* const> pages, const ReadTimer& timer) const {
   PageBatch batch = plan(keys, lsn, past_end, timer);
   const auto waited = io::Turn::waited_on_this_thread();
+  batch.lookup().finish_plans();
   batch.reads().run(store_.disk());
   redo_.run(batch.begin_pages(pages, io::Turn::waited_on_this_thread() - waited));
   batch.finish();

@@ -115,7 +115,9 @@ v1::LocatePagesResponse locate_pages(const Caller& caller, const v1::LocatePages
   for (uint32_t i = 0; i < keys.size(); ++i) keys[i].block += i;
   branch->read_at(Lsn{request.lsn()}, true, caller.cancelled(), [&](Lsn at) {
     branch.check_epoch();
-    response = describe_locations(branch->reader().plan(keys, at, branch::PastEnd::kZeros));
+    branch::PageBatch batch = branch->reader().plan(keys, at, branch::PastEnd::kZeros);
+    batch.lookup().finish_plans();
+    response = describe_locations(batch);
   });
   const io::LocalDisk& disk = caller.parts().disk;
   response.set_alignment(disk.uses_direct_io() ? disk.alignment() : 0);

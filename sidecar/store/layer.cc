@@ -33,8 +33,7 @@ Layer::Layer(io::Disk& disk, io::Path path)
   keys_ = contents->index.size();
   index_bytes_ = contents->index.memory_bytes();
   used_at_ = IndexBudget::of_the_process().clock_.load();
-  contents_ = contents;
-  IndexBudget::of_the_process().add(*this);
+  IndexBudget::of_the_process().add(*this, contents);
 }
 
 Layer::~Layer() { IndexBudget::of_the_process().remove(*this); }
@@ -66,30 +65,31 @@ std::shared_ptr<const Layer::Contents> Layer::load() const {
   LayerBounds unused;
   auto contents =
       pinned_ ? pinned_ : read_contents(io::open_container(disk_, path_, kFormat), unused);
-  slices_loaded_ = 0;
-  contents_ = contents;
-  IndexBudget::of_the_process().add(*this);
+  slices_read_ = 0;
+  IndexBudget::of_the_process().add(*this, contents);
   return contents;
 }
 
-std::shared_ptr<const Layer::Contents> Layer::load_slice(size_t slice) const {
-  if (io::Loop::current() != nullptr || io::Background::urgency() == io::Urgency::kBackground ||
-      IndexBudget::of_the_process().has_room_for(index_bytes_)) {
+std::shared_ptr<io::File> Layer::file_for_slice() const {
+  if (io::Background::urgency() == io::Urgency::kBackground ||
+      IndexBudget::of_the_process().has_room_for(*this)) {
     return nullptr;
   }
-  std::unique_lock lock(load_mutex_);
-  if (pinned_ || ++slices_loaded_ > kSlicesBeforeWhole + sparse_.size()) return nullptr;
-  auto file = file_of_slices_.lock();
-  if (!file) file_of_slices_ = file = disk_.open(path_);
-  lock.unlock();
-  if (!file->resident()) return nullptr;  // A stub is read and checked whole.
+  std::shared_ptr<io::File> file = file_;
+  if (!file && io::Loop::current() == nullptr) {
+    const std::lock_guard lock(load_mutex_);
+    file = pinned_ ? pinned_->file : disk_.open(path_);
+    IndexBudget::of_the_process().add_file(*this, file);
+  }
+  if (!file || !file->resident()) return nullptr;  // A stub is read and checked whole.
+  ++slices_read_;
+  return file;
+}
 
-  io::ReadBatch batch;
-  for (const auto [offset, size] : sparse_.ranges(slice)) batch.add(*file, offset, size);
-  batch.run(disk_);
-  auto index = sparse_.decode(slice, batch.bytes(0), batch.bytes(1));
-  if (!index) io::throw_damaged(path_.native(), "its index fails its checksum");
-  return std::make_shared<Contents>(Contents{std::move(file), std::move(*index)});
+void Layer::load_if_hot() const {
+  if (slices_read_ <= kSlicesBeforeWhole + sparse_.size()) return;
+  slices_read_ = 0;
+  load();
 }
 
 void Layer::pin() const {

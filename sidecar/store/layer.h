@@ -64,10 +64,12 @@ class Layer {
   std::shared_ptr<const Contents> loaded() const;
   // Loads them again if need be. An event loop cannot wait for that, and gets an error.
   std::shared_ptr<const Contents> load() const;
-  // For one read, while they are not in memory: the same with only a slice of the index. It gives
-  // null if load() is the better bargain.
-  std::shared_ptr<const Contents> load_slice(size_t slice) const;
-  size_t slice_of(const Key& key) const { return sparse_.slice_of(key); }
+  // While they are dropped: where to read a slice of the index from, or null if load() is the
+  // better bargain. An event loop gets the file only if it is open.
+  std::shared_ptr<io::File> file_for_slice() const;
+  const SparseIndex& sparse_index() const { return sparse_; }
+  // Loads them if that would have cost less than the slices have.
+  void load_if_hot() const;
   // Keeps them for as long as the layer lives, so that its file can be removed.
   void pin() const;
 
@@ -95,8 +97,8 @@ class Layer {
   mutable std::atomic<uint64_t> used_at_ = 0;
   mutable std::mutex load_mutex_;
   mutable std::shared_ptr<const Contents> pinned_;
-  mutable std::weak_ptr<io::File> file_of_slices_;
-  mutable size_t slices_loaded_ = 0;  // Since the whole was.
+  mutable std::atomic<std::shared_ptr<io::File>> file_;  // It may stay open without the index.
+  mutable std::atomic<size_t> slices_read_ = 0;          // Since the whole was.
 };
 
 class LayerWriter {

@@ -3,21 +3,68 @@
 #include <algorithm>
 
 namespace varve::store {
+namespace {
+
+// A plan cannot know how deep its base lies until it has the slices, so it asks for a few at once.
+constexpr size_t kSlicesAtOnce = 6;
+
+}  // namespace
 
 size_t Lookup::plan(std::span<const Stretch> history) {
-  Plan& plan = plans_.emplace_back();
-  for (const auto& [key, wanted] : history) {
-    for (const auto& [snapshot, own] : lineage_) {
-      const LsnRange lsns{std::max(wanted.first, own.first), std::min(wanted.last, own.last)};
-      if (lsns.first <= lsns.last) plan_stretch(*snapshot, {key, lsns}, plan);
-      if (plan.has_base) return plans_.size() - 1;
-    }
-  }
+  const size_t index = begin_plan(history);
+  finish_plans();
+  return index;
+}
+
+size_t Lookup::begin_plan(std::span<const Stretch> history) {
+  plans_.emplace_back();
+  try_plan(plans_.size() - 1, history);
   return plans_.size() - 1;
 }
 
+void Lookup::finish_plans() {
+  while (io::ReadBatch* slices = index_reads()) {
+    slices->run(disk_);
+    resume_plans();
+  }
+}
+
+void Lookup::resume_plans() {
+  indexes_.take_reads();
+  for (const auto& [index, history] : std::exchange(unfinished_, {})) try_plan(index, history);
+}
+
+void Lookup::try_plan(size_t index, std::span<const Stretch> history) {
+  Plan& plan = plans_[index] = {};
+  bool goes_on = true;
+  for (const auto& [key, wanted] : history) {
+    for (const auto& [snapshot, own] : lineage_) {
+      const LsnRange lsns{std::max(wanted.first, own.first), std::min(wanted.last, own.last)};
+      if (goes_on && lsns.first <= lsns.last) goes_on = plan_stretch(*snapshot, {key, lsns}, plan);
+    }
+  }
+  if (plan.slices_wanted > 0) {
+    unfinished_.push_back({index, {history.begin(), history.end()}});
+    return;
+  }
+  for (Part& part : plan.parts) {
+    if (part.layer != nullptr)
+      part.read = batch_.add(*part.file, part.extent.offset, part.extent.size);
+  }
+}
+
+const Lookup::Plan& Lookup::finished_plan(size_t index) const {
+  ensure(plans_[index].slices_wanted == 0, "a plan is finished before it is used");
+  return plans_[index];
+}
+
+io::ReadBatch& Lookup::reads() {
+  ensure(unfinished_.empty(), "plans are finished before they are read");
+  return batch_;
+}
+
 Cost Lookup::cost(size_t index) const {
-  const Plan& plan = plans_[index];
+  const Plan& plan = finished_plan(index);
   Cost cost{.probes = plan.probes, .has_base = plan.has_base};
   for (const Part& part : plan.parts) {
     cost.layers += part.layer != nullptr ? 1 : 0;
@@ -30,7 +77,7 @@ Cost Lookup::cost(size_t index) const {
 }
 
 std::optional<Location> Lookup::sole_location(size_t index) const {
-  const Plan& plan = plans_[index];
+  const Plan& plan = finished_plan(index);
   if (!plan.has_base || plan.parts.size() != 1) return std::nullopt;
   const Part& part = plan.parts[0];
   if (part.layer == nullptr || !part.file->resident()) return std::nullopt;
@@ -38,47 +85,37 @@ std::optional<Location> Lookup::sole_location(size_t index) const {
 }
 
 bool Lookup::reads_any(size_t index, absl::FunctionRef<bool(const Layer&)> is_meant) const {
-  return std::ranges::any_of(plans_[index].parts, [&](const Part& part) {
+  return std::ranges::any_of(finished_plan(index).parts, [&](const Part& part) {
     return part.layer != nullptr && is_meant(*part.layer);
   });
 }
 
-const Layer::Contents& Lookup::contents_of(const Layer& layer, const Key& key) {
-  const auto [entry, is_new] = contents_.try_emplace(&layer);
-  std::shared_ptr<const Layer::Contents>& whole = entry->second;
-  if (!whole) whole = layer.loaded();
-  if (whole) return *whole;
-  index_misses_ += is_new ? 1 : 0;
-
-  const size_t number = layer.slice_of(key);
-  std::shared_ptr<const Layer::Contents>& slice = slices_[{&layer, number}];
-  if (slice) return *slice;
-  slice = layer.load_slice(number);
-  if (!slice) whole = layer.load();
-  return slice ? *slice : *whole;
-}
-
-void Lookup::plan_stretch(const Snapshot& snapshot, const Stretch& stretch, Plan& plan) {
+bool Lookup::plan_stretch(const Snapshot& snapshot, const Stretch& stretch, Plan& plan) {
   std::vector<Version> newest;
   plan.has_base = snapshot.open->collect(stretch.key, stretch.lsns, newest) ||
                   (snapshot.frozen && snapshot.frozen->collect(stretch.key, stretch.lsns, newest));
   if (!newest.empty()) plan.parts.push_back({.stretch = stretch, .in_memory = std::move(newest)});
-  if (plan.has_base) return;
+  if (plan.has_base) return false;
 
+  bool goes_on = true;
   const size_t summaries = snapshot.map->visit(stretch.key, stretch.lsns, [&](const Layer& layer) {
     ++plan.probes;
-    const Layer::Contents& contents = contents_of(layer, stretch.key);
-    const auto extent = contents.index.find(stretch.key);
-    if (!extent) return true;
-    plan.parts.push_back({stretch, &layer, batch_.add(*contents.file, extent->offset, extent->size),
-                          *extent, contents.file.get()});
-    // The index does not say where in the layer a base is, so it counts only if all of it does.
-    const LsnRange covered = layer.bounds().lsns;
-    plan.has_base = extent->has_base && stretch.lsns.contains(covered.first) &&
-                    stretch.lsns.contains(covered.last);
-    return !plan.has_base;
+    const Layer::Contents* contents = indexes_.find(layer, stretch.key);
+    if (contents == nullptr) {
+      goes_on = ++plan.slices_wanted < kSlicesAtOnce && layer.bounds().kind != LayerKind::kImage;
+    } else if (const auto extent = contents->index.find(stretch.key)) {
+      plan.parts.push_back(
+          {.stretch = stretch, .layer = &layer, .extent = *extent, .file = contents->file.get()});
+      // The index does not say where in the layer a base is, so it counts only if all of it does.
+      const LsnRange covered = layer.bounds().lsns;
+      plan.has_base = extent->has_base && stretch.lsns.contains(covered.first) &&
+                      stretch.lsns.contains(covered.last);
+      goes_on = !plan.has_base;
+    }
+    return goes_on;
   });
   plan.probes += summaries;
+  return goes_on;
 }
 
 std::vector<Version> Lookup::versions(size_t index) {
@@ -98,7 +135,7 @@ std::vector<Version> Lookup::versions(size_t index) {
       return part.stretch.lsns.contains(version.lsn) && take(version);
     });
   };
-  for (const Part& part : plans_[index].parts) {
+  for (const Part& part : finished_plan(index).parts) {
     if (take_part(part)) break;
   }
   std::reverse(found.begin(), found.end());

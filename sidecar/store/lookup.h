@@ -1,12 +1,12 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <forward_list>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "sidecar/io/read_batch.h"
+#include "sidecar/store/index_set.h"
 #include "sidecar/store/layer_map.h"
 #include "sidecar/store/open_layer.h"
 
@@ -49,7 +49,7 @@ struct Location {
   Extent extent;
 };
 
-// A batch of reads: plan() each with no I/O, read() them with one wait, then take the versions().
+// A batch of reads: plan() each, read() them with one wait, then take the versions().
 class Lookup {
  public:
   Lookup(io::Disk& disk, Lineage lineage) : disk_(disk), lineage_(std::move(lineage)) {}
@@ -58,6 +58,13 @@ class Lookup {
   size_t plan(std::span<const Stretch> history);
   size_t plan(const Stretch& stretch) { return plan({&stretch, 1}); }
 
+  // The steps of plan(), which has to wait where indexes are not in memory. Begin each plan, and
+  // then finish them together, or else carry out index_reads() and resume until there are none.
+  size_t begin_plan(std::span<const Stretch> history);
+  void finish_plans();
+  io::ReadBatch* index_reads() { return unfinished_.empty() ? nullptr : &indexes_.reads(); }
+  void resume_plans();
+
   // Known as soon as it is planned.
   Cost cost(size_t index) const;
   // If a single extent on the local disk has all of the history, and nothing that comes after it.
@@ -65,12 +72,12 @@ class Lookup {
   bool reads_any(size_t index, absl::FunctionRef<bool(const Layer&)> is_meant) const;
 
   // How many indexes it has used, and how many of those it had to load.
-  size_t indexes() const { return contents_.size(); }
-  size_t index_misses() const { return index_misses_; }
+  size_t indexes() const { return indexes_.size(); }
+  size_t index_misses() const { return indexes_.misses(); }
 
-  void read() { batch_.run(disk_); }
+  void read() { reads().run(disk_); }
   // For a caller that reads by itself.
-  io::ReadBatch& reads() { return batch_; }
+  io::ReadBatch& reads();
 
   // From the newest base on, or all if there is none; oldest first. They live as long as we do.
   std::vector<Version> versions(size_t index);
@@ -96,17 +103,22 @@ class Lookup {
     std::vector<Part> parts;
     size_t probes = 0;
     bool has_base = false;
+    size_t slices_wanted = 0;
+  };
+  struct Unfinished {
+    size_t index;
+    std::vector<Stretch> history;
   };
 
-  const Layer::Contents& contents_of(const Layer& layer, const Key& key);
-  void plan_stretch(const Snapshot& snapshot, const Stretch& stretch, Plan& plan);
+  void try_plan(size_t index, std::span<const Stretch> history);
+  // Returns false if older layers are not wanted.
+  bool plan_stretch(const Snapshot& snapshot, const Stretch& stretch, Plan& plan);
+  const Plan& finished_plan(size_t index) const;
 
   io::Disk& disk_;
   Lineage lineage_;
-  absl::flat_hash_map<const Layer*, std::shared_ptr<const Layer::Contents>> contents_;
-  absl::flat_hash_map<std::pair<const Layer*, size_t>, std::shared_ptr<const Layer::Contents>>
-      slices_;
-  size_t index_misses_ = 0;
+  IndexSet indexes_;
+  std::vector<Unfinished> unfinished_;
   io::ReadBatch batch_;
   std::vector<Plan> plans_;
   std::forward_list<std::string> decompressed_;

@@ -134,6 +134,16 @@ std::shared_ptr<const Snapshot> Store::snapshot() const {
   return snapshot_;
 }
 
+void Store::load_hot_indexes() const {
+  for (const auto held = snapshot(); const auto& layer : held->map->layers()) {
+    try {
+      layer->load_if_hot();
+    } catch (const Error&) {
+      // Reads go on by slices, and report what is wrong.
+    }
+  }
+}
+
 Lookup Store::lookup() const {
   Lineage lineage;
   Lsn last = Lsn::max();

@@ -56,6 +56,8 @@ class Store {
   std::set<size_t>& clean_gaps() { return clean_gaps_; }
 
   Lookup lookup() const;
+  // Loads the indexes that have been read much in slices, so that no read has to wait for that.
+  void load_hot_indexes() const;
   // Newest first.
   Layers layers() const { return snapshot()->map->layers(); }
   io::Disk& disk() const { return disk_; }

@@ -266,6 +266,7 @@ void Tenant::tidy() {
   if (any_is_idle) open_.close_idle();
   if (!is_shut_down_ && !catalog_in_doubt_) open_.sweep(catalog_);
   lock.unlock();
+  for (const auto& each : open_branches()) each->store().load_hot_indexes();
   if (!open_branches().empty()) redo_.notice_upgrade();
   redo_.stop_if_idle(options_.tuning->idle_after.load());
   count_quota();

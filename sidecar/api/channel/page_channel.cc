@@ -97,15 +97,22 @@ io::Task PageChannel::serve(std::vector<Ask> asks, Busy busy) {
     least = std::max(least, asks[i].least);
   }
 
-  const bool is_ahead = std::ranges::all_of(asks, &Ask::is_ahead);
+  const io::Urgency urgency =
+      std::ranges::all_of(asks, &Ask::is_ahead) ? io::Urgency::kAhead : io::Urgency::kNow;
   bool served = false;
   try {
     branch_.tenant().gate().require_open();
     if (auto batch = branch_->plan_now({keys.data(), asks.size()}, least, !exact_)) {
       // Now that the LSN is chosen, so that a superseded primary never sees its successor's pages.
       branch_.check_epoch();
-      io::Reading reading(loop_, batch->reads(), branch_->store().disk().alignment(),
-                          is_ahead ? io::Urgency::kAhead : io::Urgency::kNow);
+      const size_t alignment = branch_->store().disk().alignment();
+      while (io::ReadBatch* slices = batch->lookup().index_reads()) {
+        io::Reading reading(loop_, *slices, alignment, urgency);
+        const bool is_read = co_await reading;
+        if (!is_read) throw Error(Code::kUnavailable, "an index could not be read at once");
+        batch->lookup().resume_plans();
+      }
+      io::Reading reading(loop_, batch->reads(), alignment, urgency);
       bool is_read = co_await reading;
       // Declined pages are asked for one by one, which would cost a scan a call to the bucket for
       // each.
