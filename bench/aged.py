@@ -12,7 +12,7 @@ from functools import partial
 from aging import OPTIONS, AgingStore
 from getpage import Table, make_images
 from harness import Compute, Sidecar, parse_lsn
-from measure import MB, Figures, in_turn, memory, report, seconds
+from measure import MB, Figures, compare_rounds, in_turn, memory, report, seconds
 from servers import new_compute
 
 DAYS_KEPT = 0, 8, 30
@@ -42,6 +42,16 @@ def read_after_warming(table: Table) -> Figures:
     return table.read()
 
 
+def compare_reads(title: str, sides: dict[str, Callable[[], Figures]]) -> None:
+    keys = "p50", "p99"
+
+    def take() -> Figures:
+        found = {side: read() for side, read in sides.items()}
+        return {f"{title}, {s}: {key}": found[s][f"{key}_us"] for s in sides for key in keys}
+
+    compare_rounds(take, *(("µs", *(f"{title}, {s}: {key}" for s in sides)) for key in keys))
+
+
 def probes_at_p99(sidecar: Sidecar, read: Callable[[], object]) -> int:
     """The upper end of the histogram's bucket."""
     before = list(sidecar.activity().tenants[0].probes.counts) + [0] * 25
@@ -53,15 +63,11 @@ def probes_at_p99(sidecar: Sidecar, read: Callable[[], object]) -> int:
 def report_reads(copies: dict[int, Sidecar], files: dict[str, int]) -> None:
     for name, number in files.items():
         fresh, old = (Table(copies[day], NOW, number) for day in (0, 30))
-        sides: dict[str, Callable[[], Figures]] = {
-            "day 0": partial(read_after_warming, fresh),
-            "day 30": partial(read_after_warming, old),
-            "six days back": partial(read_after_warming, Table(copies[30], PAST, number)),
-        }
-        found = in_turn(sides)
-        for side, each in found.items():
-            for key in "p50_us", "p99_us":
-                report(f"{name} pages, {side}: {key[:3]}", each[key], "µs", found["day 0"][key])
+        past = Table(copies[30], PAST, number)
+        tables = {"day 0": fresh, "day 30": old, "six days back": past}
+        compare_reads(
+            f"{name} pages", {k: partial(read_after_warming, t) for k, t in tables.items()}
+        )
         report(f"{name} pages: probes, p99, at most", probes_at_p99(old.sidecar, old.read), "")
 
 
@@ -73,10 +79,11 @@ def report_short_of_memory(sidecar: Sidecar, files: dict[str, int]) -> None:
         return read_after_warming(Table(sidecar, NOW, number))
 
     for name, number in files.items():
-        found = in_turn({"all": partial(read, number), "half": partial(read, number, limit)})
-        for key in "p50_us", "p99_us":
-            title = f"{name} pages, indexes twice memory_limit: {key[:3]}"
-            report(title, found["half"][key], "µs", found["all"][key])
+        sides: dict[str, Callable[[], Figures]] = {
+            "indexes in memory": partial(read, number),
+            "indexes twice memory_limit": partial(read, number, limit),
+        }
+        compare_reads(f"{name} pages", sides)
 
 
 def report_footprint(copies: dict[int, Sidecar], number: int) -> None:
