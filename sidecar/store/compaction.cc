@@ -149,8 +149,9 @@ bool compact_once(Store& store, const Imaging& imaging, const std::stop_token& s
   store.replace(inputs, {&deltas});
   if (lsns.last < store.collected_lsn()) return true;  // The state there may be gone.
 
-  const std::vector<Key> keys = costliest_keys(
-      store, inputs, much_written, kImageBytesAtLeast + merged_bytes * kImageBytesPerMergedByte);
+  const std::vector<Key> keys =
+      costliest_keys(store, inputs, much_written,
+                     std::max(kImageBytesAtLeast, merged_bytes * kImageBytesPerMergedByte));
   add_images(store, keys, lsns.last, imaging.image_builder, stop);
   return true;
 }

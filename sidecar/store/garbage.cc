@@ -80,7 +80,7 @@ std::vector<Tally> choose_rewrites(std::vector<Tally> tallies, bool thorough, ui
   for (const Tally& each : chosen) freed += each.held_bytes;
   const uint64_t written = bytes_to_write(chosen);
   const bool changes_nothing = chosen.size() == 1 && chosen[0].is_image() && freed == written;
-  const bool is_worth_it = thorough || written * 3 <= freed * 2;
+  const bool is_worth_it = thorough || written * 2 <= freed;
   return is_worth_it && !changes_nothing ? chosen : std::vector<Tally>();
 }
 
