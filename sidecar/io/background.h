@@ -61,5 +61,8 @@ using Unlimited = ThreadFlag<struct UnlimitedTag>;
 // Reads of evicted files throw kTimedOut at once. It is for optional work that commits may be
 // waiting behind.
 using LocalOnly = ThreadFlag<struct LocalOnlyTag>;
+// While its thread gives way, each piece is synced as it is written, since a commit's sync waits
+// for all that is in the device's cache. It is for work that may as well take longer.
+using WriteThrough = ThreadFlag<struct WriteThroughTag>;
 
 }  // namespace varve::io

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "sidecar/io/background.h"
 #include "sidecar/io/counters.h"
 #include "sidecar/io/reserve.h"
 
@@ -38,6 +39,7 @@ void LocalFile::write(uint64_t offset, std::string_view bytes) {
     if (write.result <= 0) fail(write.result == 0 ? ENOSPC : -write.result, "write");
     offset += write.result;
     bytes.remove_prefix(write.result);
+    if (WriteThrough::is_on() && Background::gives_way()) sync();
   }
 }
 

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/hash/hash.h>
 
+#include "sidecar/io/background.h"
 #include "sidecar/io/reserve.h"
 #include "sidecar/store/compaction.h"
 #include "sidecar/store/garbage.h"
@@ -98,6 +99,7 @@ class GapCollector {
     // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved.
     if (!images_) images_.reset(new NewLayers(store_.new_layers(LayerKind::kImage, {lsn_, lsn_})));
     const io::Reserve room(io::Reserve::kPart);
+    const io::WriteThrough gentle;
     auto images = std::move(images_);  // If this fails, they go before the room is taken back.
     collection_.image_builder(std::exchange(wanted_, {}), *images);
     images_ = std::move(images);
