@@ -195,7 +195,7 @@ bool WalAcceptor::append(const Append& request, const Cancelled& cancelled) {
   quota_.require_room();
   // A bulk load gains more from flushes that keep up.
   if (request.flush && request.pages.size() <= io::Background::kPieceBytes)
-    io::Background::note_foreground();
+    io::Background::note_commit();
   ingester_.wait_for_room(request.pages.size(), cancelled);
   const std::lock_guard lock(write_mutex_);
   check(request.epoch);

@@ -16,6 +16,7 @@ constexpr std::chrono::seconds kLongestOfferInterval{1};
 thread_local Urgency thread_urgency = Urgency::kNow;
 
 std::atomic<SteadyClock::time_point> foreground_until;
+std::atomic<SteadyClock::time_point> committed_at;
 
 }  // namespace
 
@@ -30,6 +31,13 @@ void Background::note_foreground(std::chrono::milliseconds lasts) {
   if (const auto until = SteadyClock::now() + lasts; until > foreground_until.load())
     foreground_until.store(until, std::memory_order_relaxed);
 }
+
+void Background::note_commit() {
+  note_foreground();
+  committed_at.store(SteadyClock::now(), std::memory_order_relaxed);
+}
+
+bool Background::has_commits() { return SteadyClock::now() < committed_at.load() + kUsualLull; }
 
 bool Background::gives_way() {
   return thread_urgency == Urgency::kBackground && SteadyClock::now() < foreground_until.load();

@@ -19,6 +19,7 @@ inline constexpr size_t kUrgencies = 3;
 class Background {
  public:
   static constexpr size_t kPieceBytes = 64 << 10;
+  static constexpr std::chrono::milliseconds kUsualLull{20};
 
   explicit Background(Urgency urgency = Urgency::kBackground);
   Background(const Background&) = delete;
@@ -27,8 +28,11 @@ class Background {
 
   // This thread's.
   static Urgency urgency();
-  // Called for every batch of reads, and every small commit. More may follow for that long.
-  static void note_foreground(std::chrono::milliseconds lasts = std::chrono::milliseconds(20));
+  // Called for every batch of reads. More may follow for that long.
+  static void note_foreground(std::chrono::milliseconds lasts = kUsualLull);
+  // Called in its place for every small commit.
+  static void note_commit();
+  static bool has_commits();
   // If so, this thread should move one small piece at a time.
   static bool gives_way();
   // Called between small steps of computing. A loop that wakes on our core would otherwise wait for
@@ -61,7 +65,7 @@ using Unlimited = ThreadFlag<struct UnlimitedTag>;
 // Reads of evicted files throw kTimedOut at once. It is for optional work that commits may be
 // waiting behind.
 using LocalOnly = ThreadFlag<struct LocalOnlyTag>;
-// While its thread gives way, each piece is synced as it is written, since a commit's sync waits
+// While commits are made, each piece is synced as it is written, since a commit's sync waits
 // for all that is in the device's cache. It is for work that may as well take longer.
 using WriteThrough = ThreadFlag<struct WriteThroughTag>;
 

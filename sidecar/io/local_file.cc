@@ -39,7 +39,7 @@ void LocalFile::write(uint64_t offset, std::string_view bytes) {
     if (write.result <= 0) fail(write.result == 0 ? ENOSPC : -write.result, "write");
     offset += write.result;
     bytes.remove_prefix(write.result);
-    if (WriteThrough::is_on() && Background::gives_way()) sync();
+    if (WriteThrough::is_on() && Background::has_commits()) sync();
   }
 }
 
