@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/node_hash_map.h>
 
 #include "sidecar/io/read_batch.h"
 #include "sidecar/store/layer.h"
@@ -11,8 +12,9 @@ namespace varve::store {
 // that are wanted with one wait. The layers must outlive it.
 class IndexSet {
  public:
-  // Null if that takes a slice, which is then among the reads().
-  const Layer::Contents* find(const Layer& layer, const Key& key);
+  // Null if that takes a slice, which is then among the reads(). Unless the layer `is_needed` for
+  // sure, it is also null in place of loading a whole index or reporting a damaged one.
+  const Layer::Contents* find(const Layer& layer, const Key& key, bool is_needed);
   io::ReadBatch& reads() { return reads_; }
   // After they have been carried out.
   void take_reads();
@@ -22,18 +24,18 @@ class IndexSet {
   size_t misses() const { return misses_; }
 
  private:
-  struct Wanted {
+  struct Slice {
     const Layer* layer;
-    size_t slice;
-    std::shared_ptr<io::File> file;
+    size_t number;
+    Layer::Contents contents;
     size_t objects_read;
     size_t entries_read;
+    enum : uint8_t { kWanted, kRead, kDamaged } state = kWanted;
   };
 
   absl::flat_hash_map<const Layer*, std::shared_ptr<const Layer::Contents>> whole_;
-  absl::flat_hash_map<std::pair<const Layer*, size_t>, std::unique_ptr<const Layer::Contents>>
-      slices_;
-  std::vector<Wanted> wanted_;
+  absl::node_hash_map<std::pair<const Layer*, size_t>, Slice> slices_;
+  std::vector<Slice*> wanted_;
   io::ReadBatch reads_;
   size_t misses_ = 0;
 };

@@ -71,12 +71,13 @@ std::shared_ptr<const Layer::Contents> Layer::load() const {
 }
 
 std::shared_ptr<io::File> Layer::file_for_slice() const {
-  if (io::Background::urgency() == io::Urgency::kBackground ||
-      IndexBudget::of_the_process().has_room_for(*this)) {
+  const bool may_wait = io::Loop::current() == nullptr;
+  if (may_wait && (io::Background::urgency() == io::Urgency::kBackground ||
+                   IndexBudget::of_the_process().has_room_for(*this))) {
     return nullptr;
   }
   std::shared_ptr<io::File> file = file_;
-  if (!file && io::Loop::current() == nullptr) {
+  if (!file && may_wait) {
     const std::lock_guard lock(load_mutex_);
     file = pinned_ ? pinned_->file : disk_.open(path_);
     IndexBudget::of_the_process().add_file(*this, file);
@@ -87,7 +88,9 @@ std::shared_ptr<io::File> Layer::file_for_slice() const {
 }
 
 void Layer::load_if_hot() const {
-  if (slices_read_ <= kSlicesBeforeWhole + sparse_.size()) return;
+  if (slices_read_ == 0 || (slices_read_ <= kSlicesBeforeWhole + sparse_.size() &&
+                            !IndexBudget::of_the_process().has_room_for(*this)))
+    return;
   slices_read_ = 0;
   load();
 }

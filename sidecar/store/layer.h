@@ -68,7 +68,7 @@ class Layer {
   // better bargain. An event loop gets the file only if it is open.
   std::shared_ptr<io::File> file_for_slice() const;
   const SparseIndex& sparse_index() const { return sparse_; }
-  // Loads them if that would have cost less than the slices have.
+  // Loads them if they are being read, and there is room or the slices have cost as much.
   void load_if_hot() const;
   // Keeps them for as long as the layer lives, so that its file can be removed.
   void pin() const;

@@ -100,7 +100,7 @@ bool Lookup::plan_stretch(const Snapshot& snapshot, const Stretch& stretch, Plan
   bool goes_on = true;
   const size_t summaries = snapshot.map->visit(stretch.key, stretch.lsns, [&](const Layer& layer) {
     ++plan.probes;
-    const Layer::Contents* contents = indexes_.find(layer, stretch.key);
+    const Layer::Contents* contents = indexes_.find(layer, stretch.key, plan.slices_wanted == 0);
     if (contents == nullptr) {
       goes_on = ++plan.slices_wanted < kSlicesAtOnce && layer.bounds().kind != LayerKind::kImage;
     } else if (const auto extent = contents->index.find(stretch.key)) {

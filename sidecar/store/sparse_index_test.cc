@@ -21,10 +21,10 @@ class SparseIndexTest : public StoreTest {
   // Returns how many keys it came with.
   size_t slice_with(const Layer& layer, const Key& wanted) {
     IndexSet indexes;
-    indexes.find(layer, wanted);
+    indexes.find(layer, wanted, true);
     indexes.reads().run(*disk);
     indexes.take_reads();
-    return indexes.find(layer, wanted)->index.size();
+    return indexes.find(layer, wanted, true)->index.size();
   }
 };
 
@@ -78,6 +78,20 @@ TEST_F(SparseIndexTest, LongChainsAreReadRightWithFewFilesOpen) {
   for (uint32_t number = 0; number < 41; ++number) {
     ASSERT_EQ(read(number, now), expected(number, now)) << number;
     ASSERT_LE(IndexBudget::of_the_process().used().files, 3U);
+  }
+}
+
+TEST_F(SparseIndexTest, LookingAheadNeitherLoadsNorFailsOnALayerThatIsNotNeeded) {
+  const auto older = store->layers().at(0);
+  for (uint32_t number = 1; number < 2 * kKeys; ++number) put(number, true);
+  flush();
+  std::string& bytes = disk->contents(older->path());
+  bytes[bytes.size() - 5000] ^= 1;
+  // With no room at first, and then with room for the older index alone.
+  for (const uint64_t limit : {uint64_t{1}, older->index_bytes()}) {
+    IndexBudget::of_the_process().set_limit({limit, UINT64_MAX});
+    for (uint32_t number = 1; number < kKeys; ++number)
+      ASSERT_EQ(read(number, now), expected(number, now)) << number;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "sidecar/io/background.h"
 #include "sidecar/io/counters.h"
 
 namespace varve::store {
@@ -135,6 +136,7 @@ std::shared_ptr<const Snapshot> Store::snapshot() const {
 }
 
 void Store::load_hot_indexes() const {
+  const io::Background background;
   for (const auto held = snapshot(); const auto& layer : held->map->layers()) {
     try {
       layer->load_if_hot();
