@@ -58,6 +58,15 @@ bool Share::has_device_to_itself() const {
   return !is_limited_ && Clock::now() >= scheduler_.shared_until_.load();
 }
 
+Clock::time_point Share::note_download(uint64_t bytes) {
+  const auto now = Clock::now();
+  const std::lock_guard lock(scheduler_.mutex_);
+  if (Background::urgency() != Urgency::kBackground || now >= scheduler_.shared_until_.load())
+    return now;
+  const Clock::duration time = time_for(bytes, Scheduler::kSharedDownloadBytesPerSecond);
+  return scheduler_.next_download_at_ = std::max(scheduler_.next_download_at_ + time, now);
+}
+
 Work Share::done(Urgency urgency) const {
   const std::lock_guard lock(scheduler_.mutex_);
   return done_.at(static_cast<size_t>(urgency));

@@ -48,6 +48,8 @@ class Share {
   void note_unscheduled_work();
   // If so, it has no limit and no rival, and its turns would all be granted at once.
   bool has_device_to_itself() const;
+  // This thread has just stored so much from the bucket. Returns when it may fetch more.
+  Clock::time_point note_download(uint64_t bytes);
   // All that has had its turn.
   Work done(Urgency urgency) const;
 
@@ -112,6 +114,8 @@ class Scheduler {
   static constexpr uint64_t kDepth = 256;
   // While several tenants are at work: no read can be quicker than the queue ahead of it.
   static constexpr uint64_t kSharedDepth = 8;
+  // Background downloads then keep to this together, since they take the network and a core too.
+  static constexpr uint64_t kSharedDownloadBytesPerSecond = 64 << 20;
 
   // One that is off grants every turn at once, and only counts.
   explicit Scheduler(bool is_on);
@@ -144,6 +148,7 @@ class Scheduler {
   const Share* last_share_ = nullptr;
   Clock::time_point last_asked_at_;
   std::atomic<Clock::time_point> shared_until_;
+  Clock::time_point next_download_at_;
   Clock::time_point alarm_at_ = Clock::time_point::max();
   std::condition_variable_any alarm_changed_;
   std::jthread timer_;

@@ -128,5 +128,22 @@ TEST_F(Turns, ALimitedOneGoesOnByItself) {
   EXPECT_EQ(a->done(Urgency::kNow).operations, 50);
 }
 
+TEST_F(Turns, BackgroundDownloadsArePacedOnlyBesideOtherTenants) {
+  constexpr uint64_t kMinuteOfBytes = 60 * Scheduler::kSharedDownloadBytesPerSecond;
+  const auto is_put_off = [&](bool is_shared) {
+    a->note_unscheduled_work();
+    (is_shared ? b : a)->note_unscheduled_work();
+    a->note_download(kMinuteOfBytes);
+    return a->note_download(kMinuteOfBytes) > Clock::now() + std::chrono::seconds(30);
+  };
+  {
+    const Background background;
+    EXPECT_FALSE(is_put_off(false));
+    // A thread that loses its core finds the sharing over.
+    EXPECT_TRUE(is_put_off(true) || is_put_off(true) || is_put_off(true));
+  }
+  EXPECT_FALSE(is_put_off(true));
+}
+
 }  // namespace
 }  // namespace varve::io

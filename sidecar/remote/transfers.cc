@@ -1,5 +1,7 @@
 #include "sidecar/remote/transfers.h"
 
+#include <thread>
+
 #include "common/bytes.h"
 #include "common/checksum.h"
 #include "sidecar/io/aligned_buffer.h"
@@ -7,6 +9,7 @@
 #include "sidecar/io/container.h"
 #include "sidecar/io/file_view.h"
 #include "sidecar/io/read_batch.h"
+#include "sidecar/io/scheduler.h"
 #include "sidecar/remote/stub.h"
 
 namespace varve::remote {
@@ -175,6 +178,7 @@ void check_objects(Tier& tier, const FileRecord& record) {
 void download(Tier& tier, const FileRecord& record, const io::Path& path) {
   const io::Unlimited unlimited;
   const auto file = tier.local.create(path);
+  const auto share = tier.local.share_of(path);
   const size_t alignment = tier.local.alignment();
   const io::AlignedBuffer buffer(std::clamp<uint64_t>(record.size(), 1, kDownloadPieceBytes),
                                  alignment);
@@ -185,6 +189,7 @@ void download(Tier& tier, const FileRecord& record, const io::Path& path) {
     std::fill(buffer.data() + buffered, buffer.data() + padded, 0);
     file->write(written, buffer.view().substr(0, padded));
     written += std::exchange(buffered, 0);
+    if (share) std::this_thread::sleep_until(share->note_download(padded));
   };
   const auto append = [&](std::string_view bytes) {
     while (!bytes.empty()) {
