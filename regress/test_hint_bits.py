@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness import wait_until
+
 SETTINGS = {"autovacuum": "off", "wal_log_hints": "on", "shared_buffers": "32MB"}
 DIRTY = """SELECT count(*) FROM pg_buffercache
            WHERE isdirty AND relforknumber = 0 AND relfilenode = pg_relation_filenode('t')"""
@@ -33,6 +35,23 @@ def test_a_read_dirties_nothing(server, is_vacuumed):
         session.sql(f"{BY_INDEX}; SELECT varve.evict()")
         assert session.sql(SUM) == [(20000, 10000)]
         assert session.value(DIRTY) == 0
+
+
+def test_pages_that_warm_the_cache_get_them_too(server):
+    server.starts_cold = False
+    server.sql("CREATE EXTENSION pg_prewarm", "INSERT INTO t SELECT generate_series(1, 100000), 1")
+    server.sql("BEGIN; DELETE FROM t WHERE id = 1; PREPARE TRANSACTION 'p'", "SELECT varve.evict()")
+    listing = server.pgdata / "varve/hot-pages"
+    listing.unlink(missing_ok=True)
+    pages = server.value("SELECT pg_prewarm('t', 'read')")
+    wait_until(lambda: listing.exists() and listing.stat().st_size > 32 * pages, "they are listed")
+    server.kill()
+    server.start()
+    wait_until(lambda: server.value("SELECT pages_cached FROM varve.stats") > pages, "it is warm")
+    assert server.value("SELECT sum(n) FROM t") == 100000
+    assert server.value(DIRTY) == 0
+    server.sql("COMMIT PREPARED 'p'")
+    assert server.value("SELECT sum(n) FROM t") == 99999
 
 
 def test_only_what_has_ended_is_noted(server):

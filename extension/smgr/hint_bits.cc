@@ -14,9 +14,10 @@ namespace {
 constexpr uint32_t kRecentXids = 1 << 19;
 constexpr int kMostOldXidsPerPage = 4;
 
-// Transactions that had ended before this process's oldest snapshot was taken.
 class EndedTransactions {
  public:
+  explicit EndedTransactions(TransactionId xmin) : xmin_(xmin) {}
+
   // Which of the two bits tells how it ended, or 0.
   uint16_t hint(TransactionId xid, uint16_t if_committed, uint16_t if_aborted) {
     if (std::exchange(last_xid_, xid) != xid) last_status_ = look_up(xid);
@@ -42,7 +43,7 @@ class EndedTransactions {
     });
   }
 
-  TransactionId xmin_ = MyProc != nullptr ? MyProc->xmin : InvalidTransactionId;
+  TransactionId xmin_;
   TransactionId last_xid_ = InvalidTransactionId;
   XidStatus last_status_ = kUnknown;
   int old_xids_ = 0;
@@ -77,12 +78,14 @@ bool is_heap_page(const char* page, BlockNumber block) {
 
 }  // namespace
 
-void set_hint_bits(const PageKey& key, char* page) {
+void set_hint_bits(const PageKey& key, char* page, std::optional<uint32_t> horizon) {
   if (key.file.fork != Fork::kMain || !is_heap_page(page, key.block)) return;
   auto& header = *reinterpret_cast<PageHeaderData*>(page);
   const bool is_all_visible = (header.pd_flags & PD_ALL_VISIBLE) != 0;
-  EndedTransactions inserters;
-  EndedTransactions deleters;
+  const TransactionId xmin =
+      horizon.value_or(MyProc != nullptr ? MyProc->xmin : InvalidTransactionId);
+  EndedTransactions inserters(xmin);
+  EndedTransactions deleters(xmin);
   bool are_all_live = true;
   for (const ItemIdData& item : items_of(header)) {
     if (item.lp_flags != LP_NORMAL) continue;

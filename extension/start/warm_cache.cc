@@ -13,6 +13,7 @@
 
 extern "C" {
 #include <common/file_perm.h>
+#include <storage/procarray.h>
 }
 
 namespace varve::start {
@@ -34,6 +35,13 @@ bool is_kept = false;
 std::string clean_stop(const ControlFileData& control) {
   return fmt::format("{} {} {} {}", boot_id(), control.system_identifier, control.checkPoint,
                      control.data_checksum_version);
+}
+
+// This process has no snapshot, and no lock on the relation to keep its commit log.
+void hint_without_snapshot(const PageKey& key, char* page) {
+  const TransactionId horizon = GetOldestActiveTransactionId();
+  const pg::LockGuard lock(XactTruncationLock, LW_SHARED);
+  smgr::set_hint_bits(key, page, horizon);
 }
 
 // A dirty buffer, as a lazy checkpoint leaves them, is newer than its page in the cache.
@@ -137,7 +145,7 @@ void CacheWarmer::fetch(std::span<const PageKey> listed) {
       {.keys = keys, .pages = pages, .lsn = cache::read_lsn(), .is_ahead = true}, wait);
   for (size_t i = 0; i < keys.size(); ++i) {
     if (all_zero({pages[i], kPageSize})) continue;  // It may lie past the end.
-    smgr::set_hint_bits(keys[i], pages[i]);
+    hint_without_snapshot(keys[i], pages[i]);
     PageSetChecksumInplace(pages[i], keys[i].block);
     page_cache().fill(keys[i], pages[i], tickets[i], cache::Admission::kSpare);
   }
