@@ -2,6 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "sidecar/io/background.h"
 #include "sidecar/io/logging.h"
 #include "sidecar/io/threads.h"
 
@@ -184,6 +185,7 @@ void Steward::prefetch_if_due() {
   prefetch_due_at_ = Clock::now() + kPrefetchInterval;
   prefetching_ = std::async(std::launch::async, [this] {
     io::name_thread("varve prefetch");
+    const io::Background background;
     prefetch(Clock::now() + kPrefetchInterval);
   });
 }
