@@ -5,16 +5,18 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from measure import ROUNDS, Figures, in_turn, report
+from measure import ROUNDS, Figures, compare, compare_rounds, report
 
 from groups import Group, Lan, Member, Service, Writer, paused
 from harness import Compute, Sidecar, run
 
 ETCD_OUTAGE_SECONDS = 60
 COMMITS = 2000
+SYNC_DELAYS_US = 250, 500, 1000
 SERVER = {"shared_buffers": "128MB", "varve.cache_size": "1GB"}
 
 
@@ -76,29 +78,23 @@ def failover() -> None:
         writer.audit(compute)
 
 
-def sync_time(directory: Path) -> Figures:
+def sync_time(sidecar: Sidecar) -> float:
     """Of an overwrite, as the WAL log's are."""
-    path = directory / "sync"
+    path = sidecar.root / "sync"
     path.write_bytes(bytes(512 * COMMITS))
-    job = (
-        "--name=sync",
-        f"--filename={path}",
-        "--rw=write",
-        "--bs=512",
-        "--direct=1",
-        "--fdatasync=1",
-    )
-    took = re.search(r"run=(\d+)", run("fio", *job, "--overwrite=1").stdout)
+    job = "--name=sync --rw=write --bs=512 --direct=1 --fdatasync=1 --overwrite=1".split()
+    took = re.search(r"run=(\d+)", run(*sidecar.wrapper, "fio", *job, f"--filename={path}").stdout)
     assert took
-    return {"us": int(took[1]) * 1000 / COMMITS}
+    return int(took[1]) * 1000 / COMMITS
 
 
-def syncs_at_once(directories: list[Path]) -> Figures:
-    with ThreadPoolExecutor(len(directories)) as pool:
-        return {"us": max(each["us"] for each in pool.map(sync_time, directories))}
+def slowest_sync(group: Group) -> float:
+    """While they all sync."""
+    with ThreadPoolExecutor(len(group.members)) as pool:
+        return max(pool.map(sync_time, group.members.values()))
 
 
-def commit_time(compute: Compute, script: Path) -> Figures:
+def commit_time(compute: Compute, script: Path) -> float:
     """Less that of the same transaction when it does not wait."""
 
     def latency(wait: str) -> float:
@@ -108,10 +104,10 @@ def commit_time(compute: Compute, script: Path) -> Figures:
         assert found
         return 1e6 / float(found[1])
 
-    return {"us": latency("on") - latency("off")}
+    return latency("on") - latency("off")
 
 
-def round_trip(group: Group) -> Figures:
+def round_trip(group: Group) -> float:
     there, member = group.primary().wrapper, group.standbys()[0]
     echo = Service(
         [*member.wrapper, "sockperf", "server", "--tcp", "-i", member.host],
@@ -121,13 +117,15 @@ def round_trip(group: Group) -> Figures:
         said = run(*there, "sockperf", "ping-pong", "--tcp", "--full-rtt", "-i", member.host).stdout
     found = re.search(r"avg-rtt=([\d.]+)", said)
     assert found
-    return {"us": float(found[1])}
+    return float(found[1])
 
 
 def group_commit() -> None:
     """How long one client's commit waits for its WAL."""
     with Group(network=Lan) as group, Sidecar() as single:
-        client = group.add("abc").client()
+        for member in group.add("abc").members.values():
+            member.preload_slow_syncs()
+        client = group.client()
         script = single.root / "insert.sql"
         script.write_text("INSERT INTO t VALUES (1)")
         computes = {"alone": single.new_compute(**SERVER), "remote": client.new_compute(**SERVER)}
@@ -136,24 +134,35 @@ def group_commit() -> None:
         computes["near"] = group.primary().compute("t/near").start(**SERVER)
         for compute in computes.values():
             compute.sql("CREATE TABLE t (id int)")
-        found = in_turn(
-            {
-                "sync": lambda: sync_time(single.root),
-                "syncs": lambda: syncs_at_once([each.root for each in group.members.values()]),
-                "trip": lambda: round_trip(group),
-                **{name: partial(commit_time, each, script) for name, each in computes.items()},
-            }
-        )
-    us = {name: figures["us"] for name, figures in found.items()}
-    report("a round trip between members, by TCP", us["trip"], "us")
-    report("a sync", us["sync"], "us")
-    report("the slowest member's sync, while all three sync", us["syncs"], "us")
-    report("a commit on a single sidecar, against a sync", us["alone"], "us", us["sync"])
-    least = us["syncs"] + us["trip"]
-    report("a commit on the primary's host, against syncs + trip", us["near"], "us", least)
-    report(
-        "a commit from another host, against one more trip", us["remote"], "us", least + us["trip"]
-    )
+        trip = round_trip(group)
+        report("a round trip between members, by TCP", trip, "us")
+        alone = partial(commit_time, computes["alone"], script)
+        compare("a single sidecar", "us", {"a sync": partial(sync_time, single), "a commit": alone})
+
+        def compare_commits(title: str) -> None:
+            near, remote = f"{title}: slowest sync + trip", f"{title}: and one more trip"
+
+            def take() -> Figures:
+                least = slowest_sync(group) + trip
+                return {
+                    near: least,
+                    remote: least + trip,
+                    "a commit on the primary's host": commit_time(computes["near"], script),
+                    "a commit from another host": commit_time(computes["remote"], script),
+                }
+
+            compare_rounds(
+                take,
+                ("us", near, "a commit on the primary's host"),
+                ("us", remote, "a commit from another host"),
+            )
+
+        compare_commits("this disk")
+        for delay_us in SYNC_DELAYS_US:
+            with ExitStack() as slowed:
+                for member in group.members.values():
+                    slowed.enter_context(member.slow_syncs(delay_us))
+                compare_commits(f"syncs {delay_us} us longer")
 
 
 BENCHMARKS = [failover, group_commit]

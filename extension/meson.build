@@ -63,7 +63,10 @@ shared_module('varve_redo', 'redo/replayer.cc', 'redo/sandbox.cc', 'redo/worker.
   dependencies: [common, postgres, dependency('libseccomp')],
   kwargs: module)
 
-alias_target('unit_tests', executable('extension_tests',
+slow_syncs = shared_module('slow_syncs', '../regress/slow_syncs.cc', name_prefix: '',
+                           build_by_default: false)
+
+alias_target('unit_tests', slow_syncs, executable('extension_tests',
   'cache/slot_table.cc', 'cache/slot_table_test.cc', 'client/fetcher_test.cc',
   'smgr/scan_detector.cc', 'smgr/scan_detector_test.cc',
   dependencies: [client, testing], build_by_default: false),
@@ -72,6 +75,6 @@ alias_target('unit_tests', executable('extension_tests',
   shared_module('patcher', '../regress/patching/patcher.cc', 'pg/patch.cc', name_prefix: '',
                 dependencies: common, build_by_default: false))
 
-alias_target('benchmarks', executable('page_bench', '../bench/page_bench.cc',
+alias_target('benchmarks', slow_syncs, executable('page_bench', '../bench/page_bench.cc',
   dependencies: [client, dependency('CLI11'), dependency('nlohmann_json')],
   build_by_default: false))

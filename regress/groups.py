@@ -180,6 +180,21 @@ class Member(Sidecar):
         for option in f"group.etcd={group.etcd_url}", f"group.etcd_ca={ca}", f"group.name={name}":
             self.options += ["-o", option]
 
+    def preload_slow_syncs(self):
+        """Starts it again, so that `slow_syncs` has an effect."""
+        self.varve("down")
+        library, delay = shutil.which("slow_syncs.so"), self.root / "delay"
+        self.wrapper = [*self.wrapper, "env", f"LD_PRELOAD={library}", f"SYNC_DELAY_FILE={delay}"]
+        self.up()
+
+    @contextlib.contextmanager
+    def slow_syncs(self, microseconds):
+        (self.root / "delay").write_bytes(bytes(microseconds))
+        try:
+            yield
+        finally:
+            (self.root / "delay").unlink()
+
     def lose(self):
         """Its process and its disk."""
         self.kill()
@@ -264,8 +279,9 @@ class Client(Sidecar):
 class Writer(contextlib.AbstractContextManager):
     """One session that commits without end, and must never see an error."""
 
-    def __init__(self, connection):
+    def __init__(self, connection, padding_bytes=0):
         self.connection = connection
+        self.padding_bytes = padding_bytes
         self.times = []  # When each commit was acknowledged.
         self.error = None
         self.is_stopping = False
@@ -288,7 +304,11 @@ class Writer(contextlib.AbstractContextManager):
         try:
             with self.connection.cursor() as cursor:
                 while not self.is_stopping:
-                    cursor.execute("INSERT INTO written VALUES (%s)", [len(self.times)])
+                    cursor.execute(
+                        "INSERT INTO written SELECT %s"
+                        " FROM pg_logical_emit_message(true, '', repeat('x', %s))",
+                        [len(self.times), self.padding_bytes],
+                    )
                     self.times.append(time.monotonic())
                     time.sleep(0.005)
         except psycopg2.Error as error:

@@ -1,5 +1,6 @@
 """A group of sidecars loses any one member, and no commit."""
 
+import contextlib
 import shutil
 
 import grpc
@@ -19,7 +20,7 @@ NO_UPLOADS = "remote.lag=1h"
 def start(group, names="abc"):
     client = group.add(names).client()
     compute = client.new_compute()
-    group.await_copies(min(len(names), 3))
+    group.await_copies(min(len(group.members), 3))
     return client, compute
 
 
@@ -96,6 +97,44 @@ def test_a_paused_primary_is_replaced_and_rejoins():
         assert not list(old.home.glob("rescue/*/branches/*/layers"))
         compute.rebuild()
         writer.audit(compute)
+
+
+def test_a_primary_keeps_its_standbys_while_its_own_disk_hangs():
+    with Group(NO_UPLOADS) as group:
+        for member in group.add("abc").members.values():
+            member.preload_slow_syncs()
+        client, compute = start(group, "")
+        before, primary = group.tenant(), group.primary()
+        with Writer(compute.connect()) as writer:
+            with primary.slow_syncs(4_000_000):  # Longer than a standby's patience.
+                writer.await_commits(2)
+            writer.await_commits()
+        assert group.tenant() == before
+
+
+def test_branches_that_commit_at_once_outlive_a_standbys_pause_and_then_the_primary():
+    with Group(NO_UPLOADS) as group, contextlib.ExitStack() as running:
+        client, first = start(group)
+        computes = [first]
+        for name in "t/second", "t/third":
+            client.branch(name, "t")
+            computes.append(client.compute(name).start())
+        # A commit sends a small offer by itself, and leaves a large one to another thread.
+        writers = [
+            running.enter_context(Writer(compute.connect(), padding_bytes))
+            for compute, padding_bytes in zip(computes, (0, 50_000, 200_000))
+        ]
+        with paused(group.standbys()[0].pid()):
+            for writer in writers:
+                writer.await_commits()
+        group.await_copies(3)
+        group.primary().lose()
+        for writer in writers:
+            writer.await_commits()
+        running.close()
+        for compute, writer in zip(computes, writers):
+            compute.rebuild()
+            writer.audit(compute)
 
 
 @needs_hosts

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import socket
+import ssl
 import threading
 
 import grpc
@@ -297,7 +298,6 @@ def test_only_a_members_certificate_makes_a_member(group):
     a = group.members["a"]
     # It has the same authority.
     certificate, key = group.authority.issue(client.root, "127.0.0.1")
-    token = [("authorization", f"Bearer {client.environment['VARVE_TOKEN']}")]
     as_owner = [("varve-on-behalf", "owner")]
 
     def outcome(method, files, metadata):
@@ -319,8 +319,23 @@ def test_only_a_members_certificate_makes_a_member(group):
     assert outcome("ListTokens", member, as_owner)[0] == "OK"
     for files in (), stranger:
         assert "knows no member" in outcome("ListTokens", files, as_owner)[1]
-    assert "knows no member" in outcome("Confer", stranger, token)[1]
-    assert outcome("Confer", (), token)[0] == "PERMISSION_DENIED"
+
+    def greeting(files, then=b""):
+        """All that it says to one who speaks as a member does, until it hangs up."""
+        context = ssl.create_default_context(cafile=group.authority.certificate)
+        if files:
+            context.load_cert_chain(*reversed(files))
+        host, port = a.address.split(":")
+        with socket.create_connection((host, int(port)), timeout=60) as plain:
+            plain.sendall(b"VARVE-1\n")
+            with context.wrap_socket(plain, server_hostname=host) as secured:
+                secured.sendall(then)
+                return secured.makefile("rb").read()
+
+    for files in (), stranger:
+        assert b"knows no member" in greeting(files)
+    for too_long_or_malformed in b"\xff\xff\xff\x7f", b"\x01\x00\x00\x00\xff":
+        assert greeting(member, too_long_or_malformed) == bytes(4)
 
     # Another sidecar at a member's address is not taken for it.
     b = group.members["b"]

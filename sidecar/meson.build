@@ -57,9 +57,10 @@ engine = declare_dependency(dependencies: engine_deps, link_with: static_library
   'maintenance/skeleton_refresh.cc', 'history/commits.cc', 'history/system_tables.cc',
   'history/table_filter.cc', 'history/changed_blocks.cc', 'history/ddl.cc', 'history/timeline.cc',
   'history/sequences.cc',
-  'group/coordinator.cc', 'group/etcd.cc', 'group/group.cc', 'group/leader.cc', 'group/moves.cc',
-  'group/node.cc', 'group/peers.cc', 'group/replay.cc', 'group/routes.cc', 'group/standby.cc',
-  'group/steward.cc', 'group/steward_primary.cc', 'group/tenancy.cc',
+  'group/connection.cc', 'group/coordinator.cc', 'group/etcd.cc', 'group/group.cc',
+  'group/leader.cc', 'group/moves.cc', 'group/node.cc', 'group/peers.cc', 'group/replay.cc',
+  'group/routes.cc', 'group/standby.cc', 'group/steward.cc', 'group/steward_links.cc',
+  'group/steward_primary.cc', 'group/tenancy.cc',
   'router/protocol.cc',
   'router/scram.cc', 'daemon/config.cc',
   dependencies: engine_deps))

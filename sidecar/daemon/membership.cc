@@ -1,7 +1,6 @@
 #include "sidecar/daemon/membership.h"
 
 #include "common/address.h"
-#include "sidecar/api/grpc/dialer.h"
 #include "sidecar/compute/servers.h"
 #include "sidecar/io/network.h"
 #include "sidecar/router/backend.h"
@@ -70,7 +69,7 @@ std::unique_ptr<group::Group> make_group(control::Parts& parts, const Config& co
           .etcd_urls = config.etcd_urls,
           .etcd_tls = {config.etcd_ca.empty() ? "" : parts.home / config.etcd_ca, certificate, key},
           .describe_self = [&] { return describe_member(parts.home, config); },
-          .dial = api::Dialer(certificate, key),
+          .identity = {certificate, key},
           .own_tokens = [&] { return parts.tokens.list(); },
           .set_tokens = [&](const TokenList& list) { parts.tokens.replace(list); },
           .share_revocations = [&] { parts.tokens.share_revocations(); },

@@ -35,7 +35,7 @@ Group::Group(tenant::Registry& registry, importing::Followers& followers,
       membership_(load_membership(registry)),
       etcd_(options_.etcd_urls, options_.etcd_tls),
       coordinator_(etcd_, [this](const View& view) { note_view(view); }),
-      peers_(options_.name + '/' + membership_.disk(), coordinator_, options_.dial),
+      peers_(options_.name + '/' + membership_.disk(), coordinator_, options_.identity),
       context_{registry, followers, coordinator_, peers_, [this] { note_change(); }},
       tokens_group_(membership_.group()) {}
 

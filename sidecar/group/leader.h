@@ -39,6 +39,9 @@ class Leader {
 
   Ids followers() const;
   bool has_follower(const std::string& id) const { return followers_.contains(id); }
+  // Nothing is acknowledged that this follower lacks.
+  bool is_awaited(const std::string& id) const;
+  uint64_t position_of(const std::string& id) const { return followers_.at(id).position; }
   // When the next offer to a follower is due. Each is answered, or lost, before the next is made.
   Instant due_at(const std::string& id) const;
   Offer offer(const std::string& id, Instant now);
@@ -61,7 +64,6 @@ class Leader {
   };
 
   bool is_in_sync(const std::string& id) const;
-  bool is_awaited(const std::string& id) const;
   void recruit(const std::vector<std::string>& candidates, Instant now);
   void advance(Instant now);
 

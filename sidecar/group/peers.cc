@@ -108,7 +108,8 @@ Reply Peers::call(const Request& request, Clock::duration timeout) const {
 
 std::unique_ptr<Connection> Peers::connect(const std::string& id) const {
   const auto view = coordinator_.view();
-  if (const MemberRecord* member = view->member(id)) return dial_(*member);
+  if (const MemberRecord* member = view->member(id))
+    return std::make_unique<Connection>(*member, identity_);
   throw Error(Code::kUnavailable, "{} is no longer a member", name_in(id));
 }
 

@@ -4,29 +4,18 @@
 #include <condition_variable>
 #include <thread>
 
-#include "common/cancelled.h"
+#include "sidecar/group/connection.h"
 #include "sidecar/group/coordinator.h"
 
 namespace varve::group {
-
-// For one thread at a time. After it has thrown, it is of no more use.
-class Connection {
- public:
-  virtual ~Connection() = default;
-  virtual Reply call(const Request& request, Clock::duration timeout,
-                     const Cancelled& cancelled) = 0;
-};
-
-// It connects at the first call, and only to one who has the member's certificate.
-using Dialer = std::function<std::unique_ptr<Connection>(const MemberRecord&)>;
 
 Request request_to(const std::string& id, Request::Kind kind, const std::string& tenant = "");
 
 // Pings each member, on a thread of its own. Thread-safe.
 class Peers {
  public:
-  Peers(std::string self, const Coordinator& coordinator, Dialer dial)
-      : self_(std::move(self)), coordinator_(coordinator), dial_(std::move(dial)) {}
+  Peers(std::string self, const Coordinator& coordinator, Identity identity)
+      : self_(std::move(self)), coordinator_(coordinator), identity_(std::move(identity)) {}
 
   const std::string& self() const { return self_; }
   // Starts and ends threads to match the view. For one thread.
@@ -59,7 +48,7 @@ class Peers {
 
   std::string self_;
   const Coordinator& coordinator_;
-  Dialer dial_;
+  Identity identity_;
   mutable std::mutex mutex_;
   std::condition_variable_any hurried_;
   uint64_t hurries_ = 0;

@@ -45,7 +45,7 @@ void Steward::join() {
   thread_ = {};
   opening_ = {};
   prefetching_ = {};
-  links_.clear();
+  link_threads_.clear();
   feed_.reset();
 }
 
@@ -179,8 +179,7 @@ void Steward::step() {
 }
 
 void Steward::prefetch_if_due() {
-  const bool is_running =
-      prefetching_.valid() && prefetching_.wait_for(0s) != std::future_status::ready;
+  const bool is_running = prefetching_.valid() && !io::has_ended(prefetching_);
   if (is_running || Clock::now() < prefetch_due_at_) return;
   prefetch_due_at_ = Clock::now() + kPrefetchInterval;
   prefetching_ = std::async(std::launch::async, [this] {

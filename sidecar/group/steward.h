@@ -9,7 +9,8 @@
 namespace varve::group {
 
 // Runs one tenant's Node: gives it the time, etcd and the network, and opens and closes the tenant
-// as it decides. steward_primary.cc has what only the primary does. Thread-safe.
+// as it decides. steward_primary.cc and steward_links.cc have what only the primary does.
+// Thread-safe.
 class Steward final : public std::enable_shared_from_this<Steward>, private Node::Host {
  public:
   struct Context {
@@ -47,6 +48,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
 
  private:
   class Feed;
+  struct Link;
   using Lock = std::unique_lock<std::mutex>;
   enum class Phase { kClosed, kOpening, kOpen };
 
@@ -67,9 +69,25 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   void begin_leading(const Assignment& assignment);
   void open(const std::shared_ptr<Feed>& feed);
   void end_leading();
-  void tend_links();
-  void keep_offering(const std::string& id, uint64_t term);
   void extend_service(Instant confirmed_at);
+
+  // steward_links.cc. All but keep_offering() need the lock, and let go of it for I/O.
+  void tend_links();
+  // Null too once that member is no follower.
+  Leader* leader_of(const Link& link);
+  // When its thread has something to do.
+  Instant due_at(const Link& link, Instant now);
+  void keep_offering(Link& link);
+  bool is_for_commit_to_send(const Link& link, Instant now);
+  // Sends what it can without waiting, and wakes the links' threads for the rest.
+  void send_offers(Lock& lock);
+  // Returns when `position` may have come nearer to being acknowledged.
+  void await_receipt(uint64_t term, uint64_t position, Lock& lock);
+  // Reads the receipt of the link's offer, which it first sends if none is on its way.
+  void exchange(Link& link, Lock& lock, absl::FunctionRef<bool()> is_over);
+  // Returns false if `work` has lost the connection.
+  bool use(Link& link, Lock& lock, absl::FunctionRef<void()> work);
+  void take_receipt(const Link& link, const Receipt& receipt, Instant sent_at);
 
   const std::string tenant_;
   const Context& context_;
@@ -85,6 +103,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   std::condition_variable has_offers_;
   std::condition_variable has_receipts_;
   Node node_;
+  std::map<std::string, std::shared_ptr<Link>> links_;  // By member.
   Phase phase_ = Phase::kClosed;
   uint64_t term_ = 0;  // For which it is being opened, or is open.
   bool is_woken_ = false;
@@ -96,7 +115,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   // These are the thread's own.
   std::shared_ptr<Feed> feed_;
   std::future<void> opening_;
-  std::map<std::pair<uint64_t, std::string>, std::future<void>> links_;  // By term and member.
+  std::list<std::future<void>> link_threads_;
   std::future<void> prefetching_;
   Instant prefetch_due_at_;
   Instant chores_due_at_;

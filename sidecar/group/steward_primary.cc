@@ -8,11 +8,6 @@ namespace {
 
 // It ends before a standby's patience does.
 constexpr Clock::duration kServiceWithoutNews = kPatience - kHeartbeat;
-constexpr auto kRedialInterval = std::chrono::milliseconds(100);
-
-bool has_ended(const std::future<void>& work) {
-  return work.wait_for(Clock::duration::zero()) == std::future_status::ready;
-}
 
 }  // namespace
 
@@ -27,7 +22,7 @@ class Steward::Feed final : public remote::Journal {
 
   Await add(const remote::JournalEntry& entry) override {
     std::string bytes = encode_entry(entry);
-    const Lock lock(steward_->mutex_);
+    Lock lock(steward_->mutex_);
     Leader& leader = require_progress();
     if (is_in_doubt()) {
       throw Error(Code::kUnavailable,
@@ -37,8 +32,8 @@ class Steward::Feed final : public remote::Journal {
           .with_hint("\"varve status\" shows whether the bucket answers.");
     }
     const auto place = unapplied_.insert(leader.end()).first;
-    end_ = leader.append(std::move(bytes), Clock::now());
-    steward_->has_offers_.notify_all();
+    const uint64_t end = end_ = leader.append(std::move(bytes), Clock::now());
+    steward_->send_offers(lock);
     // A log fences off what it failed to write.
     const bool must_be_made =
         entry.kind() != remote::JournalEntry::WAL && role_of(entry.path()) != remote::Role::kLog;
@@ -48,11 +43,11 @@ class Steward::Feed final : public remote::Journal {
           unapplied_.erase(place);
           if (must_be_made && std::uncaught_exceptions() > exceptions) doubt_ends_ = end_;
         });
-    return [this, unapplied, end = end_] {
+    return [this, unapplied, end] {
       Lock waiting(steward_->mutex_);
       while (require_leader().acknowledged() < end) {
         require_progress();
-        steward_->has_receipts_.wait_for(waiting, kHeartbeat);
+        steward_->await_receipt(term_.number(), end, waiting);
       }
     };
   }
@@ -205,7 +200,7 @@ void Steward::open(const std::shared_ptr<Feed>& feed) {
 }
 
 void Steward::end_leading() {
-  if (!has_ended(opening_)) return;
+  if (!io::has_ended(opening_)) return;
   opening_ = {};  // It holds the feed, which holds us.
   std::exchange(feed_, nullptr)->close();
   if (tenancy_.is_served()) log::info("this member is no longer the primary of {}", tenant_);
@@ -214,57 +209,6 @@ void Steward::end_leading() {
   const Lock lock(mutex_);
   phase_ = Phase::kClosed;
   notify();
-}
-
-void Steward::tend_links() {
-  std::erase_if(links_, [](const auto& each) { return has_ended(each.second); });
-  const Leader* leader = leader_of(term_);
-  for (const std::string& id : leader != nullptr ? leader->followers() : Ids()) {
-    if (links_.contains({term_, id})) continue;
-    links_[{term_, id}] =
-        std::async(std::launch::async, [this, id, term = term_] { keep_offering(id, term); });
-  }
-}
-
-void Steward::keep_offering(const std::string& id, uint64_t term) {
-  io::name_thread("varve journal");
-  Request request = request_to(id, Request::OFFER, tenant_);
-  const Cancelled is_over = [&] {
-    const Lock checking(mutex_);
-    return leader_of(term) == nullptr;
-  };
-  std::unique_ptr<Connection> connection;
-  Lock lock(mutex_);
-  for (Leader* leader = nullptr;
-       (leader = leader_of(term)) != nullptr && leader->has_follower(id);) {
-    const Instant sent_at = Clock::now();
-    if (sent_at < leader->due_at(id)) {
-      has_offers_.wait_until(lock, leader->due_at(id));
-      continue;
-    }
-    *request.mutable_offer() = leader->offer(id, sent_at);
-    lock.unlock();
-    std::optional<Receipt> receipt;
-    try {
-      if (!connection) connection = context_.peers.connect(id);
-      receipt = connection->call(request, kStall, is_over).receipt();
-    } catch (const std::exception&) {
-      // The pings say what is wrong with a member, and the member what is wrong with its copy.
-      connection.reset();
-      std::this_thread::sleep_for(kRedialInterval);
-    }
-    lock.lock();
-    if (!receipt || (leader = leader_of(term)) == nullptr) continue;
-    const uint64_t acknowledged = leader->acknowledged();
-    const bool had_standby = leader->has_standby();
-    node_.receive(id, *receipt, Clock::now());
-    if ((leader = leader_of(term)) == nullptr) break;
-    if (receipt->promised_term() == term) extend_service(sent_at);
-    if (leader->acknowledged() != acknowledged) has_receipts_.notify_all();
-    if (!had_standby && receipt->is_whole()) notify();
-  }
-  notify();
-  lock.unlock();
 }
 
 }  // namespace varve::group

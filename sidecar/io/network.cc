@@ -28,22 +28,6 @@ UniqueFd listen_on_port(const std::string& address) {
   return socket;
 }
 
-UniqueFd connect_to_port(const std::string& address) {
-  const HostAndPort place = HostAndPort::parse(address).value();
-  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = ::getaddrinfo(place.host.c_str(), place.port.c_str(), &wanted, &found);
-      error != 0) {
-    throw Error(Code::kUnavailable, "could not find {}: {}", address, ::gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owned(found, ::freeaddrinfo);
-  UniqueFd socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  tune_tcp(socket.get());
-  if (::connect(socket.get(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS)
-    throw Error::system("could not connect to {}", address);
-  return socket;
-}
-
 uint16_t local_port(const UniqueFd& socket) {
   sockaddr_in6 address{};  // An IPv4 address has its port in the same place.
   socklen_t size = sizeof address;
@@ -52,7 +36,7 @@ uint16_t local_port(const UniqueFd& socket) {
 }
 
 TlsContext load_tls_files(const fs::path& certificate, const fs::path& key) {
-  TlsContext context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  TlsContext context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
   SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return 0; });
   if (SSL_CTX_use_certificate_chain_file(context.get(), certificate.c_str()) != 1) {

@@ -12,11 +12,9 @@ namespace varve::io {
 
 // `address` is HOST:PORT, or empty for any port on loopback. The socket does not block.
 UniqueFd listen_on_port(const std::string& address);
-// The socket does not block, and may still be connecting.
-UniqueFd connect_to_port(const std::string& address);
 uint16_t local_port(const UniqueFd& socket);
 
-// A server's context. Throws, naming the setting, unless the files are in PEM and go together.
+// For either end. Throws, naming the setting, unless the files are in PEM and go together.
 using TlsContext = std::shared_ptr<ssl_ctx_st>;
 TlsContext load_tls_files(const fs::path& certificate, const fs::path& key);
 

@@ -26,8 +26,9 @@ TcpServer::TcpServer(const char* name, UniqueFd listener, TlsContext tls, size_t
       listener_(std::move(listener)),
       most_strangers_(room_for_strangers(most_strangers)),
       handler_(std::move(handler)),
-      tls_(std::move(tls)),
-      thread_([this](const std::stop_token& stop) { run(stop); }) {}
+      tls_(std::move(tls)) {
+  if (listener_) thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
 
 TcpServer::~TcpServer() {
   stop();

@@ -25,6 +25,7 @@ class TcpServer {
   // It must not throw.
   using Handler = std::function<void(Connection)>;
 
+  // With no listener, it serves only those that it is given.
   TcpServer(const char* name, UniqueFd listener, TlsContext tls, size_t most_strangers,
             Handler handler);
   TcpServer(const TcpServer&) = delete;
@@ -33,6 +34,7 @@ class TcpServer {
   ~TcpServer();
 
   uint16_t port() const { return local_port(listener_); }
+  void admit(Connection connection);
   // For new connections.
   void set_tls(TlsContext tls);
   // Takes no more, and cuts off those that have not been released.
@@ -45,7 +47,6 @@ class TcpServer {
   };
 
   void run(const std::stop_token& stop);
-  void admit(Connection connection);
   void make_room();
 
   const char* name_;

@@ -1,13 +1,17 @@
 #include "sidecar/io/tcp_stream.h"
 
+#include <netdb.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 
+#include "common/address.h"
 #include "common/error.h"
 
 namespace varve::io {
 namespace {
+
+constexpr int64_t kCancelCheckMs = 100;
 
 void close_tls(SSL* tls) {
   if (SSL_is_init_finished(tls) == 1) SSL_shutdown(tls);
@@ -17,6 +21,35 @@ void close_tls(SSL* tls) {
 }  // namespace
 
 TcpStream::TcpStream(UniqueFd socket) : socket_(std::move(socket)), tls_(nullptr, close_tls) {}
+
+void TcpStream::allow(std::chrono::steady_clock::duration time, Cancelled cancelled) {
+  deadline_ = std::chrono::steady_clock::now() + time;
+  cancelled_ = std::move(cancelled);
+}
+
+void TcpStream::connect(const std::string& address) {
+  const HostAndPort place = HostAndPort::parse(address).value();
+  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = ::getaddrinfo(place.host.c_str(), place.port.c_str(), &wanted, &found);
+      error != 0) {
+    throw Error(Code::kUnavailable, "could not find {}: {}", address, ::gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owned(found, ::freeaddrinfo);
+  int failure = 0;
+  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+    socket_ = UniqueFd(::socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (socket_) tune_tcp(socket_.get());
+    failure = socket_ && ::connect(socket_.get(), each->ai_addr, each->ai_addrlen) == 0 ? 0 : errno;
+    if (socklen_t size = sizeof failure; failure == EINPROGRESS) {
+      awaited_ = POLLOUT;
+      wait();
+      ::getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &failure, &size);
+    }
+    if (failure == 0) return;
+  }
+  throw Error::from_errno(failure, "could not connect");
+}
 
 size_t TcpStream::progress(ssize_t result, short plain_event) {
   if (result > 0) return result;
@@ -47,11 +80,15 @@ size_t TcpStream::try_write(std::string_view bytes) {
 }
 
 void TcpStream::wait() {
-  const auto left_ms =
-      (deadline_ - std::chrono::steady_clock::now()) / std::chrono::milliseconds(1);
   pollfd watched{socket_.get(), std::exchange(awaited_, 0)};
-  if (left_ms <= 0 || ::poll(&watched, 1, static_cast<int>(left_ms)) == 0)
-    throw Error(Code::kTimedOut, "the connection has taken too long to set up");
+  for (;;) {
+    const int64_t left_ms =
+        (deadline_ - std::chrono::steady_clock::now()) / std::chrono::milliseconds(1);
+    const int64_t turn_ms = std::min<int64_t>(left_ms, cancelled_ ? kCancelCheckMs : INT32_MAX);
+    if (left_ms > 0 && ::poll(&watched, 1, static_cast<int>(turn_ms)) > 0) return;
+    if (left_ms <= 0 || (cancelled_ && cancelled_()))
+      throw Error(Code::kTimedOut, "the connection has taken too long to set up");
+  }
 }
 
 size_t TcpStream::read_some(std::span<char> into) {
@@ -90,14 +127,18 @@ void TcpStream::accept_tls(const TlsContext& context) {
   while (progress(SSL_accept(tls_.get()), 0) == 0) wait();
 }
 
-void TcpStream::connect_tls(const std::string& certificate) {
-  const TlsContext context(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
+void TcpStream::connect_tls(const std::string& certificate, TlsContext context) {
+  if (!context) context.reset(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE);
   tls_.reset(SSL_new(context.get()));
   ensure(tls_ && SSL_set_fd(tls_.get(), socket_.get()) == 1, "OpenSSL takes a socket");
   while (progress(SSL_connect(tls_.get()), 0) == 0) wait();
-  if (pem_of(SSL_get0_peer_certificate(tls_.get())) != certificate)
-    throw Error(Code::kUnavailable, "it has another certificate");
+  if (peer_certificate() != certificate)
+    throw Error(Code::kUnavailable, "its certificate is not the one in etcd");
+}
+
+std::string TcpStream::peer_certificate() const {
+  return pem_of(SSL_get0_peer_certificate(tls_.get()));
 }
 
 }  // namespace varve::io

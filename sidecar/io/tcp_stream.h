@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "common/cancelled.h"
 #include "sidecar/io/network.h"
 
 struct ssl_st;
@@ -15,7 +16,10 @@ class TcpStream {
   explicit TcpStream(UniqueFd socket);
 
   const UniqueFd& socket() const { return socket_; }
-  void allow(std::chrono::seconds time) { deadline_ = std::chrono::steady_clock::now() + time; }
+  // Being cancelled counts as the deadline. It is asked only while the other end is silent.
+  void allow(std::chrono::steady_clock::duration time, Cancelled cancelled = nullptr);
+  // For one that has no socket. `address` is HOST:PORT, and each of the host's is tried.
+  void connect(const std::string& address);
 
   size_t read_some(std::span<char> into);
   std::string read(size_t size);
@@ -25,8 +29,10 @@ class TcpStream {
   void await_end();
 
   void accept_tls(const TlsContext& context);
-  // Throws unless the server has that very certificate.
-  void connect_tls(const std::string& certificate);
+  // Throws unless the server has that very certificate. `context` is for showing one of our own.
+  void connect_tls(const std::string& certificate, TlsContext context = nullptr);
+  // In PEM. Empty if it has shown none.
+  std::string peer_certificate() const;
   bool has_tls() const { return tls_ != nullptr; }
 
  protected:
@@ -42,6 +48,7 @@ class TcpStream {
 
  private:
   std::chrono::steady_clock::time_point deadline_;
+  Cancelled cancelled_;
 };
 
 }  // namespace varve::io

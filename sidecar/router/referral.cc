@@ -35,8 +35,9 @@ Wire Referral::send(const group::Group& group, const group::MemberRecord& to,
                   absl::BytesToHexString(binding));
   try {
     if (to.router().empty()) throw Error(Code::kUnavailable, "it has no router.listen");
-    Wire wire(io::connect_to_port(to.router()));
+    Wire wire{UniqueFd()};
     wire.allow(kReferralTimeout);
+    wire.connect(to.router());
     wire.write(big_endian(8) + big_endian(kAskForTls));
     if (wire.read(1) != "S") throw Error(Code::kUnavailable, "it has no TLS");
     wire.connect_tls(to.certificate());

@@ -4,14 +4,11 @@
 
 #include "common/error.h"
 #include "common/posix.h"
-#include "proto/varve.grpc.pb.h"
 
 namespace varve::api {
 namespace {
 
 namespace tls = grpc::experimental;
-
-constexpr std::chrono::milliseconds kTurn{100};
 
 class Pin final : public tls::ExternalCertificateVerifier {
  public:
@@ -27,83 +24,6 @@ class Pin final : public tls::ExternalCertificateVerifier {
 
  private:
   std::string certificate_;
-};
-
-// gRPC's blocking streams cannot give each message a deadline.
-class MemberConnection final : public group::Connection {
- public:
-  MemberConnection(group::MemberRecord member, const std::shared_ptr<grpc::Channel>& channel)
-      : member_(std::move(member)),
-        stub_(v1::Sidecar::NewStub(channel)),
-        stream_(stub_->PrepareAsyncConfer(&context_, &queue_)) {}
-
-  ~MemberConnection() override {
-    context_.TryCancel();
-    drain();
-    if (has_started_ && !has_finished_) finish();
-    queue_.Shutdown();
-  }
-
-  group::Reply call(const group::Request& request, group::Clock::duration timeout,
-                    const Cancelled& cancelled) override {
-    const auto deadline = std::chrono::system_clock::now() + timeout;
-    if (!std::exchange(has_started_, true)) {
-      stream_->StartCall(begin());
-      await(deadline, cancelled);
-    }
-    request.SerializeToString(out_.mutable_data());
-    stream_->Read(&in_, begin());
-    stream_->Write(out_, begin());
-    await(deadline, cancelled);
-    group::Reply reply;
-    ensure(reply.ParseFromString(in_.data()), "a member's reply is well formed");
-    return reply;
-  }
-
- private:
-  void* begin() {
-    ++pending_;
-    return this;
-  }
-
-  void await(std::chrono::system_clock::time_point deadline, const Cancelled& cancelled) {
-    bool are_ok = true;
-    for (; pending_ > 0; --pending_) {
-      void* tag = nullptr;
-      bool is_ok = false;
-      while (queue_.AsyncNext(&tag, &is_ok, std::chrono::system_clock::now() + kTurn) !=
-             grpc::CompletionQueue::GOT_EVENT) {
-        if (std::chrono::system_clock::now() > deadline || cancelled())
-          throw error_from(member_, {grpc::StatusCode::CANCELLED, ""});
-      }
-      are_ok &= is_ok;
-    }
-    if (!are_ok) throw error_from(member_, finish());
-  }
-
-  void drain() {
-    void* tag = nullptr;
-    for (bool is_ok = false; pending_ > 0; --pending_) queue_.Next(&tag, &is_ok);
-  }
-
-  grpc::Status finish() {
-    has_finished_ = true;
-    grpc::Status status;
-    stream_->Finish(&status, begin());
-    drain();
-    return status;
-  }
-
-  group::MemberRecord member_;
-  std::unique_ptr<v1::Sidecar::Stub> stub_;
-  grpc::CompletionQueue queue_;
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::MemberMessage, v1::MemberMessage>> stream_;
-  v1::MemberMessage out_;
-  v1::MemberMessage in_;
-  int pending_ = 0;
-  bool has_started_ = false;
-  bool has_finished_ = false;
 };
 
 }  // namespace
@@ -133,21 +53,13 @@ std::shared_ptr<grpc::Channel> Dialer::channel_to(const group::MemberRecord& mem
                                    arguments);
 }
 
-std::unique_ptr<group::Connection> Dialer::operator()(const group::MemberRecord& member) const {
-  return std::make_unique<MemberConnection>(member, channel_to(member));
-}
-
 Error error_from(const group::MemberRecord& member, const grpc::Status& status) {
   Error error = Error::from_wire(status.error_code(), status.error_message());
   // gRPC's own have no hint.
   const bool is_lost = status.ok() || error.code() == Code::kCancelled ||
                        (error.code() == Code::kUnavailable && error.hint().empty());
   if (!is_lost) return error;
-  return Error(Code::kUnavailable, "member {} does not answer at {}{}{}",
-               group::name_in(member.id()), member.address(),
-               error.code() == Code::kUnavailable ? ": " : "",
-               error.code() == Code::kUnavailable ? error.what() : "")
-      .with_hint("\"varve group status\" shows the members.");
+  return group::not_answering(member, error.code() == Code::kUnavailable ? error.what() : "");
 }
 
 std::string certificate_of(const grpc::ServerContext& call) {

@@ -1,10 +1,10 @@
-// Connections to the other members of a group. Each side shows its certificate, and accepts only
-// the one that etcd has for the other.
+// Connections that pass calls on to another member of a group. Each side shows its certificate, and
+// accepts only the one that etcd has for the other.
 #pragma once
 
 #include <grpcpp/grpcpp.h>
 
-#include "sidecar/group/peers.h"
+#include "sidecar/group/connection.h"
 
 namespace varve::api {
 
@@ -15,7 +15,6 @@ class Dialer {
 
   // It shares its connection with no other.
   std::shared_ptr<grpc::Channel> channel_to(const group::MemberRecord& member) const;
-  std::unique_ptr<group::Connection> operator()(const group::MemberRecord& member) const;
 
  private:
   std::filesystem::path certificate_;

@@ -2,6 +2,8 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/server_posix.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -24,6 +26,7 @@ constexpr int kMaxStreams = 10000;
 constexpr int kMaxMessageBytes = 4 << 20;
 constexpr int kStreamWindowBytes = 4 << 20;
 constexpr int kStreamsPerConnection = 128;
+constexpr int kHandshakeSeconds = 10;
 constexpr size_t kGuestBufferBytes = 1 << 30;
 
 std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, grpc::Service& service,
@@ -102,6 +105,11 @@ int accept_from(const UniqueFd& listener) {
   return socket;
 }
 
+bool is_members(int socket) {
+  char first = 0;
+  return ::recv(socket, &first, 1, MSG_PEEK) == 1 && first == group::kPreface.front();
+}
+
 }  // namespace
 
 Listeners::Listeners(control::Parts& parts, Loops& loops, const Tcp& tcp)
@@ -115,7 +123,7 @@ Listeners::Listeners(control::Parts& parts, Loops& loops, const Tcp& tcp)
   grpc_init();  // Never undone: shutting gRPC down waits for clients that are not reading.
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  if (!tcp.address.empty()) open_tcp(tcp, parts.group != nullptr);
+  if (!tcp.address.empty()) open_tcp(tcp, parts.group);
   grpc::ServerBuilder builder;
   owner_server_ = start_server(builder, *owner_service_);
   // Only a store that can have such servers at all has room for this path.
@@ -125,11 +133,18 @@ Listeners::Listeners(control::Parts& parts, Loops& loops, const Tcp& tcp)
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
-void Listeners::open_tcp(const Tcp& tcp, bool has_members) {
-  const auto credentials = tls_credentials(tcp.certificate, tcp.key, has_members);
+void Listeners::open_tcp(const Tcp& tcp, group::Group* group) {
+  const auto credentials = tls_credentials(tcp.certificate, tcp.key, group != nullptr);
   tcp_ = io::listen_on_port(tcp.address);
+  // So that the first byte is there when we accept.
+  ::setsockopt(tcp_.get(), IPPROTO_TCP, TCP_DEFER_ACCEPT, &kHandshakeSeconds, sizeof(int));
+  // With no group too, so that a member that calls learns what is wrong.
+  members_.emplace(
+      group::Identity{tcp.certificate, tcp.key},
+      [group](std::string_view shown) { return group != nullptr && group->trusts(shown); },
+      std::bind_front(&group::Group::answer, group));
   grpc::ServerBuilder builder;
-  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeSeconds * 1000);
   tls_ = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
   guest_server_ = start_guest_server(builder, *guest_service_);
@@ -144,6 +159,7 @@ void Listeners::stop() {
 // Streams never end by themselves. Computes will send again whatever was not acknowledged.
 Listeners::~Listeners() {
   stop();
+  members_.reset();
   for (const auto* server : {&guest_server_, &servers_server_, &owner_server_}) {
     if (*server) (*server)->Shutdown(std::chrono::system_clock::now());
   }
@@ -194,6 +210,7 @@ void Listeners::accept_remote() {
   if (connection.fd < 0) return;
   admit_guest(connection.fd);
   tune_tcp(connection.fd);
+  if (is_members(connection.fd)) return members_->admit(UniqueFd(connection.fd));
   tls_->HandleNewConnection(&connection);
 }
 

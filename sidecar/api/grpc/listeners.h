@@ -1,6 +1,6 @@
 // The ways in: the Unix socket, and perhaps TCP. The sidecar's own user is served by one gRPC
 // server, guests by a second, and the servers that it starts by a third. Those two ask for tokens,
-// and have threads of their own.
+// and have threads of their own. The members of a group share the guests' port.
 #pragma once
 
 #include <grpcpp/grpcpp.h>
@@ -32,7 +32,7 @@ class Listeners {
   void stop();
 
  private:
-  void open_tcp(const Tcp& tcp, bool has_members);
+  void open_tcp(const Tcp& tcp, group::Group* group);
   void run(const std::stop_token& stop);
   void accept_local();
   void accept_remote();
@@ -50,6 +50,7 @@ class Listeners {
   std::unique_ptr<grpc::Server> guest_server_;
   std::unique_ptr<grpc::Server> servers_server_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_;
+  std::optional<group::MemberServer> members_;
   UniqueFd unix_;
   UniqueFd tcp_;
   UniqueFd for_servers_;

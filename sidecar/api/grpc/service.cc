@@ -37,17 +37,12 @@ bool is_from_member(const control::Parts& parts, const grpc::ServerContext& cont
   return parts.group != nullptr && parts.group->trusts(certificate_of(context));
 }
 
-Error not_a_member() {
-  // It may have joined a moment ago, so it is told to try again.
-  return Error(Code::kUnavailable, "this sidecar knows no member with the caller's certificate");
-}
-
 std::shared_ptr<control::Grant> authenticate(const control::Parts& parts, Audience audience,
                                              std::string_view method,
                                              const grpc::ServerContext& context) {
   if (audience == Audience::kOwner) return nullptr;
   if (const std::string on_behalf(metadata_of(context, kOnBehalfKey)); !on_behalf.empty()) {
-    if (!is_from_member(parts, context)) throw not_a_member();
+    if (!is_from_member(parts, context)) throw group::not_a_member();
     if (on_behalf == "owner") return nullptr;
     if (const std::vector<std::string> server = absl::StrSplit(on_behalf, '/'); server.size() == 3)
       return grant_for({server[0], server[1]}, server[2]);
@@ -229,47 +224,21 @@ class Service final : public v1::Sidecar::Service {
     return answer("Release", call, release, *in, *out);
   }
 
-  grpc::Status Confer(Context* call, Stream<v1::MemberMessage, v1::MemberMessage>* both) override {
-    const bool is_member = is_from_member(parts_, *call);
-    if (!is_member && certificate_of(*call).empty()) {
-      return guard("Confer", call, [](const control::Caller&) {
-        throw Error(Code::kDenied, "only a member of the group may call Confer");
-      });
-    }
-    return status_after([&] {
-      if (!is_member) throw not_a_member();
-      group::Request request;
-      for (v1::MemberMessage message; both->Read(&message);) {
-        if (!request.ParseFromString(message.data()))
-          throw Error(Code::kInvalid, "a member's request is malformed");
-        parts_.group->answer(request).SerializeToString(message.mutable_data());
-        both->Write(message);
-      }
-    });
-  }
-
  private:
-  // Turns what `work` throws into the call's status.
-  static grpc::Status status_after(absl::FunctionRef<void()> work) {
+  // Finds out who calls, and turns what `work` throws into the call's status.
+  grpc::Status guard(const char* method, Context* call,
+                     absl::FunctionRef<void(const control::Caller&)> work) {
     try {
-      work();
+      work(control::Caller(
+          parts_, authenticate(parts_, audience_, method, *call),
+          [call] { return call->IsCancelled(); }, [call] { call->TryCancel(); },
+          !metadata_of(*call, kOnBehalfKey).empty()));
       return grpc::Status::OK;
     } catch (const Error& error) {
       return status_of(error);
     } catch (const std::exception& error) {
       return status_of(Error(Code::kInternal, "{}", error.what()));
     }
-  }
-
-  // Finds out who calls, too.
-  grpc::Status guard(const char* method, Context* call,
-                     absl::FunctionRef<void(const control::Caller&)> work) {
-    return status_after([&] {
-      work(control::Caller(
-          parts_, authenticate(parts_, audience_, method, *call),
-          [call] { return call->IsCancelled(); }, [call] { call->TryCancel(); },
-          !metadata_of(*call, kOnBehalfKey).empty()));
-    });
   }
 
   // Runs the operation, or has the tenant's primary do so. `in` and `out` are each a message or a
