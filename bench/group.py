@@ -124,7 +124,7 @@ def group_commit() -> None:
     """How long one client's commit waits for its WAL."""
     with Group(network=Lan) as group, Sidecar() as single:
         for member in group.add("abc").members.values():
-            member.preload_slow_syncs()
+            member.preload_sync_faults()
         client = group.client()
         script = single.root / "insert.sql"
         script.write_text("INSERT INTO t VALUES (1)")

@@ -47,7 +47,7 @@ shared_module('varve',
   'moving/release.cc',
   'past/access.cc', 'past/as_of.cc', 'past/points.cc', 'past/pushdown.cc', 'past/scan.cc',
   'past/owner_reads.cc', 'past/wrapper.cc',
-  'pg/buffers.cc', 'pg/live_copy.cc', 'pg/shared_memory.cc', 'pg/standby.cc',
+  'pg/buffers.cc', 'pg/checksum.cc', 'pg/live_copy.cc', 'pg/shared_memory.cc', 'pg/standby.cc',
   'smgr/databases.cc', 'smgr/fetches.cc', 'smgr/hint_bits.cc', 'smgr/index_readahead.cc',
   'smgr/lazy_checkpoint.cc', 'smgr/locality.cc', 'smgr/reader.cc',
   'smgr/remote_storage.cc', 'smgr/scan_detector.cc', 'smgr/short_circuit.cc', 'smgr/stubs.cc',
@@ -63,10 +63,10 @@ shared_module('varve_redo', 'redo/replayer.cc', 'redo/sandbox.cc', 'redo/worker.
   dependencies: [common, postgres, dependency('libseccomp')],
   kwargs: module)
 
-slow_syncs = shared_module('slow_syncs', '../regress/slow_syncs.cc', name_prefix: '',
+sync_faults = shared_module('sync_faults', '../regress/sync_faults.cc', name_prefix: '',
                            build_by_default: false)
 
-alias_target('unit_tests', slow_syncs, executable('extension_tests',
+alias_target('unit_tests', sync_faults, executable('extension_tests',
   'cache/slot_table.cc', 'cache/slot_table_test.cc', 'client/fetcher_test.cc',
   'smgr/scan_detector.cc', 'smgr/scan_detector_test.cc',
   dependencies: [client, testing], build_by_default: false),
@@ -75,6 +75,6 @@ alias_target('unit_tests', slow_syncs, executable('extension_tests',
   shared_module('patcher', '../regress/patching/patcher.cc', 'pg/patch.cc', name_prefix: '',
                 dependencies: common, build_by_default: false))
 
-alias_target('benchmarks', slow_syncs, executable('page_bench', '../bench/page_bench.cc',
+alias_target('benchmarks', sync_faults, executable('page_bench', '../bench/page_bench.cc',
   dependencies: [client, dependency('CLI11'), dependency('nlohmann_json')],
   build_by_default: false))

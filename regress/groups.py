@@ -180,20 +180,24 @@ class Member(Sidecar):
         for option in f"group.etcd={group.etcd_url}", f"group.etcd_ca={ca}", f"group.name={name}":
             self.options += ["-o", option]
 
-    def preload_slow_syncs(self):
-        """Starts it again, so that `slow_syncs` has an effect."""
+    def preload_sync_faults(self):
+        """Starts it again, so that the next two have an effect."""
         self.varve("down")
-        library, delay = shutil.which("slow_syncs.so"), self.root / "delay"
-        self.wrapper = [*self.wrapper, "env", f"LD_PRELOAD={library}", f"SYNC_DELAY_FILE={delay}"]
+        library = shutil.which("sync_faults.so")
+        self.wrapper = [*self.wrapper, "env", f"LD_PRELOAD={library}", f"SYNC_FAULTS={self.root}"]
         self.up()
 
     @contextlib.contextmanager
-    def slow_syncs(self, microseconds):
-        (self.root / "delay").write_bytes(bytes(microseconds))
+    def slow_syncs(self, microseconds, fault="slow"):
+        with open(self.root / fault, "wb") as file:
+            file.truncate(microseconds)
         try:
             yield
         finally:
-            (self.root / "delay").unlink()
+            (self.root / fault).unlink()
+
+    def failing_syncs(self):
+        return self.slow_syncs(0, "broken")
 
     def lose(self):
         """Its process and its disk."""

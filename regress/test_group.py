@@ -24,6 +24,12 @@ def start(group, names="abc"):
     return client, compute
 
 
+def start_with_sync_faults(group):
+    for member in group.add("abc").members.values():
+        member.preload_sync_faults()
+    return start(group, "")
+
+
 def test_a_lost_primary_loses_no_commit_branch_or_token():
     with Group(NO_UPLOADS) as group:
         client, compute = start(group)
@@ -99,17 +105,37 @@ def test_a_paused_primary_is_replaced_and_rejoins():
         writer.audit(compute)
 
 
-def test_a_primary_keeps_its_standbys_while_its_own_disk_hangs():
+def test_a_primary_outlasts_a_slow_write_but_makes_way_if_its_disk_hangs():
     with Group(NO_UPLOADS) as group:
-        for member in group.add("abc").members.values():
-            member.preload_slow_syncs()
-        client, compute = start(group, "")
+        client, compute = start_with_sync_faults(group)
         before, primary = group.tenant(), group.primary()
+        primary.expect("hang or fail on this member's disk")
         with Writer(compute.connect()) as writer:
-            with primary.slow_syncs(4_000_000):  # Longer than a standby's patience.
+            with primary.slow_syncs(3_800_000):  # Longer than a standby's patience.
                 writer.await_commits(2)
             writer.await_commits()
-        assert group.tenant() == before
+            assert group.tenant() == before
+            group.asker = group.standbys()[0]
+            with primary.slow_syncs(3_600_000_000):
+                writer.await_commits()
+                assert group.primary() is not primary
+            group.await_copies(3)
+        compute.rebuild()
+        writer.audit(compute)
+
+
+def test_a_primary_whose_writes_fail_makes_way():
+    with Group(NO_UPLOADS) as group:
+        client, compute = start_with_sync_faults(group)
+        primary = group.primary()
+        primary.expect("Input/output error", "hang or fail on this member's disk")
+        with Writer(compute.connect()) as writer:
+            with primary.failing_syncs():
+                writer.await_commits()
+                assert group.primary() is not primary
+            group.await_copies(3)
+        compute.rebuild()
+        writer.audit(compute)
 
 
 def test_branches_that_commit_at_once_outlive_a_standbys_pause_and_then_the_primary():

@@ -345,6 +345,25 @@ def test_only_a_members_certificate_makes_a_member(group):
         wait_until(lambda: "not the one in etcd" in a.varve("group", "status").stdout, "it says so")
 
 
+def test_certificates_are_renewed_under_load(group):
+    client = group.add("abc").client()
+    compute = client.new_compute()
+    group.await_copies(3)
+    with Writer(compute.connect()) as writer:
+        for member in group.members.values():
+            (member.root / "new").mkdir()
+            certificate, key = group.authority.issue(member.root / "new", member.host)
+            key.replace(member.root / "key.pem")
+            client.varve("token", "create", "--admin")  # Members call each other for that.
+            certificate.replace(member.certificate)
+            member.varve("reload")
+            writer.await_commits()
+        group.await_copies(3)
+        group.primary().lose()
+        writer.await_commits()
+    writer.audit(compute)
+
+
 def test_a_member_that_is_set_up_wrongly_says_why(group):
     group.add("a")
     member = Member(group, "b")

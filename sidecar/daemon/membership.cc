@@ -60,7 +60,7 @@ std::unique_ptr<group::Group> make_group(control::Parts& parts, const Config& co
   if (config.etcd_urls.empty()) return nullptr;
   const fs::path certificate = parts.home / config.tls_certificate;
   const fs::path key = parts.home / config.tls_key;
-  io::load_tls_files(certificate, key);
+  const auto identity = std::make_shared<group::Identity>(certificate, key);
   parts.key.secret();  // So that there is one to share.
   auto made = std::make_unique<group::Group>(
       parts.registry, parts.followers, parts.ownership,
@@ -69,7 +69,7 @@ std::unique_ptr<group::Group> make_group(control::Parts& parts, const Config& co
           .etcd_urls = config.etcd_urls,
           .etcd_tls = {config.etcd_ca.empty() ? "" : parts.home / config.etcd_ca, certificate, key},
           .describe_self = [&] { return describe_member(parts.home, config); },
-          .identity = {certificate, key},
+          .identity = identity,
           .own_tokens = [&] { return parts.tokens.list(); },
           .set_tokens = [&](const TokenList& list) { parts.tokens.replace(list); },
           .share_revocations = [&] { parts.tokens.share_revocations(); },

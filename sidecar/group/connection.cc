@@ -5,6 +5,7 @@
 
 #include "common/bytes.h"
 #include "sidecar/group/coordinator.h"
+#include "sidecar/io/logging.h"
 #include "sidecar/io/threads.h"
 
 namespace varve::group {
@@ -12,18 +13,13 @@ namespace {
 
 constexpr uint32_t kMostRequestBytes = 4 << 20;
 constexpr uint32_t kMostReplyBytes = INT32_MAX;
-constexpr size_t kMostStrangers = 64;
+// After a restart, each of a member's tenants connects at once.
+constexpr size_t kMostStrangers = 1024;
+// While a disk hangs, callers give up and call again, and each call keeps a thread.
+constexpr size_t kMostAnswering = 4096;
 constexpr std::chrono::seconds kHandshakeTime{10};
 // TCP's keepalive finds a member that has gone.
 constexpr std::chrono::years kForEver{100};
-
-io::TlsContext context_of(const Identity& self) {
-  io::TlsContext context = io::load_tls_files(self.certificate, self.key);
-  // TLS proves that the other side has the key, and we compare the certificate with etcd's.
-  SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER, [](int, X509_STORE_CTX*) { return 1; });
-  SSL_CTX_set_read_ahead(context.get(), 1);
-  return context;
-}
 
 Reply reply_after(absl::FunctionRef<Reply()> work) {
   const auto failure = [](const Error& error) {
@@ -41,12 +37,29 @@ Reply reply_after(absl::FunctionRef<Reply()> work) {
   }
 }
 
-Reply or_throw(Reply reply) {
-  if (reply.error_code() != 0) throw Error::from_wire(reply.error_code(), reply.error());
-  return reply;
+}  // namespace
+
+Identity::Identity(fs::path certificate, fs::path key)
+    : certificate_(std::move(certificate)), key_(std::move(key)) {
+  context();
 }
 
-}  // namespace
+io::TlsContext Identity::context() {
+  const std::lock_guard lock(mutex_);
+  try {
+    std::string contents = read_file(certificate_).value_or("") + read_file(key_).value_or("");
+    if (context_ && contents == contents_) return context_;
+    contents_ = std::move(contents);
+    context_ = io::load_tls_files(certificate_, key_);
+    // TLS proves that the other side has the key, and we compare the certificate with etcd's.
+    SSL_CTX_set_verify(context_.get(), SSL_VERIFY_PEER, [](int, X509_STORE_CTX*) { return 1; });
+    SSL_CTX_set_read_ahead(context_.get(), 1);
+  } catch (const Error& error) {
+    if (!context_) throw;
+    log::warn("{}, so members are still shown the former certificate", error.what());
+  }
+  return context_;
+}
 
 void MessageStream::send(const google::protobuf::MessageLite& message) {
   ensure(unsent_.empty(), "each message is answered before the next");
@@ -82,11 +95,10 @@ Reply Connection::call(const Request& request, Clock::duration timeout,
 }
 
 void Connection::open() {
-  const io::TlsContext context = context_of(self_);
   or_lost([&] {
     stream_.connect(member_.address());
     stream_.write(kPreface);
-    stream_.connect_tls(member_.certificate(), context);
+    stream_.connect_tls(member_.certificate(), self_);
   });
   next_reply();  // It says whether it knows us.
 }
@@ -107,7 +119,8 @@ Reply Connection::receive(Clock::duration timeout, const Cancelled& cancelled) {
 Reply Connection::next_reply() {
   Reply reply;
   or_lost([&] { stream_.receive(reply, kMostReplyBytes); });
-  return or_throw(std::move(reply));
+  if (reply.error_code() == 0) return reply;
+  throw error_from(member_, Error::from_wire(reply.error_code(), reply.error()));
 }
 
 void Connection::or_lost(absl::FunctionRef<void()> work) const {
@@ -115,11 +128,12 @@ void Connection::or_lost(absl::FunctionRef<void()> work) const {
     work();
   } catch (const Error& error) {
     const bool is_silent = error.code() == Code::kCancelled || error.code() == Code::kTimedOut;
-    throw not_answering(member_, is_silent ? "" : error.what());
+    throw error_from(member_,
+                     Error(is_silent ? Code::kCancelled : Code::kUnavailable, "{}", error.what()));
   }
 }
 
-MemberServer::MemberServer(Identity self, Trusts trusts, Answer answer)
+MemberServer::MemberServer(std::shared_ptr<Identity> self, Trusts trusts, Answer answer)
     : self_(std::move(self)),
       trusts_(std::move(trusts)),
       answer_(std::move(answer)),
@@ -128,7 +142,7 @@ MemberServer::MemberServer(Identity self, Trusts trusts, Answer answer)
 
 void MemberServer::admit(UniqueFd socket) { server_.admit({.socket = std::move(socket)}); }
 
-void MemberServer::serve(io::TcpServer::Connection connection) const {
+void MemberServer::serve(io::TcpServer::Connection connection) {
   using Stage = io::TcpServer::Stage;
   io::name_thread("varve member");
   MessageStream stream(std::move(connection.socket));
@@ -137,19 +151,25 @@ void MemberServer::serve(io::TcpServer::Connection connection) const {
     stream.allow(kHandshakeTime);
     if (stream.read(kPreface.size()) != kPreface) return;
     connection.on_stage(Stage::kLoggingIn);
-    stream.accept_tls(context_of(self_));
-    if (!trusts_(stream.peer_certificate()))
-      return stream.send(reply_after([]() -> Reply { throw not_a_member(); }));
-    connection.on_stage(Stage::kKnown);
-    stream.allow(kForEver);
-    stream.send(Reply());
-    for (Request request;;) {
-      stream.receive(request, kMostRequestBytes);
-      stream.send(reply_after([&] { return answer_(request); }));
+    stream.accept_tls(self_->context());
+    const std::string certificate = stream.peer_certificate();
+    if (trusts_(certificate)) {
+      connection.on_stage(Stage::kKnown);
+      stream.allow(kForEver);
+      stream.send(Reply());
+      for (Request request; stream.receive(request, kMostRequestBytes), trusts_(certificate);)
+        stream.send(reply_after([&] { return answer(request); }));
     }
+    stream.send(reply_after([]() -> Reply { throw not_a_member(); }));
   } catch (const std::exception&) {
     // It has gone, and connects again if it wants more.
   }
+}
+
+Reply MemberServer::answer(const Request& request) {
+  const absl::Cleanup done = [this] { --answering_; };
+  if (++answering_ <= kMostAnswering) return answer_(request);
+  throw Error(Code::kUnavailable, "it has yet to answer {} requests", kMostAnswering);
 }
 
 Error not_a_member() {
@@ -157,9 +177,11 @@ Error not_a_member() {
   return {Code::kUnavailable, "this sidecar knows no member with the caller's certificate"};
 }
 
-Error not_answering(const MemberRecord& member, std::string_view reason) {
+Error error_from(const MemberRecord& member, Error error) {
+  const bool has_reason = error.code() == Code::kUnavailable && error.hint().empty();
+  if (error.code() != Code::kCancelled && !has_reason) return error;
   return Error(Code::kUnavailable, "member {} does not answer at {}{}{}", name_in(member.id()),
-               member.address(), reason.empty() ? "" : ": ", reason)
+               member.address(), has_reason ? ": " : "", has_reason ? error.what() : "")
       .with_hint("\"varve group status\" shows the members.");
 }
 

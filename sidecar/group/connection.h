@@ -12,10 +12,20 @@
 
 namespace varve::group {
 
-// This member's certificate and key. They are read again for each connection.
-struct Identity {
-  fs::path certificate;
-  fs::path key;
+// This member's certificate and key. Thread-safe.
+class Identity {
+ public:
+  Identity(fs::path certificate, fs::path key);
+
+  // From the files as they are now, or as they last were when they went together.
+  io::TlsContext context();
+
+ private:
+  fs::path certificate_;
+  fs::path key_;
+  std::mutex mutex_;
+  std::string contents_;
+  io::TlsContext context_;
 };
 
 // Comes before TLS, and tells a member from a client of gRPC on the same port.
@@ -39,7 +49,7 @@ class MessageStream : public io::TcpStream {
 // To another member. For one thread at a time. After it has thrown, it is of no more use.
 class Connection {
  public:
-  Connection(MemberRecord member, Identity self)
+  Connection(MemberRecord member, io::TlsContext self)
       : member_(std::move(member)), self_(std::move(self)) {}
 
   // The first connects.
@@ -55,7 +65,7 @@ class Connection {
   void or_lost(absl::FunctionRef<void()> work) const;
 
   MemberRecord member_;
-  Identity self_;
+  io::TlsContext self_;
   MessageStream stream_{UniqueFd()};
 };
 
@@ -65,22 +75,24 @@ class MemberServer {
   using Trusts = std::function<bool(std::string_view certificate)>;
   using Answer = std::function<Reply(const Request&)>;
 
-  MemberServer(Identity self, Trusts trusts, Answer answer);
+  MemberServer(std::shared_ptr<Identity> self, Trusts trusts, Answer answer);
 
   // A socket whose first byte is the preface's.
   void admit(UniqueFd socket);
 
  private:
-  void serve(io::TcpServer::Connection connection) const;
+  void serve(io::TcpServer::Connection connection);
+  Reply answer(const Request& request);
 
-  Identity self_;
+  std::shared_ptr<Identity> self_;
   Trusts trusts_;
   Answer answer_;
+  std::atomic<size_t> answering_ = 0;
   io::TcpServer server_;
 };
 
 Error not_a_member();
-// `reason` may be empty.
-Error not_answering(const MemberRecord& member, std::string_view reason);
+// What a failed call to a member stands for.
+Error error_from(const MemberRecord& member, Error error);
 
 }  // namespace varve::group

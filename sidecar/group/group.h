@@ -12,7 +12,7 @@ struct Options {
   remote::TlsFiles etcd_tls;
   // All of this member's record but its id, as it is now.
   std::function<MemberRecord()> describe_self;
-  Identity identity;
+  std::shared_ptr<Identity> identity;
 
   // These reach the parts of the sidecar that lie above.
   std::function<std::vector<TokenRecord>()> own_tokens;

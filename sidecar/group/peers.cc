@@ -109,7 +109,7 @@ Reply Peers::call(const Request& request, Clock::duration timeout) const {
 std::unique_ptr<Connection> Peers::connect(const std::string& id) const {
   const auto view = coordinator_.view();
   if (const MemberRecord* member = view->member(id))
-    return std::make_unique<Connection>(*member, identity_);
+    return std::make_unique<Connection>(*member, identity_->context());
   throw Error(Code::kUnavailable, "{} is no longer a member", name_in(id));
 }
 

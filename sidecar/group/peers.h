@@ -14,7 +14,7 @@ Request request_to(const std::string& id, Request::Kind kind, const std::string&
 // Pings each member, on a thread of its own. Thread-safe.
 class Peers {
  public:
-  Peers(std::string self, const Coordinator& coordinator, Identity identity)
+  Peers(std::string self, const Coordinator& coordinator, std::shared_ptr<Identity> identity)
       : self_(std::move(self)), coordinator_(coordinator), identity_(std::move(identity)) {}
 
   const std::string& self() const { return self_; }
@@ -48,7 +48,7 @@ class Peers {
 
   std::string self_;
   const Coordinator& coordinator_;
-  Identity identity_;
+  std::shared_ptr<Identity> identity_;
   mutable std::mutex mutex_;
   std::condition_variable_any hurried_;
   uint64_t hurries_ = 0;

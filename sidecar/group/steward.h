@@ -69,6 +69,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   void begin_leading(const Assignment& assignment);
   void open(const std::shared_ptr<Feed>& feed);
   void end_leading();
+  void make_way_if_disk_stalls(Instant now);
   void extend_service(Instant confirmed_at);
 
   // steward_links.cc. All but keep_offering() need the lock, and let go of it for I/O.

@@ -5,6 +5,9 @@
 #include <openssl/ssl.h>
 #include <poll.h>
 
+#include <future>
+#include <thread>
+
 #include "common/address.h"
 #include "common/error.h"
 
@@ -13,9 +16,23 @@ namespace {
 
 constexpr int64_t kCancelCheckMs = 100;
 
+using Addresses = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
+
+Addresses resolve(const std::string& address) {
+  const HostAndPort place = HostAndPort::parse(address).value();
+  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = ::getaddrinfo(place.host.c_str(), place.port.c_str(), &wanted, &found);
+      error != 0) {
+    throw Error(Code::kUnavailable, "could not find {}: {}", address, ::gai_strerror(error));
+  }
+  return {found, ::freeaddrinfo};
+}
+
 void close_tls(SSL* tls) {
   if (SSL_is_init_finished(tls) == 1) SSL_shutdown(tls);
   SSL_free(tls);
+  ERR_clear_error();
 }
 
 }  // namespace
@@ -28,16 +45,15 @@ void TcpStream::allow(std::chrono::steady_clock::duration time, Cancelled cancel
 }
 
 void TcpStream::connect(const std::string& address) {
-  const HostAndPort place = HostAndPort::parse(address).value();
-  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = ::getaddrinfo(place.host.c_str(), place.port.c_str(), &wanted, &found);
-      error != 0) {
-    throw Error(Code::kUnavailable, "could not find {}: {}", address, ::gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owned(found, ::freeaddrinfo);
+  // A resolver knows no deadline, so it gets a thread that we need not wait for.
+  std::packaged_task<Addresses()> lookup([address] { return resolve(address); });
+  std::future<Addresses> resolved = lookup.get_future();
+  std::thread(std::move(lookup)).detach();
+  while (resolved.wait_for(std::chrono::milliseconds(kCancelCheckMs)) != std::future_status::ready)
+    require_time();
+  const Addresses found = resolved.get();
   int failure = 0;
-  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+  for (const addrinfo* each = found.get(); each != nullptr; each = each->ai_next) {
     socket_ = UniqueFd(::socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (socket_) tune_tcp(socket_.get());
     failure = socket_ && ::connect(socket_.get(), each->ai_addr, each->ai_addrlen) == 0 ? 0 : errno;
@@ -67,27 +83,33 @@ size_t TcpStream::progress(ssize_t result, short plain_event) {
   throw Error(Code::kCancelled, "the connection was closed");
 }
 
+// An error that other work has left on this thread would be taken for ours.
 size_t TcpStream::try_read(std::span<char> into) {
+  if (tls_) ERR_clear_error();
   return progress(tls_ ? SSL_read(tls_.get(), into.data(), static_cast<int>(into.size()))
                        : ::recv(socket_.get(), into.data(), into.size(), 0),
                   POLLIN);
 }
 
 size_t TcpStream::try_write(std::string_view bytes) {
+  if (tls_) ERR_clear_error();
   return progress(tls_ ? SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size()))
                        : ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL),
                   POLLOUT);
 }
 
+void TcpStream::require_time() const {
+  if (std::chrono::steady_clock::now() >= deadline_ || (cancelled_ && cancelled_()))
+    throw Error(Code::kTimedOut, "the connection has taken too long to set up");
+}
+
 void TcpStream::wait() {
-  pollfd watched{socket_.get(), std::exchange(awaited_, 0)};
-  for (;;) {
-    const int64_t left_ms =
-        (deadline_ - std::chrono::steady_clock::now()) / std::chrono::milliseconds(1);
-    const int64_t turn_ms = std::min<int64_t>(left_ms, cancelled_ ? kCancelCheckMs : INT32_MAX);
-    if (left_ms > 0 && ::poll(&watched, 1, static_cast<int>(turn_ms)) > 0) return;
-    if (left_ms <= 0 || (cancelled_ && cancelled_()))
-      throw Error(Code::kTimedOut, "the connection has taken too long to set up");
+  for (pollfd watched{socket_.get(), std::exchange(awaited_, 0)};; require_time()) {
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline_ - std::chrono::steady_clock::now());
+    const int64_t turn_ms =
+        std::min<int64_t>(left.count(), cancelled_ ? kCancelCheckMs : INT32_MAX);
+    if (turn_ms > 0 && ::poll(&watched, 1, static_cast<int>(turn_ms)) > 0) return;
   }
 }
 
@@ -124,14 +146,16 @@ bool TcpStream::has_ended() const {
 void TcpStream::accept_tls(const TlsContext& context) {
   tls_.reset(SSL_new(context.get()));
   ensure(tls_ && SSL_set_fd(tls_.get(), socket_.get()) == 1, "OpenSSL takes a socket");
+  ERR_clear_error();
   while (progress(SSL_accept(tls_.get()), 0) == 0) wait();
 }
 
 void TcpStream::connect_tls(const std::string& certificate, TlsContext context) {
   if (!context) context.reset(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
-  SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE);
   tls_.reset(SSL_new(context.get()));
   ensure(tls_ && SSL_set_fd(tls_.get(), socket_.get()) == 1, "OpenSSL takes a socket");
+  SSL_set_mode(tls_.get(), SSL_MODE_ENABLE_PARTIAL_WRITE);
+  ERR_clear_error();
   while (progress(SSL_connect(tls_.get()), 0) == 0) wait();
   if (peer_certificate() != certificate)
     throw Error(Code::kUnavailable, "its certificate is not the one in etcd");

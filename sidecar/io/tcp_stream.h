@@ -47,6 +47,8 @@ class TcpStream {
   short awaited_ = 0;
 
  private:
+  void require_time() const;
+
   std::chrono::steady_clock::time_point deadline_;
   Cancelled cancelled_;
 };

@@ -54,12 +54,9 @@ std::shared_ptr<grpc::Channel> Dialer::channel_to(const group::MemberRecord& mem
 }
 
 Error error_from(const group::MemberRecord& member, const grpc::Status& status) {
-  Error error = Error::from_wire(status.error_code(), status.error_message());
-  // gRPC's own have no hint.
-  const bool is_lost = status.ok() || error.code() == Code::kCancelled ||
-                       (error.code() == Code::kUnavailable && error.hint().empty());
-  if (!is_lost) return error;
-  return group::not_answering(member, error.code() == Code::kUnavailable ? error.what() : "");
+  return group::error_from(
+      member,
+      status.ok() ? caller_gone() : Error::from_wire(status.error_code(), status.error_message()));
 }
 
 std::string certificate_of(const grpc::ServerContext& call) {

@@ -140,7 +140,7 @@ void Listeners::open_tcp(const Tcp& tcp, group::Group* group) {
   ::setsockopt(tcp_.get(), IPPROTO_TCP, TCP_DEFER_ACCEPT, &kHandshakeSeconds, sizeof(int));
   // With no group too, so that a member that calls learns what is wrong.
   members_.emplace(
-      group::Identity{tcp.certificate, tcp.key},
+      std::make_shared<group::Identity>(tcp.certificate, tcp.key),
       [group](std::string_view shown) { return group != nullptr && group->trusts(shown); },
       std::bind_front(&group::Group::answer, group));
   grpc::ServerBuilder builder;
