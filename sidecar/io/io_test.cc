@@ -57,6 +57,32 @@ TEST(LocalDisk, ReadsWhatItWroteInEveryMode) {
   }
 }
 
+TEST(LocalDisk, EmptiesARemovedFileOnceItIsClosedHereUnlessItHasAnotherName) {
+  const ScratchDirectory scratch;
+  LocalDisk disk(scratch.path(), {});
+  const std::string body = pattern(1 << 20);
+  const Path folder = scratch.path() / "folder";
+  disk.make_directory(folder);
+  for (const char* name : {"read", "unread", "linked"}) write_file(folder / name, body);
+  fs::create_hard_link(folder / "linked", scratch.path() / "backup");
+  write_file(scratch.path() / "outside", body);
+  fs::create_symlink(scratch.path() / "outside", folder / "symlink");
+  const PlainFile servers_read(folder / "read", O_RDONLY);
+  const PlainFile servers_unread(folder / "unread", O_RDONLY);
+  auto first = disk.open(folder / "read");
+  auto second = disk.open(folder / "read");
+
+  disk.remove(folder);
+  EXPECT_THAT(disk.list(scratch.path()), ElementsAre("backup", "outside"));
+  EXPECT_EQ(servers_unread.size(), 0);
+  first.reset();
+  EXPECT_TRUE(read_bytes(disk, *second, 0, body.size()) == body);
+  second.reset();
+  EXPECT_EQ(servers_read.size(), 0);
+  for (const char* name : {"backup", "outside"})
+    EXPECT_EQ(fs::file_size(scratch.path() / name), body.size());
+}
+
 TEST(LocalDisk, FallsBackWhenTheKernelRefuses) {
   const ScratchDirectory scratch;
   const auto run_without_either = [&] {

@@ -72,8 +72,9 @@ std::shared_ptr<Share> LocalDisk::share_of(const Path& path) {
 }
 
 std::unique_ptr<File> LocalDisk::open_with(const Path& path, int flags) {
-  return std::make_unique<LocalFile>(path, flags | (direct_ ? O_DIRECT : 0), rings_.get(),
-                                     share_of(path), no_wait_);
+  auto opened = Reclaimer::of_the_process().open(path, flags | (direct_ ? O_DIRECT : 0));
+  return std::make_unique<LocalFile>(path, std::move(opened), rings_.get(), share_of(path),
+                                     no_wait_);
 }
 
 std::unique_ptr<File> LocalDisk::open(const Path& path) {
@@ -143,6 +144,6 @@ void LocalDisk::rename(const Path& from, const Path& to) {
   }
 }
 
-void LocalDisk::remove(const Path& path) { fs::remove_all(path); }
+void LocalDisk::remove(const Path& path) { Reclaimer::of_the_process().remove(path); }
 
 }  // namespace varve::io

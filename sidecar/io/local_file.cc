@@ -11,9 +11,14 @@
 
 namespace varve::io {
 
-LocalFile::LocalFile(const Path& path, int flags, RingPool* rings, std::shared_ptr<Share> share,
-                     bool no_wait)
-    : File(path), file_(path, flags), no_wait_(no_wait), rings_(rings), share_(std::move(share)) {}
+LocalFile::LocalFile(const Path& path, std::pair<PlainFile, Reclaimer::Hold> opened,
+                     RingPool* rings, std::shared_ptr<Share> share, bool no_wait)
+    : File(path),
+      hold_(std::move(opened.second)),
+      file_(std::move(opened.first)),
+      no_wait_(no_wait),
+      rings_(rings),
+      share_(std::move(share)) {}
 
 Operation LocalFile::operation(Operation::Kind kind, uint64_t offset, std::span<char> bytes) const {
   const size_t most = share_->piece_bytes(kind == Operation::Kind::kRead);

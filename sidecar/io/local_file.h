@@ -2,6 +2,7 @@
 
 #include "common/posix.h"
 #include "sidecar/io/disk.h"
+#include "sidecar/io/reclaimer.h"
 #include "sidecar/io/ring.h"
 
 namespace varve::io {
@@ -9,8 +10,8 @@ namespace varve::io {
 class LocalFile final : public File {
  public:
   // Without `rings`, it uses plain system calls.
-  LocalFile(const Path& path, int flags, RingPool* rings, std::shared_ptr<Share> share,
-            bool no_wait);
+  LocalFile(const Path& path, std::pair<PlainFile, Reclaimer::Hold> opened, RingPool* rings,
+            std::shared_ptr<Share> share, bool no_wait);
 
   uint64_t size() const override { return file_.size(); }
   void write(uint64_t offset, std::string_view bytes) override;
@@ -31,6 +32,7 @@ class LocalFile final : public File {
  private:
   void allocate(uint64_t end);
 
+  Reclaimer::Hold hold_;
   PlainFile file_;
   bool no_wait_;  // See Operation.
   RingPool* rings_;
