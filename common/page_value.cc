@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/bytes.h"
+#include "common/extent.h"
 #include "common/page.h"
 
 namespace varve {
@@ -49,6 +50,19 @@ void restore_image(std::string_view value, char* page) {
   page += reader.take(hole.offset).copy(page, hole.offset);
   page = std::fill_n(page, hole.size, 0);
   reader.rest().copy(page, reader.rest().size());
+}
+
+bool restore_stored_image(const ExtentName& name, std::string_view extent, char* page) try {
+  static auto* const scratch = new std::string();  // Never destroyed: used by exit callbacks.
+  std::string_view newest;
+  if (!decode_extent(name, extent, *scratch, "an extent",
+                     [&](Lsn, bool, std::string_view value) { newest = value; }) ||
+      kind_of(newest) != ValueKind::kImage)
+    return false;
+  restore_image(newest, page);
+  return true;
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace varve

@@ -7,6 +7,8 @@
 
 namespace varve {
 
+struct ExtentName;
+
 // A value begins with one of these.
 enum class ValueKind : uint8_t { kImage = 1, kRecord = 2, kRecordWithLoggedHints = 3 };
 
@@ -23,6 +25,9 @@ void encode_record(std::string_view record, bool hints_logged, std::string& valu
 
 ValueKind kind_of(std::string_view value);
 void restore_image(std::string_view value, char* page);
+// From a page's extent in a layer. Returns false if that is damaged, or does not end in an image.
+// For one thread.
+bool restore_stored_image(const ExtentName& name, std::string_view extent, char* page);
 inline std::string_view record_in(std::string_view value) { return value.substr(1); }
 
 }  // namespace varve

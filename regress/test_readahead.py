@@ -118,6 +118,19 @@ def test_index_scan_fetches_the_heap_ahead(loaded, session):
     assert scan(1000) == 0
 
 
+def test_index_scan_fetches_ahead_across_leaves(loaded, session):
+    # Wide keys make for many leaves, and repeated ones for posting lists.
+    key = f"lpad((id * 7919 % {ROWS} / 3)::text, 100, '0')"
+    loaded.sql(f"CREATE INDEX IF NOT EXISTS wide ON big (({key}))")
+    session.sql("SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off")
+    query = f"SELECT sum(id) FROM (SELECT id FROM big ORDER BY {key} LIMIT 3000) first_rows"
+    session.sql(query)  # For the catalogs.
+    session.sql("SELECT varve.evict()")
+    # Each leaf's first row would be one.
+    assert growth(session, "pages_fetched - readahead_used", query) < 12
+    assert session.value(query) == sum(id for id in range(1, ROWS + 1) if id * 7919 % ROWS < 3000)
+
+
 def test_page_written_after_it_was_fetched_ahead_is_fetched_again(loaded, session):
     loaded.sql(fill("changing", 600), "SELECT varve.evict()")
     session.sql("SELECT count(*) FROM (SELECT FROM changing LIMIT 7 * 200) some_pages")

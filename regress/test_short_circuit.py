@@ -134,6 +134,51 @@ def test_layers_that_are_collected_or_damaged_give_no_wrong_page(compute):
         check(compute)
 
 
+def test_an_idle_session_keeps_no_space_of_a_collected_layer(sidecar):
+    sidecar.varve("down")
+    sidecar.varve("up", "-o", "store.compression=none")
+    compute = loaded(sidecar.new_compute(**SETTINGS))
+    await_short_circuit(compute)
+    with compute.session() as session:
+
+        def read():
+            for key in range(0, ROWS, 100):
+                assert session.value(f"SELECT n FROM t WHERE id = {key}") == key
+
+        read()
+        descriptors = Path(f"/proc/{session.value('SELECT pg_backend_pid()')}/fd").iterdir()
+        layers = [each for each in descriptors if each.readlink().suffix == ".image"]
+        largest = max(layers, key=lambda each: each.stat().st_size)
+        assert largest.stat().st_size > 1 << 20
+        compute.sql("UPDATE t SET n = n")
+        sidecar.varve("tenant", "set", "t", "retention=0")
+        sidecar.varve("gc", "t")
+        wait_until(lambda: largest.stat().st_blocks == 0, "the layer is emptied")
+        read()
+
+
+def test_over_grpc_images_come_as_they_are_stored_and_damage_is_found(compute):
+    sidecar = compute.sidecar
+    compute.restart(**SETTINGS, varve__shared_memory="off")
+    check(compute)
+    compute.sql("UPDATE t SET n = n WHERE id = 4")
+    located, found = locate(sidecar, 5, compute.value("SELECT pg_relation_filenode('t')"))
+
+    def get(**fields):
+        pages = [pb.PageId(file=located.first.file, block=block) for block in (0, 1)]
+        request = pb.GetPageRequest(branch=located.branch, pages=pages, **fields)
+        response = sidecar.rpc("GetPage", [request], pb.GetPageResponse)[0]
+        return list(response.are_stored), [len(page) < 2000 for page in response.pages]
+
+    assert get(layer_version=1) == ([True, False], [True, False])
+    assert get() == get(layer_version=99) == ([], [False, False])
+
+    sidecar.expect("checksum")
+    flip_bits(Path(found.layers[0].path.decode()), *(offset + 40 for offset in found.offsets))
+    with pytest.raises(psycopg2.errors.DataCorrupted, match="fail their checksum"):
+        check(compute)
+
+
 def test_a_limit_sends_reads_through_the_scheduler(compute):
     await_short_circuit(compute)
     compute.sidecar.varve("tenant", "set", "t", "max_iops=1000000")

@@ -22,7 +22,7 @@ class FakeLink final : public Link {
     pages_[ask.frame] = std::to_string(ask.key.block);
     answers.push_back({ask.frame, ask.key.block == 13 ? 0U : 1U});
   }
-  const char* page(uint32_t frame) const override { return pages_.at(frame).c_str(); }
+  const char* page(uint32_t frame) override { return pages_.at(frame).c_str(); }
 
  private:
   std::optional<Code>& failure_;

@@ -17,7 +17,8 @@ class Link {
   virtual void ask(std::span<const channel::Ask> asks, WaitPolicy& policy) = 0;
   // Waits, and appends what has been answered, which may be nothing yet.
   virtual void collect(std::vector<channel::Answer>& answers, WaitPolicy& policy) = 0;
-  virtual const char* page(uint32_t frame) const = 0;
+  // Null if it is damaged. It is valid until the next call.
+  virtual const char* page(uint32_t frame) = 0;
 };
 
 }  // namespace varve::client

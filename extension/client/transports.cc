@@ -4,10 +4,13 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <bitset>
 #include <deque>
 
 #include "common/address.h"
 #include "common/bytes.h"
+#include "common/extent.h"
+#include "common/page_value.h"
 #include "extension/client/listeners.h"
 #include "extension/client/members.h"
 #include "extension/client/stream.h"
@@ -97,7 +100,7 @@ class PageChannel final : public Link {
     received_.erase(0, received_.size() - reader.rest().size());
   }
 
-  const char* page(uint32_t frame) const override { return frames_[frame]; }
+  const char* page(uint32_t frame) override { return frames_[frame]; }
 
  private:
   void send_some() {
@@ -117,6 +120,7 @@ class PageStream final : public Link {
     *request_.mutable_branch() = branch;
     request_.set_or_later(!exact);
     request_.set_zeros_past_end(true);
+    request_.set_layer_version(kLayerVersion);
   }
 
   void ask(std::span<const channel::Ask> asks, WaitPolicy& policy) override {
@@ -134,15 +138,26 @@ class PageStream final : public Link {
 
   void collect(std::vector<channel::Answer>& answers, WaitPolicy& policy) override {
     stream_.expect(response_, policy);
-    for (std::string& page : *response_.mutable_pages()) {
-      ensure(!asked_.empty() && page.size() == kPageSize, "the sidecar sends the pages asked for");
+    for (int i = 0; i < response_.pages_size(); ++i) {
+      const bool is_stored = i < response_.are_stored_size() && response_.are_stored(i);
+      std::string& page = *response_.mutable_pages(i);
+      ensure(!asked_.empty() &&
+                 (is_stored ? page.size() > sizeof(ExtentName) : page.size() == kPageSize),
+             "the sidecar sends the pages asked for");
       pages_[asked_.front()].swap(page);
+      are_stored_[asked_.front()] = is_stored;
       answers.push_back({asked_.front(), 1});
       asked_.pop_front();
     }
   }
 
-  const char* page(uint32_t frame) const override { return pages_[frame].data(); }
+  const char* page(uint32_t frame) override {
+    const std::string_view bytes = pages_[frame];
+    if (!are_stored_[frame]) return bytes.data();
+    const bool is_whole = restore_stored_image(read_at<ExtentName>(bytes, 0, "a page"),
+                                               bytes.substr(sizeof(ExtentName)), restored_.data());
+    return is_whole ? restored_.data() : nullptr;
+  }
 
  private:
   Stream stream_;
@@ -150,6 +165,8 @@ class PageStream final : public Link {
   v1::GetPageResponse response_;
   std::deque<uint32_t> asked_;
   std::vector<std::string> pages_{channel::kFrames};
+  std::bitset<channel::kFrames> are_stored_;
+  std::array<char, kPageSize> restored_{};
 };
 
 class WalChannel final : public WalLink {

@@ -27,7 +27,9 @@ struct IndexScanState {
   int window = 0;
   BlockNumber leaf = InvalidBlockNumber;
   ScanDirection direction = NoMovementScanDirection;
-  int announced_item = 0;
+  int announced_item = 0;                      // It may lie beyond the leaf's last.
+  BlockNumber next_leaf = InvalidBlockNumber;  // Once it has been asked for.
+  int rows_of_next_leaf = 0;                   // Those announced.
 };
 
 PGFunction make_btree_routine = nullptr;
@@ -57,34 +59,74 @@ bool is_at_row(const BTScanPosData& leaf, const ItemPointerData& row) {
          std::memcmp(&leaf.items[leaf.itemIndex].heapTid, &row, sizeof row) == 0;
 }
 
-// Tops the window up once half of it has been used, so that requests go in batches.
+// Announces the heap blocks of the next leaf's rows from `first` up to `end`. It may have been
+// split or deleted since, which makes for no worse than useless advice.
+void announce_from_next_leaf(IndexScanDesc scan, BlockNumber next, int first, int end) {
+  std::array<BlockNumber, MaxTIDsPerBTreePage> blocks;
+  int rows = 0;
+  const Buffer buffer = ReadBuffer(scan->indexRelation, next);
+  LockBuffer(buffer, BUFFER_LOCK_SHARE);
+  Page page = BufferGetPage(buffer);
+  const auto* opaque = PageIsNew(page) ? nullptr : BTPageGetOpaque(page);
+  if (opaque != nullptr && P_ISLEAF(opaque) && !P_IGNORE(opaque)) {
+    end = std::min<int>(end, blocks.size());
+    const OffsetNumber last = PageGetMaxOffsetNumber(page);
+    for (int item = P_FIRSTDATAKEY(opaque); item <= last; ++item) {
+      auto* tuple = reinterpret_cast<IndexTuple>(PageGetItem(page, PageGetItemId(page, item)));
+      const int count = BTreeTupleIsPosting(tuple) ? BTreeTupleGetNPosting(tuple) : 1;
+      for (int i = 0; i < count && rows < end; ++i)
+        blocks[rows++] = ItemPointerGetBlockNumber(BTreeTupleGetHeapTID(tuple) + i);
+    }
+  }
+  UnlockReleaseBuffer(buffer);
+  for (int row = first; row < rows; ++row) {
+    if (row == 0 || blocks[row] != blocks[row - 1])
+      PrefetchBuffer(scan->heapRelation, MAIN_FORKNUM, blocks[row]);
+  }
+}
+
+// Tops the window up once a quarter of it has been used, so that requests go in batches.
 void read_ahead(IndexScanState& state, const BTScanPosData& leaf, ScanDirection direction) {
+  IndexScanDesc scan = state.scan;
   const int step = ScanDirectionIsForward(direction) ? 1 : -1;
   const int left = step > 0 ? leaf.lastItem - leaf.itemIndex : leaf.itemIndex - leaf.firstItem;
-  const bool goes_on = state.leaf == leaf.currPage && state.direction == direction;
-  const int ahead = goes_on ? std::max((state.announced_item - leaf.itemIndex) * step, 0) : 0;
-  const int wanted = std::min(state.window, left);
-  if (ahead >= wanted || ahead > state.window / 2) return;
-  state.leaf = leaf.currPage;
-  state.direction = direction;
-  state.announced_item = leaf.itemIndex + wanted * step;
+  const bool has_next_leaf =
+      step > 0 && leaf.moreRight && leaf.nextPage != P_NONE && scan->parallel_scan == nullptr;
+  if (state.leaf != leaf.currPage || state.direction != direction) {
+    const bool is_next = step > 0 && state.next_leaf == leaf.currPage;
+    state.announced_item = is_next ? leaf.firstItem + state.rows_of_next_leaf - 1 : leaf.itemIndex;
+    state.leaf = leaf.currPage;
+    state.direction = direction;
+    state.next_leaf = InvalidBlockNumber;
+    state.rows_of_next_leaf = 0;
+  }
+  const int ahead = std::max((state.announced_item - leaf.itemIndex) * step, 0);
+  // The next leaf is read a round after it was asked for, so that it has had time to come.
+  const bool reads_next_leaf = has_next_leaf && state.next_leaf == leaf.nextPage;
+  const int window = std::min(state.window, leaf.lastItem - leaf.firstItem + 1);
+  const int wanted = reads_next_leaf ? window : std::min(window, left);
+  const bool asks_for_next_leaf = has_next_leaf && !reads_next_leaf && left < 2 * window;
+  if (!asks_for_next_leaf && (ahead >= wanted || ahead > window * 3 / 4)) return;
+  state.announced_item = leaf.itemIndex + std::max(wanted, ahead) * step;
+  if (asks_for_next_leaf) state.next_leaf = leaf.nextPage;
 
   const auto block_of = [&](int distance) {
     return ItemPointerGetBlockNumber(&leaf.items[leaf.itemIndex + distance * step].heapTid);
   };
-  IndexScanDesc scan = state.scan;
-  const bool nears_next_leaf = wanted == left && step > 0 && leaf.moreRight &&
-                               leaf.nextPage != P_NONE && scan->parallel_scan == nullptr;
   prefetch_together([&] {
     pg::call([&] {
+      if (asks_for_next_leaf) PrefetchBuffer(scan->indexRelation, MAIN_FORKNUM, leaf.nextPage);
       // With the row that is about to be read, or it would wait behind them.
-      for (int distance = ahead > 0 ? ahead + 1 : 0; distance <= wanted; ++distance) {
+      for (int distance = ahead > 0 ? ahead + 1 : 0; distance <= std::min(wanted, left);
+           ++distance) {
         if (distance == 0 || block_of(distance) != block_of(distance - 1))
           PrefetchBuffer(scan->heapRelation, MAIN_FORKNUM, block_of(distance));
       }
-      if (nears_next_leaf) PrefetchBuffer(scan->indexRelation, MAIN_FORKNUM, leaf.nextPage);
+      if (wanted > left)
+        announce_from_next_leaf(scan, leaf.nextPage, state.rows_of_next_leaf, wanted - left);
     });
   });
+  state.rows_of_next_leaf = std::max(state.rows_of_next_leaf, wanted - left);
 }
 
 bool get_tuple_and_read_ahead(IndexScanDesc scan, ScanDirection direction) {

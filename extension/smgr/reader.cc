@@ -2,6 +2,7 @@
 
 #include "extension/cache/hold.h"
 #include "extension/client/session.h"
+#include "extension/pg/checksum.h"
 #include "extension/smgr/counters.h"
 #include "extension/smgr/fetches.h"
 #include "extension/smgr/hint_bits.h"
@@ -14,7 +15,7 @@ extern "C" {
 
 namespace varve::smgr {
 
-int readahead_pages = 128;
+int readahead_pages = 256;
 
 namespace {
 
@@ -63,7 +64,7 @@ class Reader {
     }
     for (const auto& [key, page, ticket] : misses_) {
       set_hint_bits(key, page);
-      PageSetChecksumInplace(page, key.block);
+      pg::set_checksum(page, key.block);
       if (InRecovery) continue;  // Replay is about to change it.
       page_cache().fill(key, page, ticket,
                         is_scan ? admit_scanned(key.file) : page_cache().admit_missed(key));

@@ -1,6 +1,5 @@
 #include "extension/smgr/short_circuit.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <bitset>
@@ -10,6 +9,7 @@
 #include "extension/cache/page_cache.h"
 #include "extension/client/session.h"
 #include "extension/pg/shared_memory.h"
+#include "extension/smgr/layer_files.h"
 #include "proto/convert.h"
 
 namespace varve::smgr {
@@ -75,28 +75,16 @@ LWLockPadded& lock_of(size_t slot) {
   return short_circuit->locks[slot % short_circuit->locks.size()];
 }
 
-// The file is opened each time, or an idle process would keep a collected layer's space.
 bool read_extent(const LayerFile& layer, Place place, char* page) {
   alignas(kMaxAlignment) static std::array<char, kMaxExtentBytes + 2 * kMaxAlignment> bytes;
-  static auto* const scratch = new std::string();  // Never destroyed: used by exit callbacks.
-  const UniqueFd file(
-      ::open(layer.path.data(), O_RDONLY | O_CLOEXEC | (layer.alignment != 0 ? O_DIRECT : 0)));
+  const int file = open_layer_file(layer.path.data(), layer.alignment != 0);
   const uint32_t unit = std::max(layer.alignment, 1U);
   const uint32_t lead = place.offset % unit;
-  if (!file || ::pread(file.get(), bytes.data(), round_up(lead + place.size, unit),
-                       place.offset - lead) < lead + place.size)
+  if (file < 0 || ::pread(file, bytes.data(), round_up(lead + place.size, unit),
+                          place.offset - lead) < lead + place.size)
     return false;
-  try {
-    std::string_view newest;
-    if (!decode_extent(layer.name, {&bytes[lead], place.size}, *scratch, layer.path.data(),
-                       [&](Lsn, bool, std::string_view value) { newest = value; }) ||
-        kind_of(newest) != ValueKind::kImage)
-      return false;
-    restore_image(newest, page);
-    return true;
-  } catch (const Error&) {
-    return false;  // GetPage will meet the damage too, and report it.
-  }
+  // GetPage will meet any damage too, and report it.
+  return restore_stored_image(layer.name, {&bytes[lead], place.size}, page);
 }
 
 // As with a fetch, the minimum LSN is read after the pages were seen not to be held.
@@ -166,6 +154,7 @@ bool read_from_layer(const PageKey& key, char* page, uint32_t blocks, client::Wa
   if (place.size != 0 && range.failures[place.layer] < kMostFailuresOfLayer) {
     layer.name.block = key.block;
     if (read_extent(layer, place, page)) return true;
+    close_layer_file(layer.path.data());
     ++range.failures[place.layer];
   }
   if (++range.fetches >= patience && range.fetches.exchange(0) >= patience)

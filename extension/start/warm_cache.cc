@@ -6,6 +6,7 @@
 #include "extension/cache/page_list.h"
 #include "extension/client/session.h"
 #include "extension/pg/buffers.h"
+#include "extension/pg/checksum.h"
 #include "extension/pg/guard.h"
 #include "extension/smgr/counters.h"
 #include "extension/smgr/hint_bits.h"
@@ -146,7 +147,7 @@ void CacheWarmer::fetch(std::span<const PageKey> listed) {
   for (size_t i = 0; i < keys.size(); ++i) {
     if (all_zero({pages[i], kPageSize})) continue;  // It may lie past the end.
     hint_without_snapshot(keys[i], pages[i]);
-    PageSetChecksumInplace(pages[i], keys[i].block);
+    pg::set_checksum(pages[i], keys[i].block);
     page_cache().fill(keys[i], pages[i], tickets[i], cache::Admission::kSpare);
   }
 }

@@ -73,6 +73,7 @@ const std::vector<redo::Job>& PageBatch::begin_pages(std::span<char* const> page
     if (past_end_ == PastEnd::kError) {
       check_within(keys_[i], ingest::size_in(lookup_.versions(keys_.size() + i)), lsn_);
     }
+    if (pages[i] == nullptr) continue;
     const auto& versions = lookup_.versions(i);
     redo::Job job = begin_page(keys_[i], versions, pages[i]);
     if (job.records.empty()) continue;

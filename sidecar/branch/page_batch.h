@@ -51,8 +51,8 @@ class PageBatch {
   const store::Lookup& lookup() const { return lookup_; }
   store::Lookup& lookup() { return lookup_; }
   io::ReadBatch& reads() { return lookup_.reads(); }
-  // Puts each key's newest image in its buffer, and returns the redo that remains. `queued` is how
-  // long the reads waited for their turn.
+  // Puts each key's newest image in its buffer, if it has one, and returns the redo that remains.
+  // `queued` is how long the reads waited for their turn.
   const std::vector<redo::Job>& begin_pages(std::span<char* const> pages,
                                             io::Clock::duration queued);
   // After the redo.

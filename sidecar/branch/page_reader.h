@@ -20,6 +20,9 @@ class PageReader {
                  const ReadTimer& timer = {}) const {
     return {store_.lookup(), relations_, keys, lsn, past_end, limit_(), timer};
   }
+  // The rest of read(), after plan().
+  void complete(PageBatch& batch, std::span<char* const> pages) const;
+
   std::vector<ForkSize> sizes(Lsn lsn) const;
   uint32_t size(const ForkId& file, Lsn lsn) const;
 

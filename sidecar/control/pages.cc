@@ -33,6 +33,35 @@ bool take_report(const Target& branch, const v1::GetPageRequest& request) {
   return share.has_device_to_itself();
 }
 
+// Only an image layer's extents go out as they are, since a delta's may hold records, which tell of
+// other pages too.
+v1::GetPageResponse complete_pages(const Target& branch, branch::PageBatch& batch,
+                                   bool takes_stored) {
+  v1::GetPageResponse response;
+  store::Lookup& lookup = batch.lookup();
+  lookup.finish_plans();
+  std::vector<char*> pages(batch.size());
+  for (size_t i = 0; i < pages.size(); ++i) {
+    std::string& page = *response.add_pages();
+    const auto stored = takes_stored ? lookup.sole_location(i) : std::nullopt;
+    if (stored && stored->layer->bounds().kind == store::LayerKind::kImage) {
+      page.reserve(sizeof(ExtentName) + stored->extent.size);
+      append(page, store::extent_name(stored->key, stored->layer->bounds().lsns));
+    } else {
+      page.resize(kPageSize);
+      pages[i] = page.data();
+    }
+    if (takes_stored) response.add_are_stored(pages[i] == nullptr);
+    response.add_layers_read(lookup.cost(i).layers);
+  }
+  branch->reader().complete(batch, pages);
+  for (int i = 0; i < response.pages_size(); ++i) {
+    if (pages[i] == nullptr) response.mutable_pages(i)->append(lookup.sole_extent(i));
+  }
+  branch.tenant().note_read(*branch, batch);
+  return response;
+}
+
 v1::GetPageResponse read_pages(const Target& branch, const v1::GetPageRequest& request) {
   v1::GetPageResponse response;
   if (request.pages_size() > proto::kMaxPagesPerRequest) {
@@ -40,13 +69,7 @@ v1::GetPageResponse read_pages(const Target& branch, const v1::GetPageRequest& r
                 request.pages_size());
   }
   std::vector<PageKey> keys;
-  std::vector<char*> pages;
-  for (const v1::PageId& id : request.pages()) {
-    keys.push_back(proto::get_page(id));
-    std::string& page = *response.add_pages();
-    page.resize(kPageSize);
-    pages.push_back(page.data());
-  }
+  for (const v1::PageId& id : request.pages()) keys.push_back(proto::get_page(id));
   const auto past_end =
       request.zeros_past_end() ? branch::PastEnd::kZeros : branch::PastEnd::kError;
   branch.check_epoch();
@@ -59,11 +82,8 @@ v1::GetPageResponse read_pages(const Target& branch, const v1::GetPageRequest& r
         branch.check_epoch();
         if (keys.empty()) return;
         timer.end(branch::ReadTimer::kQueue);
-        const auto batch = branch->reader().read(keys, at, past_end, pages, timer);
-        branch.tenant().note_read(*branch, batch);
-        response.clear_layers_read();
-        for (size_t i = 0; i < keys.size(); ++i)
-          response.add_layers_read(batch.lookup().cost(i).layers);
+        branch::PageBatch batch = branch->reader().plan(keys, at, past_end, timer);
+        response = complete_pages(branch, batch, request.layer_version() == kLayerVersion);
       });
   response.set_lsn(lsn.value);
   response.set_head_lsn(branch->head().value);

@@ -118,6 +118,10 @@ bool Lookup::plan_stretch(const Snapshot& snapshot, const Stretch& stretch, Plan
   return goes_on;
 }
 
+std::string_view Lookup::sole_extent(size_t index) const {
+  return batch_.bytes(finished_plan(index).parts.at(0).read);
+}
+
 std::vector<Version> Lookup::versions(size_t index) {
   std::vector<Version> found;  // Newest first.
   const auto take = [&](const Version& version) {

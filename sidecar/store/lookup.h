@@ -79,6 +79,8 @@ class Lookup {
   // For a caller that reads by itself.
   io::ReadBatch& reads();
 
+  // The bytes at sole_location(), unchecked.
+  std::string_view sole_extent(size_t index) const;
   // From the newest base on, or all if there is none; oldest first. They live as long as we do.
   std::vector<Version> versions(size_t index);
 
