@@ -124,6 +124,20 @@ def test_a_primary_outlasts_a_slow_write_but_makes_way_if_its_disk_hangs():
         writer.audit(compute)
 
 
+def test_a_primary_does_not_make_way_for_its_tenants_own_limit():
+    with Group(NO_UPLOADS) as group:
+        client, compute = start(group)
+        before = group.tenant()
+        compute.sql("CHECKPOINT")
+        client.varve("tenant", "set", "t", "max_bandwidth=256kB")
+        compute.sql(
+            "SELECT pg_logical_emit_message(true, '', string_agg(sha512(int8send(g)), ''))"
+            " FROM generate_series(1, 30000) g"
+        )
+        client.varve("tenant", "set", "t", "max_bandwidth=0")
+        assert group.tenant() == before
+
+
 def test_a_primary_whose_writes_fail_makes_way():
     with Group(NO_UPLOADS) as group:
         client, compute = start_with_sync_faults(group)

@@ -349,16 +349,17 @@ def test_certificates_are_renewed_under_load(group):
     client = group.add("abc").client()
     compute = client.new_compute()
     group.await_copies(3)
+    before = group.tenant()
     with Writer(compute.connect()) as writer:
         for member in group.members.values():
             (member.root / "new").mkdir()
-            certificate, key = group.authority.issue(member.root / "new", member.host)
-            key.replace(member.root / "key.pem")
-            client.varve("token", "create", "--admin")  # Members call each other for that.
-            certificate.replace(member.certificate)
+            files = group.authority.issue(member.root / "new", member.host)
+            # The certificate comes first or last, and the others have time to notice.
+            for file in reversed(files) if member.name == "b" else files:
+                file.replace(member.root / file.name)
+                writer.await_commits(150)
             member.varve("reload")
-            writer.await_commits()
-        group.await_copies(3)
+        assert group.tenant() == before
         group.primary().lose()
         writer.await_commits()
     writer.audit(compute)

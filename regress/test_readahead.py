@@ -131,6 +131,16 @@ def test_index_scan_fetches_ahead_across_leaves(loaded, session):
     assert session.value(query) == sum(id for id in range(1, ROWS + 1) if id * 7919 % ROWS < 3000)
 
 
+def test_index_scan_that_skips_entries_fetches_only_its_own_rows_ahead(loaded, session):
+    loaded.sql(f"CREATE INDEX IF NOT EXISTS pairs ON big ((id * 7907 % {ROWS}), (id % 10))")
+    session.sql("SET enable_seqscan = off; SET enable_bitmapscan = off")
+    query = f"SELECT sum(id) FROM big WHERE id * 7907 % {ROWS} < 9000 AND id % 10 = 3"
+    for counter, most in ("pages_fetched - readahead_used", 40), ("pages_fetched", 1000):
+        session.sql(query)
+        session.sql("SELECT varve.evict()")
+        assert growth(session, counter, query) < most
+
+
 def test_page_written_after_it_was_fetched_ahead_is_fetched_again(loaded, session):
     loaded.sql(fill("changing", 600), "SELECT varve.evict()")
     session.sql("SELECT count(*) FROM (SELECT FROM changing LIMIT 7 * 200) some_pages")

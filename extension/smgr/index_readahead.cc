@@ -30,6 +30,8 @@ struct IndexScanState {
   int announced_item = 0;                      // It may lie beyond the leaf's last.
   BlockNumber next_leaf = InvalidBlockNumber;  // Once it has been asked for.
   int rows_of_next_leaf = 0;                   // Those announced.
+  ItemPointerData last_of_next_leaf{};
+  bool skips_entries = false;  // Then a leaf does not tell which rows will be read.
 };
 
 PGFunction make_btree_routine = nullptr;
@@ -59,30 +61,47 @@ bool is_at_row(const BTScanPosData& leaf, const ItemPointerData& row) {
          std::memcmp(&leaf.items[leaf.itemIndex].heapTid, &row, sizeof row) == 0;
 }
 
-// Announces the heap blocks of the next leaf's rows from `first` up to `end`. It may have been
-// split or deleted since, which makes for no worse than useless advice.
-void announce_from_next_leaf(IndexScanDesc scan, BlockNumber next, int first, int end) {
-  std::array<BlockNumber, MaxTIDsPerBTreePage> blocks;
-  int rows = 0;
-  const Buffer buffer = ReadBuffer(scan->indexRelation, next);
+// Announces the heap blocks of the next leaf's rows, up to `end`. It may have been split or deleted
+// since, which makes for no worse than useless advice.
+void announce_from_next_leaf(IndexScanState& state, int end) {
+  IndexScanDesc scan = state.scan;
+  std::array<ItemPointerData, MaxTIDsPerBTreePage> rows;
+  int count = 0;
+  const Buffer buffer = ReadBuffer(scan->indexRelation, state.next_leaf);
   LockBuffer(buffer, BUFFER_LOCK_SHARE);
   Page page = BufferGetPage(buffer);
   const auto* opaque = PageIsNew(page) ? nullptr : BTPageGetOpaque(page);
   if (opaque != nullptr && P_ISLEAF(opaque) && !P_IGNORE(opaque)) {
-    end = std::min<int>(end, blocks.size());
     const OffsetNumber last = PageGetMaxOffsetNumber(page);
     for (int item = P_FIRSTDATAKEY(opaque); item <= last; ++item) {
-      auto* tuple = reinterpret_cast<IndexTuple>(PageGetItem(page, PageGetItemId(page, item)));
-      const int count = BTreeTupleIsPosting(tuple) ? BTreeTupleGetNPosting(tuple) : 1;
-      for (int i = 0; i < count && rows < end; ++i)
-        blocks[rows++] = ItemPointerGetBlockNumber(BTreeTupleGetHeapTID(tuple) + i);
+      ItemId id = PageGetItemId(page, item);
+      if (scan->ignore_killed_tuples && ItemIdIsDead(id)) continue;
+      auto* tuple = reinterpret_cast<IndexTuple>(PageGetItem(page, id));
+      const int posted = BTreeTupleIsPosting(tuple) ? BTreeTupleGetNPosting(tuple) : 1;
+      for (int i = 0; i < posted && count < std::min<int>(end, rows.size()); ++i)
+        rows[count++] = BTreeTupleGetHeapTID(tuple)[i];
     }
   }
   UnlockReleaseBuffer(buffer);
-  for (int row = first; row < rows; ++row) {
-    if (row == 0 || blocks[row] != blocks[row - 1])
-      PrefetchBuffer(scan->heapRelation, MAIN_FORKNUM, blocks[row]);
+  for (int& row = state.rows_of_next_leaf; row < count; state.last_of_next_leaf = rows[row++]) {
+    const BlockNumber block = ItemPointerGetBlockNumber(&rows[row]);
+    if (row == 0 || block != ItemPointerGetBlockNumber(&rows[row - 1]))
+      PrefetchBuffer(scan->heapRelation, MAIN_FORKNUM, block);
   }
+}
+
+void enter_leaf(IndexScanState& state, const BTScanPosData& leaf, ScanDirection direction) {
+  const int announced = std::exchange(state.rows_of_next_leaf, 0);
+  const int last = leaf.firstItem + announced - 1;
+  const bool was_foreseen = announced > 0 && state.next_leaf == leaf.currPage &&
+                            last <= leaf.lastItem &&
+                            ItemPointerEquals(const_cast<ItemPointer>(&leaf.items[last].heapTid),
+                                              &state.last_of_next_leaf);
+  state.skips_entries |= announced > 0 && !was_foreseen;
+  state.announced_item = was_foreseen && ScanDirectionIsForward(direction) ? last : leaf.itemIndex;
+  state.leaf = leaf.currPage;
+  state.direction = direction;
+  state.next_leaf = InvalidBlockNumber;
 }
 
 // Tops the window up once a quarter of it has been used, so that requests go in batches.
@@ -92,20 +111,14 @@ void read_ahead(IndexScanState& state, const BTScanPosData& leaf, ScanDirection 
   const int left = step > 0 ? leaf.lastItem - leaf.itemIndex : leaf.itemIndex - leaf.firstItem;
   const bool has_next_leaf =
       step > 0 && leaf.moreRight && leaf.nextPage != P_NONE && scan->parallel_scan == nullptr;
-  if (state.leaf != leaf.currPage || state.direction != direction) {
-    const bool is_next = step > 0 && state.next_leaf == leaf.currPage;
-    state.announced_item = is_next ? leaf.firstItem + state.rows_of_next_leaf - 1 : leaf.itemIndex;
-    state.leaf = leaf.currPage;
-    state.direction = direction;
-    state.next_leaf = InvalidBlockNumber;
-    state.rows_of_next_leaf = 0;
-  }
+  if (state.leaf != leaf.currPage || state.direction != direction)
+    enter_leaf(state, leaf, direction);
   const int ahead = std::max((state.announced_item - leaf.itemIndex) * step, 0);
   // The next leaf is read a round after it was asked for, so that it has had time to come.
-  const bool reads_next_leaf = has_next_leaf && state.next_leaf == leaf.nextPage;
+  const bool has_asked = has_next_leaf && state.next_leaf == leaf.nextPage;
   const int window = std::min(state.window, leaf.lastItem - leaf.firstItem + 1);
-  const int wanted = reads_next_leaf ? window : std::min(window, left);
-  const bool asks_for_next_leaf = has_next_leaf && !reads_next_leaf && left < 2 * window;
+  const int wanted = has_asked && !state.skips_entries ? window : std::min(window, left);
+  const bool asks_for_next_leaf = has_next_leaf && !has_asked && left < 2 * window;
   if (!asks_for_next_leaf && (ahead >= wanted || ahead > window * 3 / 4)) return;
   state.announced_item = leaf.itemIndex + std::max(wanted, ahead) * step;
   if (asks_for_next_leaf) state.next_leaf = leaf.nextPage;
@@ -122,11 +135,9 @@ void read_ahead(IndexScanState& state, const BTScanPosData& leaf, ScanDirection 
         if (distance == 0 || block_of(distance) != block_of(distance - 1))
           PrefetchBuffer(scan->heapRelation, MAIN_FORKNUM, block_of(distance));
       }
-      if (wanted > left)
-        announce_from_next_leaf(scan, leaf.nextPage, state.rows_of_next_leaf, wanted - left);
+      if (wanted > left) announce_from_next_leaf(state, wanted - left);
     });
   });
-  state.rows_of_next_leaf = std::max(state.rows_of_next_leaf, wanted - left);
 }
 
 bool get_tuple_and_read_ahead(IndexScanDesc scan, ScanDirection direction) {

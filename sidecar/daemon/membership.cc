@@ -2,17 +2,16 @@
 
 #include "common/address.h"
 #include "sidecar/compute/servers.h"
-#include "sidecar/io/network.h"
 #include "sidecar/router/backend.h"
 
 namespace varve::daemon {
 namespace {
 
-group::MemberRecord describe_member(const fs::path& home, const Config& config) {
+group::MemberRecord describe_member(const Config& config, group::Identity& identity) {
   group::MemberRecord record;
   record.set_address(config.member_advertised.empty() ? config.tcp_address
                                                       : config.member_advertised);
-  record.set_certificate(io::certificate_in(home / config.tls_certificate));
+  record.set_certificate(identity.certificate());
   if (auto router = HostAndPort::parse(config.router_address)) {
     if (router->is_every_address())
       router->host = HostAndPort::parse(record.address()).value().host;
@@ -68,7 +67,7 @@ std::unique_ptr<group::Group> make_group(control::Parts& parts, const Config& co
           .name = config.member_name,
           .etcd_urls = config.etcd_urls,
           .etcd_tls = {config.etcd_ca.empty() ? "" : parts.home / config.etcd_ca, certificate, key},
-          .describe_self = [&] { return describe_member(parts.home, config); },
+          .describe_self = [&config, identity] { return describe_member(config, *identity); },
           .identity = identity,
           .own_tokens = [&] { return parts.tokens.list(); },
           .set_tokens = [&](const TokenList& list) { parts.tokens.replace(list); },
@@ -82,7 +81,7 @@ std::unique_ptr<group::Group> make_group(control::Parts& parts, const Config& co
   parts.group = made.get();
   parts.tokens.share_through(std::bind_front(&group::Group::set_token, made.get()));
   if (!config.router_address.empty())
-    parts.router.host_and_port = describe_member(parts.home, config).advertised_router();
+    parts.router.host_and_port = describe_member(config, *identity).advertised_router();
   return made;
 }
 

@@ -61,6 +61,10 @@ io::TlsContext Identity::context() {
   return context_;
 }
 
+std::string Identity::certificate() {
+  return io::pem_of(SSL_CTX_get0_certificate(context().get()));
+}
+
 void MessageStream::send(const google::protobuf::MessageLite& message) {
   ensure(unsent_.empty(), "each message is answered before the next");
   const auto size = static_cast<uint32_t>(message.ByteSizeLong());

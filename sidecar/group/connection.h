@@ -19,6 +19,8 @@ class Identity {
 
   // From the files as they are now, or as they last were when they went together.
   io::TlsContext context();
+  // That one's, in PEM.
+  std::string certificate();
 
  private:
   fs::path certificate_;

@@ -36,7 +36,8 @@ Group::Group(tenant::Registry& registry, importing::Followers& followers,
       etcd_(options_.etcd_urls, options_.etcd_tls),
       coordinator_(etcd_, [this](const View& view) { note_view(view); }),
       peers_(options_.name + '/' + membership_.disk(), coordinator_, options_.identity),
-      context_{registry, followers, coordinator_, peers_, [this] { note_change(); }},
+      disk_probe_(registry.home()),
+      context_{registry, followers, coordinator_, peers_, disk_probe_, [this] { note_change(); }},
       tokens_group_(membership_.group()) {}
 
 Group::~Group() {

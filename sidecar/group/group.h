@@ -126,6 +126,7 @@ class Group {
   Etcd etcd_;
   Coordinator coordinator_;
   Peers peers_;
+  DiskProbe disk_probe_;
   Steward::Context context_;
   std::string joined_group_;  // In this run.
   Instant stewards_due_at_;

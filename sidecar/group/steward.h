@@ -3,6 +3,7 @@
 #include <future>
 #include <list>
 
+#include "sidecar/group/disk_probe.h"
 #include "sidecar/group/peers.h"
 #include "sidecar/group/tenancy.h"
 
@@ -18,6 +19,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
     importing::Followers& followers;
     Coordinator& coordinator;
     Peers& peers;
+    const DiskProbe& disk_probe;
     // Called when a tenant begins or ceases to be served.
     std::function<void()> on_change;
   };
@@ -69,7 +71,7 @@ class Steward final : public std::enable_shared_from_this<Steward>, private Node
   void begin_leading(const Assignment& assignment);
   void open(const std::shared_ptr<Feed>& feed);
   void end_leading();
-  void make_way_if_disk_stalls(Instant now);
+  void make_way_if_disk_stalls(const std::vector<std::string>& candidates, Instant now);
   void extend_service(Instant confirmed_at);
 
   // steward_links.cc. All but keep_offering() need the lock, and let go of it for I/O.

@@ -31,7 +31,7 @@ class Steward::Feed final : public remote::Journal {
                   steward_->tenant_)
           .with_hint("\"varve status\" shows whether the bucket answers.");
     }
-    const auto place = unapplied_.try_emplace(leader.end(), Clock::now()).first;
+    const auto place = unapplied_.insert(leader.end()).first;
     const uint64_t end = end_ = leader.append(std::move(bytes), Clock::now());
     steward_->send_offers(lock);
     // A log fences off what it failed to write.
@@ -40,19 +40,15 @@ class Steward::Feed final : public remote::Journal {
     const std::shared_ptr<void> unapplied(
         nullptr, [this, place, must_be_made, exceptions = std::uncaught_exceptions()](void*) {
           const Lock ending(steward_->mutex_);
-          const bool has_failed = std::uncaught_exceptions() > exceptions;
-          if (must_be_made && has_failed) doubt_ends_ = end_;
-          failing_since_ = has_failed ? std::min(failing_since_, place->second) : Instant::max();
           unapplied_.erase(place);
+          if (must_be_made && std::uncaught_exceptions() > exceptions) doubt_ends_ = end_;
         });
-    return [this, unapplied, place, end] {
+    return [this, unapplied, end] {
       Lock waiting(steward_->mutex_);
-      place->second = Instant::max();
       while (require_leader().acknowledged() < end) {
         require_progress();
         steward_->await_receipt(term_.number(), end, waiting);
       }
-      place->second = Clock::now();
     };
   }
 
@@ -63,7 +59,7 @@ class Steward::Feed final : public remote::Journal {
     mark.set_term(term_.number());
     mark.set_author(self_);
     const Lock lock(steward_->mutex_);
-    mark.set_position(unapplied_.empty() ? end_ : unapplied_.begin()->first);
+    mark.set_position(unapplied_.empty() ? end_ : *unapplied_.begin());
     return mark;
   }
 
@@ -88,13 +84,6 @@ class Steward::Feed final : public remote::Journal {
   // A failover would make a change that has failed here, beneath whatever had come after it. Needs
   // the steward's lock.
   bool is_in_doubt() const { return published_ < doubt_ends_; }
-  // Changes have hung or failed on this member's own disk for a long time. Needs the lock too.
-  bool is_disk_stalled(Instant now) const {
-    Instant since = failing_since_;
-    for (const auto& [position, with_disk_since] : unapplied_)
-      since = std::min(since, with_disk_since);
-    return since < now - kStall;
-  }
 
  private:
   Leader& require_leader() const {
@@ -116,10 +105,8 @@ class Steward::Feed final : public remote::Journal {
   std::string self_;
   remote::Term term_;
   std::atomic<bool> is_closed_ = false;
-  // Under the steward's lock. Where the entries begin whose changes the folder may lack, and since
-  // when each has waited for the disk, which is never while it waits for the standbys.
-  std::map<uint64_t, Instant> unapplied_;
-  Instant failing_since_ = Instant::max();
+  // Under the steward's lock. Where the entries begin whose changes the folder may lack.
+  std::set<uint64_t> unapplied_;
   uint64_t end_ = 0;
   uint64_t published_ = 0;
   uint64_t doubt_ends_ = 0;
@@ -134,11 +121,13 @@ bool Steward::wants_publication() {
   return node_.leader()->wants_publication() || feed_->is_in_doubt();
 }
 
-void Steward::make_way_if_disk_stalls(Instant now) {
+void Steward::make_way_if_disk_stalls(const std::vector<std::string>& candidates, Instant now) {
   const Leader* leader = leader_of(term_);
-  if (phase_ != Phase::kOpen || leader == nullptr || !leader->has_standby() ||
-      !feed_->is_disk_stalled(now))
-    return;
+  if (!context_.disk_probe.is_stalled(now) || phase_ != Phase::kOpen || leader == nullptr) return;
+  const auto could_take_over = [&](const std::string& id) {
+    return leader->has_follower(id) && leader->is_awaited(id);
+  };
+  if (!leader->has_standby() || std::ranges::none_of(candidates, could_take_over)) return;
   log::error("writes to {} hang or fail on this member's disk, so another is to take it over",
              tenant_);
   node_.give_up(now);

@@ -60,12 +60,4 @@ std::string pem_of(const x509_st* certificate) {
   return {text, static_cast<size_t>(size)};
 }
 
-std::string certificate_in(const fs::path& file) {
-  const std::unique_ptr<BIO, decltype(&BIO_free)> input(BIO_new_file(file.c_str(), "r"), BIO_free);
-  const std::unique_ptr<X509, decltype(&X509_free)> certificate(
-      input ? PEM_read_bio_X509(input.get(), nullptr, nullptr, nullptr) : nullptr, X509_free);
-  if (certificate) return pem_of(certificate.get());
-  throw Error(Code::kInvalid, "\"{}\" cannot be read as a certificate in PEM", file.native());
-}
-
 }  // namespace varve::io

@@ -20,7 +20,5 @@ TlsContext load_tls_files(const fs::path& certificate, const fs::path& key);
 
 // Empty for null.
 std::string pem_of(const x509_st* certificate);
-// The first in the file, in that form.
-std::string certificate_in(const fs::path& file);
 
 }  // namespace varve::io

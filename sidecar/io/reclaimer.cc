@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <set>
+
 #include "common/error.h"
 #include "sidecar/io/background.h"
 
@@ -12,6 +14,7 @@ namespace {
 // On a filesystem that discards what it frees, this holds a commit up for about 0.1 ms, and a whole
 // layer for 10 ms.
 constexpr off_t kFreedAtOnceBytes = 256 << 10;
+constexpr size_t kRemovedAtOnce = 128;
 
 struct stat status_of(const PlainFile& file) {
   struct stat status {};
@@ -70,25 +73,37 @@ void Reclaimer::remove(const fs::path& path) {
   std::vector<fs::path> paths{path};
   if (fs::is_directory(fs::symlink_status(path)))
     paths.assign(fs::recursive_directory_iterator(path), {});
-  for (const fs::path& each : paths) remove_if_large(each);
+  for (std::span<const fs::path> rest = paths; !rest.empty();) {
+    const auto some = rest.first(std::min(rest.size(), kRemovedAtOnce));
+    remove_large_files(some);
+    rest = rest.subspan(some.size());
+  }
   fs::remove_all(path);
 }
 
-void Reclaimer::remove_if_large(const fs::path& path) try {
-  struct stat status {};
-  if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
-      status.st_size <= kFreedAtOnceBytes)
-    return;
-  PlainFile file(path, O_WRONLY | O_NOFOLLOW);
-  fs::remove(path);
-  // Or a crash could bring the name back, with an empty file.
-  PlainFile(path.parent_path(), O_RDONLY).sync();
-  std::shared_ptr<Inode> inode;
+void Reclaimer::remove_large_files(std::span<const fs::path> paths) try {
+  std::vector<PlainFile> files;
+  std::set<fs::path> folders;
+  for (const fs::path& path : paths) {
+    struct stat status {};
+    if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
+        status.st_size <= kFreedAtOnceBytes)
+      continue;
+    files.emplace_back(path, O_WRONLY | O_NOFOLLOW);
+    fs::remove(path);
+    folders.insert(path.parent_path());
+  }
+  if (files.empty()) return;
+  // Or a crash could bring a name back, with an empty file.
+  for (const fs::path& folder : folders) PlainFile(folder, O_RDONLY).sync();
+  std::vector<std::shared_ptr<Inode>> inodes;
   const std::lock_guard no_opening(opening_mutex_);
-  inode = inode_of(file);
-  inode->removed = std::move(file);
+  for (PlainFile& file : files) {
+    inodes.push_back(inode_of(file));
+    inodes.back()->removed = std::move(file);
+  }
 } catch (const Error&) {
-  // It is removed as any other file is.
+  // They are removed as any other file is.
 }
 
 }  // namespace varve::io

@@ -29,7 +29,7 @@ class Reclaimer {
   using InodeId = std::pair<dev_t, ino_t>;
 
   std::shared_ptr<Inode> inode_of(const PlainFile& file);
-  void remove_if_large(const fs::path& path);
+  void remove_large_files(std::span<const fs::path> paths);
 
   // Shared from a file's opening until it is in the map.
   std::shared_mutex opening_mutex_;
