@@ -4,13 +4,44 @@
 #include "common/address.h"
 #include "common/branch_ref.h"
 #include "common/data_directory.h"
+#include "common/extent.h"
 #include "common/home.h"
+#include "common/page.h"
+#include "common/page_value.h"
 #include "common/settings.h"
 #include "common/skeleton_copier.h"
 #include "common/testing.h"
 
 namespace varve {
 namespace {
+
+TEST(StoredImage, IsThePageOnlyIfItIsTheLastVersionAndRecentEnough) {
+  const ExtentName name{1, 2, 3, Lsn{100}, Lsn{200}};
+  const auto extent_of = [&](std::initializer_list<std::string> values) {
+    std::string versions;
+    for (const std::string& value : values) {
+      append_varint(versions, 10);
+      append_varint(versions, value.size() * 2 + 1);
+      versions += value;
+    }
+    std::string packed;
+    compress(Codec::kLz4, versions, packed);
+    return std::string(bytes_of(extent_crc(name, packed))) + packed;
+  };
+  const std::string page(kPageSize, 'p');
+  std::string image;
+  std::string record;
+  encode_page(page, image);
+  encode_record("record", false, record);
+
+  std::string found(kPageSize, '\0');
+  EXPECT_TRUE(restore_stored_image(name, extent_of({record, image}), found.data(), Lsn{120}));
+  EXPECT_TRUE(found == page);
+  EXPECT_FALSE(restore_stored_image(name, extent_of({record, image}), found.data(), Lsn{121}));
+  EXPECT_FALSE(restore_stored_image(name, extent_of({image, record}), found.data()));
+  EXPECT_FALSE(
+      restore_stored_image({1, 2, 4, Lsn{100}, Lsn{200}}, extent_of({image}), found.data()));
+}
 
 TEST(Settings, OnlyWhatLooksLikeACredentialIsWithheldAndItsNameStays) {
   for (const std::string line :

@@ -52,12 +52,15 @@ void restore_image(std::string_view value, char* page) {
   reader.rest().copy(page, reader.rest().size());
 }
 
-bool restore_stored_image(const ExtentName& name, std::string_view extent, char* page) try {
+bool restore_stored_image(const ExtentName& name, std::string_view extent, char* page,
+                          Lsn least) try {
   static auto* const scratch = new std::string();  // Never destroyed: used by exit callbacks.
   std::string_view newest;
   if (!decode_extent(name, extent, *scratch, "an extent",
-                     [&](Lsn, bool, std::string_view value) { newest = value; }) ||
-      kind_of(newest) != ValueKind::kImage)
+                     [&](Lsn lsn, bool, std::string_view value) {
+                       if (lsn >= least) newest = value;
+                     }) ||
+      newest.empty() || kind_of(newest) != ValueKind::kImage)
     return false;
   restore_image(newest, page);
   return true;

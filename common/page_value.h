@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/lsn.h"
+
 namespace varve {
 
 struct ExtentName;
@@ -25,9 +27,10 @@ void encode_record(std::string_view record, bool hints_logged, std::string& valu
 
 ValueKind kind_of(std::string_view value);
 void restore_image(std::string_view value, char* page);
-// From a page's extent in a layer. Returns false if that is damaged, or does not end in an image.
-// For one thread.
-bool restore_stored_image(const ExtentName& name, std::string_view extent, char* page);
+// From a page's extent in a layer. Returns false if that is damaged, or does not end in an image
+// from `least` on. For one thread.
+bool restore_stored_image(const ExtentName& name, std::string_view extent, char* page,
+                          Lsn least = {});
 inline std::string_view record_in(std::string_view value) { return value.substr(1); }
 
 }  // namespace varve

@@ -8,7 +8,7 @@ import psycopg2
 import pytest
 
 import varve_pb2 as pb
-from harness import flip_bits, wait_until
+from harness import flip_bits, parse_lsn, wait_until
 from network import Listening
 
 ROWS = 6000  # Of which a page has four.
@@ -101,6 +101,16 @@ def test_a_file_that_was_cut_and_filled_again_is_located_again(compute):
     )
     compute.sidecar.varve("compact", "t")
     await_short_circuit(compute, lambda key: key if key < 100 else 7)
+
+
+def test_a_new_index_is_read_from_the_delta_that_has_its_first_pages(compute):
+    before = parse_lsn(compute.value("SELECT pg_current_wal_insert_lsn()::text"))
+    compute.sql("CREATE INDEX wide ON t (n) INCLUDE (pad)")
+    compute.sidecar.flush("t")
+    found = locate(compute.sidecar, 5, compute.value("SELECT pg_relation_filenode('wide')"))[1]
+    (layer,) = found.layers
+    assert layer.path.endswith(b".delta") and layer.first_lsn <= before < layer.least_lsn
+    assert len(found.blocks) > 20
 
 
 def test_a_branch_and_a_copied_database_read_their_own_pages(compute):

@@ -163,7 +163,8 @@ Locations Sidecar::locate_pages(const PageKey& first, uint32_t count, Lsn least,
   for (const auto& each : response.layers()) {
     found.layers.push_back(
         {each.path(),
-         {each.object_high(), each.object_low(), 0, Lsn{each.first_lsn()}, Lsn{each.last_lsn()}}});
+         {each.object_high(), each.object_low(), 0, Lsn{each.first_lsn()}, Lsn{each.last_lsn()}},
+         Lsn{each.least_lsn()}});
   }
   const int size = response.blocks_size();
   ensure(response.layer_indexes_size() == size && response.offsets_size() == size &&

@@ -68,6 +68,7 @@ struct Locations {
   struct Layer {
     std::string path;
     ExtentName name;  // But for the block.
+    Lsn least;
   };
   struct Page {
     uint32_t block;

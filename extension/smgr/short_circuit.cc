@@ -35,6 +35,7 @@ constexpr uint32_t kMostFailuresOfLayer = 4;
 struct LayerFile {
   std::array<char, 400> path;
   ExtentName name;
+  Lsn least;
   uint32_t alignment;
 };
 
@@ -84,7 +85,7 @@ bool read_extent(const LayerFile& layer, Place place, char* page) {
                           place.offset - lead) < lead + place.size)
     return false;
   // GetPage will meet any damage too, and report it.
-  return restore_stored_image(layer.name, {&bytes[lead], place.size}, page);
+  return restore_stored_image(layer.name, {&bytes[lead], place.size}, page, layer.least);
 }
 
 // As with a fetch, the minimum LSN is read after the pages were seen not to be held.
@@ -109,7 +110,8 @@ void locate(const PageKey& first, uint32_t count, client::WaitPolicy& policy) {
   range.ticket = ticket;
   range.places = {};
   for (size_t i = 0; i < found.layers.size(); ++i) {
-    LayerFile& layer = range.layers[i] = {{}, found.layers[i].name, found.alignment};
+    LayerFile& layer =
+        range.layers[i] = {{}, found.layers[i].name, found.layers[i].least, found.alignment};
     const bool fits = strlcpy(layer.path.data(), found.layers[i].path.c_str(), layer.path.size()) <
                       layer.path.size();
     range.failures[i] = fits ? 0 : kMostFailuresOfLayer;

@@ -43,7 +43,7 @@ v1::GetPageResponse complete_pages(const Target& branch, branch::PageBatch& batc
   std::vector<char*> pages(batch.size());
   for (size_t i = 0; i < pages.size(); ++i) {
     std::string& page = *response.add_pages();
-    const auto stored = takes_stored ? lookup.sole_location(i) : std::nullopt;
+    const auto stored = takes_stored ? lookup.last_location(i) : std::nullopt;
     if (stored && stored->layer->bounds().kind == store::LayerKind::kImage) {
       page.reserve(sizeof(ExtentName) + stored->extent.size);
       append(page, store::extent_name(stored->key, stored->layer->bounds().lsns));
@@ -56,7 +56,7 @@ v1::GetPageResponse complete_pages(const Target& branch, branch::PageBatch& batc
   }
   branch->reader().complete(batch, pages);
   for (int i = 0; i < response.pages_size(); ++i) {
-    if (pages[i] == nullptr) response.mutable_pages(i)->append(lookup.sole_extent(i));
+    if (pages[i] == nullptr) response.mutable_pages(i)->append(lookup.last_extent(i));
   }
   branch.tenant().note_read(*branch, batch);
   return response;
@@ -98,12 +98,12 @@ v1::GetPageResponse read_pages(const Target& branch, const v1::GetPageRequest& r
 
 v1::LocatePagesResponse describe_locations(const branch::PageBatch& batch) {
   v1::LocatePagesResponse response;
-  std::map<std::pair<const store::Layer*, store::ObjectId>, uint32_t> indexes;
+  std::map<std::tuple<const store::Layer*, store::ObjectId, Lsn>, uint32_t> indexes;
   for (size_t i = 0; i < batch.size(); ++i) {
-    const auto found = batch.lookup().sole_location(i);
+    const auto found = batch.lookup().last_location(i);
     if (!found) continue;
-    const auto& [layer, key, extent] = *found;
-    const auto [known, is_new] = indexes.try_emplace({layer, key.object}, indexes.size());
+    const auto& [layer, key, extent, least] = *found;
+    const auto [known, is_new] = indexes.try_emplace({layer, key.object, least}, indexes.size());
     if (is_new) {
       v1::LocatePagesResponse::Layer& added = *response.add_layers();
       added.set_path(layer->path());
@@ -111,6 +111,7 @@ v1::LocatePagesResponse describe_locations(const branch::PageBatch& batch) {
       added.set_object_low(key.object.low);
       added.set_first_lsn(layer->bounds().lsns.first.value);
       added.set_last_lsn(layer->bounds().lsns.last.value);
+      added.set_least_lsn(least.value);
     }
     response.add_blocks(key.block);
     response.add_layer_indexes(known->second);

@@ -76,12 +76,14 @@ Cost Lookup::cost(size_t index) const {
   return cost;
 }
 
-std::optional<Location> Lookup::sole_location(size_t index) const {
+std::optional<Location> Lookup::last_location(size_t index) const {
   const Plan& plan = finished_plan(index);
-  if (!plan.has_base || plan.parts.size() != 1) return std::nullopt;
+  if (plan.parts.empty()) return std::nullopt;
   const Part& part = plan.parts[0];
-  if (part.layer == nullptr || !part.file->resident()) return std::nullopt;
-  return Location{part.layer, part.stretch.key, part.extent};
+  if (part.layer == nullptr || !part.extent.has_base || !part.file->resident() ||
+      !part.stretch.lsns.contains(part.layer->bounds().lsns.last))
+    return std::nullopt;
+  return Location{part.layer, part.stretch.key, part.extent, part.stretch.lsns.first};
 }
 
 bool Lookup::reads_any(size_t index, absl::FunctionRef<bool(const Layer&)> is_meant) const {
@@ -118,7 +120,7 @@ bool Lookup::plan_stretch(const Snapshot& snapshot, const Stretch& stretch, Plan
   return goes_on;
 }
 
-std::string_view Lookup::sole_extent(size_t index) const {
+std::string_view Lookup::last_extent(size_t index) const {
   return batch_.bytes(finished_plan(index).parts.at(0).read);
 }
 

@@ -47,6 +47,7 @@ struct Location {
   const Layer* layer = nullptr;
   Key key;
   Extent extent;
+  Lsn least;  // Earlier versions are not part of the history.
 };
 
 // A batch of reads: plan() each, read() them with one wait, then take the versions().
@@ -67,8 +68,8 @@ class Lookup {
 
   // Known as soon as it is planned.
   Cost cost(size_t index) const;
-  // If a single extent on the local disk has all of the history, and nothing that comes after it.
-  std::optional<Location> sole_location(size_t index) const;
+  // If the history ends with the last version of an extent on the local disk, which has a base.
+  std::optional<Location> last_location(size_t index) const;
   bool reads_any(size_t index, absl::FunctionRef<bool(const Layer&)> is_meant) const;
 
   // How many indexes it has used, and how many of those it had to load.
@@ -79,8 +80,8 @@ class Lookup {
   // For a caller that reads by itself.
   io::ReadBatch& reads();
 
-  // The bytes at sole_location(), unchecked.
-  std::string_view sole_extent(size_t index) const;
+  // The bytes at last_location(), unchecked.
+  std::string_view last_extent(size_t index) const;
   // From the newest base on, or all if there is none; oldest first. They live as long as we do.
   std::vector<Version> versions(size_t index);
 
