@@ -8,7 +8,7 @@ import psycopg2
 import pytest
 
 import varve_pb2 as pb
-from harness import flip_bits, parse_lsn, wait_until
+from harness import PG_MAJOR, flip_bits, parse_lsn, wait_until
 from network import Listening
 
 ROWS = 6000  # Of which a page has four.
@@ -111,6 +111,28 @@ def test_a_new_index_is_read_from_the_delta_that_has_its_first_pages(compute):
     (layer,) = found.layers
     assert layer.path.endswith(b".delta") and layer.first_lsn <= before < layer.least_lsn
     assert len(found.blocks) > 20
+
+
+@pytest.mark.skipif(PG_MAJOR < 16, reason="a file grows by no more than it needs")
+def test_an_image_from_before_a_truncation_is_not_taken_for_an_empty_page(compute):
+    sidecar = compute.sidecar
+    compute.restart(**SETTINGS | {"shared_buffers": "128MB"})  # With few, it grows page by page.
+    sidecar.flush("t")
+    with compute.session() as session:
+        # The new file gets images, is cut in place, and then grows ahead of its rows.
+        session.sql("BEGIN; CLUSTER t USING t_id_idx; TRUNCATE t; COMMIT")
+        rows = f"seq -f %g,0,{'x' * 1792} 680"
+        session.sql(f"COPY t FROM PROGRAM '{rows}' (FORMAT csv)")
+    compute.sql("CHECKPOINT")
+    sidecar.flush("t")
+    blocks = compute.value("SELECT pg_relation_size('t') / 8192")
+    assert blocks > 170
+    compute.sql("SELECT varve.evict()")
+    with compute.session() as session:
+        # The first 32 have the range located.
+        for block in *range(0, 160, 5), *range(170, blocks):
+            found = session.sql(f"SELECT id FROM t WHERE ctid = '({block},1)'")
+            assert found == ([(4 * block + 1,)] if block < 170 else [])
 
 
 def test_a_branch_and_a_copied_database_read_their_own_pages(compute):

@@ -54,7 +54,10 @@ void Coordinator::refresh() {
     tried_at_ = Clock::now();
     Reading next = reading();
     try {
-      if (etcd_.version() != version_) {
+      next.has_answered = false;
+      const bool has_changed = etcd_.version() != version_;
+      next.has_answered = true;
+      if (has_changed) {
         const Etcd::Listing listing = etcd_.list(kKeyPrefix);
         const auto view = parse_view(listing);
         on_change_(*view);

@@ -38,6 +38,7 @@ class Coordinator {
     std::shared_ptr<const View> view = std::make_shared<View>();
     Instant at;  // It was current then, or later.
     std::string problem = "etcd has not been read yet";
+    bool has_answered = false;  // If there is a problem all the same, it is this member's own.
   };
 
   // `on_change` is given each new view, in order, before anybody else sees it.

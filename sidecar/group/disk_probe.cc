@@ -16,17 +16,15 @@ DiskProbe::DiskProbe(const fs::path& folder)
 
 void DiskProbe::run(const std::stop_token& stop, const fs::path& path) {
   io::name_thread("varve probe");
-  std::optional<PlainFile> file;
   std::mutex mutex;
   for (std::unique_lock lock(mutex); !stop.stop_requested();) {
     troubled_since_ = std::min(troubled_since_.load(), Clock::now());
     try {
-      if (!file) {
-        file.emplace(path, O_WRONLY | O_CREAT);
-        ::unlink(path.c_str());
-      }
-      file->write(0, "probe");
-      if (::fdatasync(file->fd()) != 0) throw Error::system("could not sync");
+      // A new one each time, since a WAL log needs that after a failure.
+      const PlainFile file(path, O_WRONLY | O_CREAT);
+      ::unlink(path.c_str());
+      file.write(0, "probe");
+      if (::fdatasync(file.fd()) != 0) throw Error::system("could not sync");
       troubled_since_ = Instant::max();
     } catch (const Error& error) {
       // GC can mend a full disk, but only on the primary.

@@ -53,6 +53,11 @@ bool Leader::has_standby() const {
   });
 }
 
+// Until this term has begun, each keeps its copy of the last.
+bool Leader::could_succeed(const std::string& id) const {
+  return has_follower(id) && is_in_sync(id) && (followers_.at(id).is_whole || !published_);
+}
+
 bool Leader::wants_publication() const {
   return std::ranges::any_of(followers_, [](const auto& each) {
     return each.second.has_journal && !each.second.is_whole;

@@ -34,6 +34,8 @@ class Leader {
   uint64_t acknowledged() const { return acknowledged_; }
   bool is_stalled(Instant now) const { return acknowledged_ < end_ && now > moved_at_ + kStall; }
   bool has_standby() const;
+  // Whether that member could be the next primary, as far as we know.
+  bool could_succeed(const std::string& id) const;
   // A new standby is waiting for the bucket to have what it lacks.
   bool wants_publication() const;
 

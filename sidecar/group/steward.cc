@@ -143,7 +143,7 @@ void Steward::step() {
   node_.observe(assignment, revision, now);
   // It has been deleted or unloaded.
   if (phase_ == Phase::kOpen && !tenancy_.is_served()) node_.resign(now);
-  if (reading.problem.empty()) make_way_if_disk_stalls(candidates, now);
+  if (reading.has_answered) make_way_if_disk_stalls(candidates, now);
   if (is_busy() && leader_of(term_) == nullptr) {
     notify();
     is_woken_ = false;

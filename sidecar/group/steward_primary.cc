@@ -123,11 +123,10 @@ bool Steward::wants_publication() {
 
 void Steward::make_way_if_disk_stalls(const std::vector<std::string>& candidates, Instant now) {
   const Leader* leader = leader_of(term_);
-  if (!context_.disk_probe.is_stalled(now) || phase_ != Phase::kOpen || leader == nullptr) return;
-  const auto could_take_over = [&](const std::string& id) {
-    return leader->has_follower(id) && leader->is_awaited(id);
-  };
-  if (!leader->has_standby() || std::ranges::none_of(candidates, could_take_over)) return;
+  const auto could_take_over = [&](const std::string& id) { return leader->could_succeed(id); };
+  if (!context_.disk_probe.is_stalled(now) || leader == nullptr ||
+      std::ranges::none_of(candidates, could_take_over))
+    return;
   log::error("writes to {} hang or fail on this member's disk, so another is to take it over",
              tenant_);
   node_.give_up(now);
