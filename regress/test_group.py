@@ -148,6 +148,7 @@ def test_a_primary_whose_writes_fail_makes_way():
                 writer.await_commits()
                 assert group.primary() is not primary
             group.await_copies(3)
+        assert "hang or fail" in primary.log()
         compute.rebuild()
         writer.audit(compute)
 

@@ -118,17 +118,19 @@ def test_index_scan_fetches_the_heap_ahead(loaded, session):
     assert scan(1000) == 0
 
 
-def test_index_scan_fetches_ahead_across_leaves(loaded, session):
-    # Wide keys make for many leaves, and repeated ones for posting lists.
+def test_index_scan_fetches_ahead_across_leaves(loaded):
+    # Wide keys make for leaves of about 160 rows, and repeated ones for posting lists.
     key = f"lpad((id * 7919 % {ROWS} / 3)::text, 100, '0')"
     loaded.sql(f"CREATE INDEX IF NOT EXISTS wide ON big (({key}))")
-    session.sql("SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off")
-    query = f"SELECT sum(id) FROM (SELECT id FROM big ORDER BY {key} LIMIT 3000) first_rows"
-    session.sql(query)  # For the catalogs.
-    session.sql("SELECT varve.evict()")
-    # Each leaf's first row would be one.
-    assert growth(session, "pages_fetched - readahead_used", query) < 12
-    assert session.value(query) == sum(id for id in range(1, ROWS + 1) if id * 7919 % ROWS < 3000)
+    query = f"SELECT sum(id) FROM (SELECT id FROM big ORDER BY {key} LIMIT {{}}) first_rows"
+    for limit in range(900, 1080, 30):
+        with loaded.session() as session:
+            session.sql("SET enable_seqscan = off; SET enable_sort = off; SELECT varve.evict()")
+            total = sum(id for id in range(1, ROWS + 1) if id * 7919 % ROWS < limit)
+            assert session.value(query.format(limit)) == total
+            # What that one had on its way, wherever in a leaf it stopped, is found to be void.
+            session.sql("SELECT varve.evict()")
+            assert growth(session, "readahead_wasted", query.format(1500)) > 80
 
 
 def test_index_scan_that_skips_entries_fetches_only_its_own_rows_ahead(loaded, session):
