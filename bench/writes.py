@@ -171,15 +171,16 @@ def restarts() -> None:
         compare_settled("Starts after a crash", "/s", servers, first_row_after_a_crash)
         compute = servers["varve"]
 
-        def reads(restarts_first: bool) -> float:
-            if restarts_first:
-                compute.restart()
+        def reads(stop: str | None) -> float:
+            if stop is not None:
+                compute.stop(*stop.split())
+                compute.start()
             return tps(compute.url, "-S", "-T10")
 
         psql(compute.url, "CREATE EXTENSION pg_prewarm")
         psql(compute.url, "SELECT pg_prewarm(oid, 'read') FROM pg_class WHERE relname ~ '^pgbench'")
-        sides = {"before": partial(reads, False), "after a restart": partial(reads, True)}
-        compare("pgbench -S", "tps", sides)
+        stops = {"before": None, "after a restart": "", "after a crash": "--immediate"}
+        compare("pgbench -S", "tps", {name: partial(reads, stop) for name, stop in stops.items()})
 
 
 BENCHMARKS = (oltp, frequent_checkpoints, heavy_writes, loading, far_writes, restarts)
