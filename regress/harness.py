@@ -108,6 +108,17 @@ def kill(*pids):
     wait_until(lambda: not any(map(is_alive, pids)), "the killed processes are gone")
 
 
+def pause(pid):
+    """SIGSTOP takes effect thread by thread, so this waits until none can run."""
+
+    def can_run(thread):
+        with contextlib.suppress(OSError):
+            return (thread / "stat").read_text().rsplit(")", 1)[1].split()[0] in "RS"
+
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: not any(map(can_run, Path(f"/proc/{pid}/task").iterdir())), "it has stopped")
+
+
 def flip_bits(path, *offsets):
     contents = bytearray(path.read_bytes())
     for offset in offsets:

@@ -16,7 +16,7 @@ import grpc
 import pytest
 
 import varve_pb2 as pb
-from harness import PAGE_SIZE, Sidecar, parse_lsn, wait_until
+from harness import PAGE_SIZE, Sidecar, parse_lsn, pause, wait_until
 
 BRANCH = pb.Branch(tenant="t")
 
@@ -131,7 +131,7 @@ OF_WAL_WRITER = "FROM pg_stat_activity WHERE backend_type = 'walwriter'"
 
 def stop_resting_wal_writer(session):
     pid = session.value(f"SELECT pid {OF_WAL_WRITER}")
-    os.kill(pid, signal.SIGSTOP)
+    pause(pid)
     wait_until(lambda: "\tT (stopped)" in Path(f"/proc/{pid}/status").read_text(), "it has stopped")
     if session.value(f"SELECT wait_event {OF_WAL_WRITER}") == "WalWriterMain":
         return pid
@@ -161,7 +161,7 @@ def test_wal_stays_in_the_ring_until_a_slow_sidecar_has_read_it(compute):
         watcher.value(waiting)
         before = sockets_of(writer)
         wal_writer = wait_until(lambda: stop_resting_wal_writer(watcher), "the WAL writer rests")
-        os.kill(compute.sidecar.pid(), signal.SIGSTOP)
+        pause(compute.sidecar.pid())
         try:
             loading = pool.submit(writer.sql, load)
             wait_until(lambda: watcher.value(waiting) == 1, "the writer waits")

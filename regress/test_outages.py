@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg2
 import pytest
 
-from harness import PG_MAJOR, children, is_alive, kill, wait_until
+from harness import PG_MAJOR, children, is_alive, kill, pause, wait_until
 
 READ = "SELECT count(*) FROM cold"
 COMMIT = "INSERT INTO warm VALUES (1)"
@@ -94,7 +94,7 @@ def test_read_can_be_cancelled(outage):
 
 def test_answer_to_a_cancelled_read_is_not_taken_for_the_next(outage):
     outage.session.sql("SET statement_timeout = '200ms'")
-    os.kill(outage.sidecar.pid(), signal.SIGSTOP)
+    pause(outage.sidecar.pid())
     try:
         with pytest.raises(psycopg2.errors.QueryCanceled):
             outage.session.sql("SELECT id FROM cold WHERE ctid = '(7,1)'")

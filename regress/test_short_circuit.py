@@ -182,9 +182,10 @@ def test_an_idle_session_keeps_no_space_of_a_collected_layer(sidecar):
         layers = [each for each in descriptors if each.readlink().suffix == ".image"]
         largest = max(layers, key=lambda each: each.stat().st_size)
         assert largest.stat().st_size > 1 << 20
-        compute.sql("UPDATE t SET n = n")
+        compute.sql("VACUUM FULL t", "CHECKPOINT")
         sidecar.varve("tenant", "set", "t", "retention=0")
         sidecar.varve("gc", "t")
+        assert largest.stat().st_nlink == 0
         wait_until(lambda: largest.stat().st_blocks == 0, "the layer is emptied")
         read()
 
