@@ -259,7 +259,16 @@ void Mirror::find_orphans() {
 void Mirror::upload_everything() {
   if (objects_->generation() == 0) run([this] { confirm(); });
   Snapshot snapshot = folder_->snapshot();
-  upload(snapshot, true);
+  try {
+    upload(snapshot, true);
+  } catch (const Error& error) {
+    if (error.code() != Code::kUnavailable) throw;
+    // A round that failed meanwhile has cast doubt on our objects. Within one, no other can.
+    run([&] {
+      confirm();
+      upload(snapshot, true);
+    });
+  }
 }
 
 void Mirror::sync(const HeadFinder& heads, bool sweep) {
