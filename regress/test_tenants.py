@@ -243,3 +243,18 @@ def test_the_log_can_be_json_and_breaks_slow_reads_down(watched):
     slow = next(line for line in lines if line["message"] == "slow read")
     assert (slow["level"], slow["branch"]) == ("warning", "t/main")
     assert {"time", "pages", "queue_us", "plan_us", "disk_us", "redo_us"} <= set(slow)
+
+
+def test_a_tenant_is_deleted_quietly_in_the_middle_of_a_flush():
+    def is_flushing():
+        return "varve flush" in run("ps", "-L", "-o", "comm=", "-p", sidecar.pid()).stdout
+
+    fill = "INSERT INTO t SELECT sha512(random()::text::bytea) FROM generate_series(1, 3000)"
+    with Sidecar("store.open_layer_size=2MB") as sidecar:
+        compute = sidecar.new_compute()
+        compute.sql("CREATE TABLE t (noise bytea)")
+        sidecar.varve("tenant", "set", "t", "max_bandwidth=1MB")
+        wait_until(lambda: is_flushing() or compute.sql(fill), "a flush has begun")
+        sidecar.varve("tenant", "delete", "t", "--force")
+        wait_until(lambda: not is_flushing(), "the flush has ended")
+        assert sidecar.faults_in_log() == []

@@ -50,15 +50,19 @@ Ingester::Ingester(const wal::Log& log, store::Store& store, Router& router, Opt
   thread_ = std::thread([this, logged] { run(logged); });
 }
 
-Ingester::~Ingester() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  work_.notify_one();
-  progress_.notify_all();
-  thread_.join();
-  if (flushing_.valid()) flushing_.wait();
+Ingester::~Ingester() { stop(); }
+
+void Ingester::stop() {
+  std::call_once(stopped_, [this] {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    work_.notify_one();
+    progress_.notify_all();
+    thread_.join();
+    if (flushing_.valid()) flushing_.wait();
+  });
 }
 
 void Ingester::run(Lsn logged) {
@@ -229,6 +233,7 @@ void Ingester::wait_until(const std::function<bool()>& done, const Cancelled& ca
     if (failed_replays_ != failed_before && bounded)
       throw Error::from_wire(static_cast<int>(replay_failure_), replay_problem_);
     if (failed_) throw Error(failure_, "{}", problem_);
+    if (stopping_) throw Error(Code::kUnavailable, "{} has left this sidecar", options_.name);
     if (progress_.wait_for(lock, kCancelCheckInterval) == std::cv_status::timeout && cancelled()) {
       throw Error(Code::kUnavailable, "the call ended while it waited for ingest");
     }

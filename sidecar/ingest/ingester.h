@@ -31,6 +31,8 @@ class Ingester {
   Ingester(const Ingester&) = delete;
   Ingester& operator=(const Ingester&) = delete;
   ~Ingester();
+  // When this returns it touches no more files, and waits for it fail.
+  void stop();
 
   // The writer calls this before it logs WAL, which is how overload slows it.
   void wait_for_room(uint64_t bytes, const Cancelled& cancelled);
@@ -98,6 +100,7 @@ class Ingester {
   Code flush_failure_ = Code::kInternal;
   std::atomic<bool> stalled_ = false;
   std::atomic<bool> stopping_ = false;
+  std::once_flag stopped_;
   std::thread thread_;
 };
 

@@ -22,6 +22,9 @@ class BranchCache {
   // Runs `work` without `lock`, and lets nobody open the branch meanwhile. False if it is in use.
   bool while_closed(std::unique_lock<std::mutex>& lock, const std::string& id,
                     const std::function<void()>& work);
+  void await_openings(std::unique_lock<std::mutex>& lock) {
+    opened_.wait(lock, [this] { return opening_.empty(); });
+  }
   // Null if it is closed.
   std::shared_ptr<branch::Branch> find(const std::string& id) const;
   std::vector<std::shared_ptr<branch::Branch>> all() const;

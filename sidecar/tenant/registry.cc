@@ -206,12 +206,15 @@ std::string Registry::remove(const std::string& name, bool force,
 
 void Registry::move_out(const std::string& name, const io::Path& destination) {
   Entry last;  // So that the tenant's threads are not awaited under the lock.
-  {
-    const std::lock_guard lock(mutex_);
-    disk_.rename(directory_ / name, destination);
-    last = std::move(tenants_[name]);
-    tenants_.erase(name);
-  }
+  std::unique_lock lock(mutex_);
+  if (tenants_.contains(name)) last = tenants_.at(name);
+  lock.unlock();
+  if (last.tenant) last.tenant->stop_ingest();
+  lock.lock();
+  disk_.rename(directory_ / name, destination);
+  last = std::move(tenants_[name]);
+  tenants_.erase(name);
+  lock.unlock();
   disk_.sync_directory(destination.parent_path());
   disk_.sync_directory(directory_);
 }

@@ -246,6 +246,14 @@ void Tenant::shut_down(bool force) {
   }
 }
 
+void Tenant::stop_ingest() {
+  std::unique_lock lock(mutex_);
+  open_.await_openings(lock);
+  const auto running = open_.all();
+  lock.unlock();
+  for (const auto& each : running) each->ingester().stop();
+}
+
 void Tenant::tidy() {
   remove_expired();
   std::unique_lock lock(mutex_);

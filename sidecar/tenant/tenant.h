@@ -109,6 +109,8 @@ class Tenant {
   void resume() { gate_.open(); }
   // Readies the tenant for deletion. It is of no more use.
   void shut_down(bool force);
+  // Before its folder is moved, which a flush would take for damage.
+  void stop_ingest();
 
   // Deletes what has expired, closes and stops what is idle, and counts the quota.
   void tidy();
