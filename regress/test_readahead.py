@@ -69,6 +69,20 @@ def test_scan_fetches_ahead_unless_that_is_off(session):
     assert growth(session, "readahead_used", SUM) == 0
 
 
+def test_scan_fetches_ahead_from_a_disk_that_refuses_to_take_reads_at_once(compute):
+    sidecar = compute.sidecar
+    compute.restart(**SETTINGS)
+    compute.sql(fill("big", PAGES), "SELECT varve.evict()")
+    sidecar.varve("compact", "t")
+    refused = sidecar.json("status")["io"]["would_block"]
+    # As with a busy device: the kernel must first write what its cache has of the file.
+    for layer in sidecar.home.glob("tenants/t/branches/*/layers/*"):
+        with open(layer, "r+b") as file:
+            file.write(layer.read_bytes())
+    assert growth(compute, "readahead_used", SUM) > 0.95 * PAGES
+    assert sidecar.json("status")["io"]["would_block"] > refused
+
+
 def test_backward_scan_fetches_ahead(session):
     session.sql("BEGIN; DECLARE c SCROLL CURSOR FOR SELECT id FROM big; MOVE ALL c")
     session.sql("SELECT varve.evict()")

@@ -162,7 +162,7 @@ void serve(const fs::path& home, const std::vector<std::string>& overrides) {
   if (bucket) check_bucket(*tier, registry);
   importing::Followers followers(registry);
   placement::Ownership ownership(registry, followers, home / "rescue");
-  api::Loops loops(disk.uses_uring() ? config.io_loops : 0, config.io_sqpoll);
+  api::Loops loops(disk.uses_uring() ? config.io_loops : 0, config.io_sqpoll, bucket != nullptr);
   const auto awaiting = [&] { return settings_awaiting_restart(home, overrides, config); };
   const compute::SigningKey key(disk, home);
   compute::Supervisor supervisor(registry, key, server_limits(config));

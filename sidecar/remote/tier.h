@@ -1,11 +1,11 @@
 #pragma once
 
 #include "sidecar/io/disk.h"
+#include "sidecar/io/work_queue.h"
 #include "sidecar/remote/bucket.h"
 #include "sidecar/remote/evictor.h"
 #include "sidecar/remote/keyring.h"
 #include "sidecar/remote/stored_file.h"
-#include "sidecar/remote/work_queue.h"
 
 namespace varve::remote {
 
@@ -36,7 +36,6 @@ struct Traffic {
 // The bucket behind the local disk: what all tenants' mirrors share. It must outlive them.
 struct Tier {
   static constexpr size_t kUploadThreads = 3;
-  static constexpr size_t kFetchThreads = 16;
   static constexpr int kDownloadNiceness = 19;
 
   io::Disk& local;
@@ -48,11 +47,9 @@ struct Tier {
   Traffic traffic;
   // Somebody waits for a round, of some tenant.
   std::atomic<bool> wants_round = false;
-  WorkQueue uploads{"varve upload", kUploadThreads, 0};
-  // Ranged reads that an event loop must not wait for.
-  WorkQueue fetches{"varve fetch", kFetchThreads, 0};
+  io::WorkQueue uploads{"varve upload", kUploadThreads, 0};
   // Nobody waits for a download.
-  WorkQueue downloads{"varve download", 1, kDownloadNiceness};
+  io::WorkQueue downloads{"varve download", 1, kDownloadNiceness};
 };
 
 }  // namespace varve::remote

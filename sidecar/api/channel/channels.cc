@@ -51,8 +51,7 @@ std::unique_ptr<Channel> Channels::begin(control::Parts& parts,
     opened->wal.emplace(opened->branch, opened->socket);
   } else {
     opened->place = loops_.take_place(opened->branch.tenant().redo());
-    opened->pages.emplace(*opened->place.loop, *opened->place.async_redo, opened->branch,
-                          request.exact(), opened->socket);
+    opened->pages.emplace(opened->place, opened->branch, request.exact(), opened->socket);
   }
   return opened;
 }

@@ -1,20 +1,24 @@
 #pragma once
 
 #include <coroutine>
+#include "sidecar/control/target.h"
 #include "sidecar/io/loop.h"
 #include "sidecar/io/read_batch.h"
-#include "sidecar/remote/mirror.h"
+#include "sidecar/io/work_queue.h"
 
 namespace varve::api {
 
 // Reads a batch that the loop could not, on another thread. Awaiting it says whether that worked.
+// Declined, its pages would be asked for one by one, just when the device is busy or they are in
+// the bucket.
 class Fetching : public std::suspend_always {
  public:
-  Fetching(io::Loop& loop, remote::Mirror& mirror, io::ReadBatch& batch)
-      : loop_(loop), mirror_(mirror), batch_(batch) {}
+  Fetching(io::Loop& loop, io::WorkQueue& threads, const control::Target& branch,
+           io::ReadBatch& batch)
+      : loop_(loop), threads_(threads), branch_(branch), batch_(batch) {}
 
   void await_suspend(std::coroutine_handle<> waiter) {
-    mirror_.tier().fetches.push([this, waiter] {
+    threads_.push([this, waiter] {
       fetch();
       loop_.post(waiter);
       return true;
@@ -25,10 +29,11 @@ class Fetching : public std::suspend_always {
  private:
   void fetch() noexcept {
     // Those in the queue would otherwise each wait their turn to time out.
-    if (!mirror_.tier().bucket.problem().empty()) return;
+    const remote::Mirror* mirror = branch_.tenant().mirror();
+    if (mirror != nullptr && !mirror->tier().bucket.problem().empty()) return;
     try {
       const io::Background as_a_read(io::Urgency::kAhead);
-      batch_.run(mirror_.disk());
+      batch_.run(branch_->store().disk());
       is_read_ = true;
     } catch (const std::exception&) {
       // Declined. GetPage will meet the same error, and report it.
@@ -36,7 +41,8 @@ class Fetching : public std::suspend_always {
   }
 
   io::Loop& loop_;
-  remote::Mirror& mirror_;
+  io::WorkQueue& threads_;
+  const control::Target& branch_;
   io::ReadBatch& batch_;
   bool is_read_ = false;
 };

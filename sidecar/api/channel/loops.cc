@@ -7,8 +7,15 @@
 #include "sidecar/io/logging.h"
 
 namespace varve::api {
+namespace {
 
-Loops::Loops(size_t count, bool poll) {
+constexpr size_t kFetchThreadsForDisk = 4;
+constexpr size_t kFetchThreadsForBucket = 16;
+
+}  // namespace
+
+Loops::Loops(size_t count, bool poll, bool has_bucket)
+    : fetches_("varve fetch", has_bucket ? kFetchThreadsForBucket : kFetchThreadsForDisk, 0) {
   try {
     while (loops_.size() < count) loops_.push_back(std::make_shared<io::Loop>(poll));
   } catch (const Error& error) {
@@ -33,7 +40,7 @@ Loops::Place Loops::take_place(redo::Pool& pool) {
   std::weak_ptr<redo::AsyncRedo>& known = async_redos_[{loop.get(), &pool}];
   auto async_redo = known.lock();
   if (!async_redo) known = async_redo = std::make_shared<redo::AsyncRedo>(*loop, pool);
-  return {loop, async_redo};
+  return {loop, async_redo, &fetches_};
 }
 
 }  // namespace varve::api

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "sidecar/io/work_queue.h"
 #include "sidecar/redo/async_redo.h"
 
 namespace varve::api {
@@ -12,10 +13,11 @@ class Loops {
   struct Place {
     std::shared_ptr<io::Loop> loop;
     std::shared_ptr<redo::AsyncRedo> async_redo;
+    io::WorkQueue* fetches = nullptr;  // For the reads that the loop must not wait for.
   };
 
   // Makes as many as the kernel allows, and logs why if that is fewer.
-  Loops(size_t count, bool poll);
+  Loops(size_t count, bool poll, bool has_bucket);
 
   size_t size() const { return loops_.size(); }
   // Whether each of them takes a turn soon.
@@ -25,6 +27,7 @@ class Loops {
 
  private:
   std::vector<std::shared_ptr<io::Loop>> loops_;
+  io::WorkQueue fetches_;
   std::mutex mutex_;
   std::map<std::pair<io::Loop*, redo::Pool*>, std::weak_ptr<redo::AsyncRedo>> async_redos_;
 };

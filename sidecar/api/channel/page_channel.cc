@@ -37,9 +37,14 @@ std::span<const Ask> first_batch(std::span<const Ask> asks, bool exact) {
 
 }  // namespace
 
-PageChannel::PageChannel(io::Loop& loop, redo::AsyncRedo& async_redo, const control::Target& branch,
-                         bool exact, const UniqueFd& socket)
-    : loop_(loop), async_redo_(async_redo), branch_(branch), exact_(exact), socket_(socket) {
+PageChannel::PageChannel(const Loops::Place& place, const control::Target& branch, bool exact,
+                         const UniqueFd& socket)
+    : loop_(*place.loop),
+      async_redo_(*place.async_redo),
+      fetches_(*place.fetches),
+      branch_(branch),
+      exact_(exact),
+      socket_(socket) {
   const UniqueFd memory = channel::Frames::create(channel::kFrames);
   frames_.emplace(memory, channel::kFrames);
   if (!channel::send_descriptor(socket_, memory)) {
@@ -47,7 +52,7 @@ PageChannel::PageChannel(io::Loop& loop, redo::AsyncRedo& async_redo, const cont
   }
   const auto idle = std::make_shared<std::promise<void>>();
   idle_ = idle->get_future();
-  loop.post([this, &loop, idle] {
+  loop_.post([this, &loop = loop_, idle] {
     // Signalled from a later turn of the loop, when the redo that woke the last task has returned.
     listen(Busy(nullptr, [&loop, idle](void*) { loop.post([idle] { idle->set_value(); }); }));
   });
@@ -108,19 +113,16 @@ io::Task PageChannel::serve(std::vector<Ask> asks, Busy busy) {
       const size_t alignment = branch_->store().disk().alignment();
       while (io::ReadBatch* slices = batch->lookup().index_reads()) {
         io::Reading reading(loop_, *slices, alignment, urgency);
-        const bool is_read = co_await reading;
+        bool is_read = co_await reading;
+        if (!is_read && asks.size() > 1)
+          is_read = co_await Fetching(loop_, fetches_, branch_, *slices);
         if (!is_read) throw Error(Code::kUnavailable, "an index could not be read at once");
         batch->lookup().resume_plans();
       }
       io::Reading reading(loop_, batch->reads(), alignment, urgency);
       bool is_read = co_await reading;
-      // Declined pages are asked for one by one, which would cost a scan a call to the bucket for
-      // each.
-      if (remote::Mirror* mirror = branch_.tenant().mirror();
-          !is_read && mirror != nullptr && asks.size() > 1) {
-        Fetching fetching(loop_, *mirror, batch->reads());
-        is_read = co_await fetching;
-      }
+      if (!is_read && asks.size() > 1)
+        is_read = co_await Fetching(loop_, fetches_, branch_, batch->reads());
       if (is_read) served = co_await async_redo_.run(batch->begin_pages(pages, reading.waited()));
       batch->finish();
       if (served) branch_.tenant().note_read(*branch_, *batch);

@@ -3,8 +3,8 @@
 #include <future>
 
 #include "common/channel.h"
+#include "sidecar/api/channel/loops.h"
 #include "sidecar/control/target.h"
-#include "sidecar/redo/async_redo.h"
 
 namespace varve::api {
 
@@ -12,8 +12,8 @@ namespace varve::api {
 // loop.
 class PageChannel {
  public:
-  PageChannel(io::Loop& loop, redo::AsyncRedo& async_redo, const control::Target& branch,
-              bool exact, const UniqueFd& socket);
+  PageChannel(const Loops::Place& place, const control::Target& branch, bool exact,
+              const UniqueFd& socket);
   PageChannel(const PageChannel&) = delete;
   PageChannel& operator=(const PageChannel&) = delete;
   ~PageChannel();
@@ -29,6 +29,7 @@ class PageChannel {
 
   io::Loop& loop_;
   redo::AsyncRedo& async_redo_;
+  io::WorkQueue& fetches_;
   const control::Target& branch_;
   bool exact_;
   const UniqueFd& socket_;

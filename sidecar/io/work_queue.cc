@@ -1,4 +1,4 @@
-#include "sidecar/remote/work_queue.h"
+#include "sidecar/io/work_queue.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include "sidecar/io/background.h"
 #include "sidecar/io/threads.h"
 
-namespace varve::remote {
+namespace varve::io {
 namespace {
 
 constexpr std::chrono::seconds kPauseAfterFailure{1};
@@ -16,7 +16,7 @@ constexpr std::chrono::seconds kPauseAfterFailure{1};
 WorkQueue::WorkQueue(const char* name, size_t threads, int niceness) {
   while (threads_.size() < threads) {
     threads_.emplace_back([this, name, niceness](const std::stop_token& stop) {
-      io::name_thread(name);
+      name_thread(name);
       if (niceness != 0) ::setpriority(PRIO_PROCESS, ::gettid(), niceness);
       run(stop);
     });
@@ -30,7 +30,7 @@ void WorkQueue::push(Job job) {
 }
 
 void WorkQueue::run(const std::stop_token& stop) {
-  const io::Background background;
+  const Background background;
   std::unique_lock lock(mutex_);
   while (pushed_.wait(lock, stop, [this] { return !jobs_.empty(); }) && !stop.stop_requested()) {
     Job job = std::move(jobs_.front());
@@ -44,4 +44,4 @@ void WorkQueue::run(const std::stop_token& stop) {
   }
 }
 
-}  // namespace varve::remote
+}  // namespace varve::io

@@ -7,9 +7,9 @@
 #include <thread>
 #include <vector>
 
-namespace varve::remote {
+namespace varve::io {
 
-// Threads for transfers, whose I/O gives way to reads. Jobs that have not begun at its end are
+// Threads for jobs whose I/O gives way to reads. Jobs that have not begun at its end are
 // dropped.
 class WorkQueue {
  public:
@@ -30,4 +30,4 @@ class WorkQueue {
   std::vector<std::jthread> threads_;
 };
 
-}  // namespace varve::remote
+}  // namespace varve::io
