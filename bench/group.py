@@ -11,8 +11,8 @@ from pathlib import Path
 
 from measure import ROUNDS, Figures, compare, compare_rounds, report
 
-from groups import Group, Lan, Member, Service, Writer, paused
-from harness import Compute, Sidecar, run
+from groups import Group, Lan, Member, Service, Writer
+from harness import Compute, Sidecar, paused, run
 
 ETCD_OUTAGE_SECONDS = 60
 COMMITS = 2000

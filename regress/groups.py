@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 import threading
@@ -76,15 +75,6 @@ class Lan(contextlib.ExitStack):
     def isolate(self, name):
         others = set(self.hosts) - {name}
         return self.cut(*((name, other) for other in others), *((other, name) for other in others))
-
-
-@contextlib.contextmanager
-def paused(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 class Service(contextlib.AbstractContextManager):

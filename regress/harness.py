@@ -119,6 +119,17 @@ def pause(pid):
     wait_until(lambda: not any(map(can_run, Path(f"/proc/{pid}/task").iterdir())), "it has stopped")
 
 
+@contextlib.contextmanager
+def paused(*pids):
+    try:
+        for pid in pids:
+            pause(pid)
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+
+
 def flip_bits(path, *offsets):
     contents = bytearray(path.read_bytes())
     for offset in offsets:

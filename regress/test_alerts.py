@@ -1,14 +1,12 @@
 """What goes wrong shows in the command and in a metric, and docs/alerts.yml has a rule for it."""
 
 import json
-import os
 import re
 import shutil
-import signal
 
 import pytest
 
-from harness import PREFIX, Sidecar, run, wait_until
+from harness import PREFIX, Sidecar, paused, run, wait_until
 from network import metrics
 from plain import Plain, free_port
 from test_doctor import checkup, said
@@ -62,11 +60,8 @@ def test_status_names_the_buckets_tenants_after_a_lost_disk(bucket):
 
 def test_a_hung_sidecar_is_not_taken_for_a_missing_one():
     with Sidecar() as sidecar:
-        os.kill(sidecar.pid(), signal.SIGSTOP)
-        try:
+        with paused(sidecar.pid()):
             said = sidecar.refused("status")
-        finally:
-            os.kill(sidecar.pid(), signal.SIGCONT)
         assert f"(pid {sidecar.pid()}) does not answer" in said and "varve up" not in said
 
 

@@ -7,8 +7,8 @@ import grpc
 import pytest
 
 import varve_pb2 as pb
-from groups import Group, Lan, Writer, paused
-from harness import wait_until
+from groups import Group, Lan, Writer
+from harness import paused, wait_until
 from network import can_make_hosts
 
 pytestmark = pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not on PATH")

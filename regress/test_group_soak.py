@@ -10,8 +10,8 @@ import time
 import pytest
 
 from bank import Bank
-from groups import Group, Lan, paused
-from harness import wait_until
+from groups import Group, Lan
+from harness import paused, wait_until
 from network import can_make_hosts
 from test_soak import SECONDS, SEED, await_commits
 

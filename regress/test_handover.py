@@ -6,7 +6,6 @@ import itertools
 import os
 import re
 import shutil
-import signal
 import threading
 
 import grpc
@@ -14,7 +13,7 @@ import pytest
 
 import varve_pb2 as pb
 from buckets import lose, move, uploaded_lsn, wait_for_upload
-from harness import PG_MAJOR, children, kill, run, wait_until
+from harness import PG_MAJOR, children, kill, paused, run, wait_until
 from plain import (
     Plain,
     assert_balanced,
@@ -54,18 +53,6 @@ def heir_of(bucket, *options, tenant="t"):
 def numbers_in_a_new_directory(compute):
     compute.rebuild()
     return compute.value(NUMBERS)
-
-
-@contextlib.contextmanager
-def frozen(compute):
-    processes = children(compute.pid())
-    for pid in processes:
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for pid in processes:
-            os.kill(pid, signal.SIGCONT)
 
 
 @contextlib.contextmanager
@@ -352,7 +339,7 @@ def test_a_commit_waits_for_a_branch_that_needs_the_bucket_to_open(s3):
     compute = started(sidecar)
     with compute.session() as session, concurrent.futures.ThreadPoolExecutor() as pool:
         session.sql("BEGIN; INSERT INTO numbers VALUES (2)")
-        with frozen(compute):  # Or it would open the branch at once.
+        with paused(*children(compute.pid())):  # Or it would open the branch at once.
             sidecar.varve("tenant", "unload", "t")
             sidecar.varve("tenant", "load", "t")
             proxy.fault = "503"

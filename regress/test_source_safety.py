@@ -1,14 +1,12 @@
 """Following does a server no harm, keeps its secrets, and does not depend on its defaults."""
 
-import os
 import shutil
-import signal
 import threading
 
 import psycopg2
 import pytest
 
-from harness import PG_MAJOR, Sidecar, parse_lsn, pg_config, wait_until
+from harness import PG_MAJOR, Sidecar, parse_lsn, paused, pg_config, wait_until
 from plain import Plain, caught_up, lsn_of
 
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
@@ -224,13 +222,10 @@ def test_a_time_that_has_only_just_passed_is_not_taken_for_the_head(source):
     sidecar = source.sidecar
     sidecar.varve("follow", "f", source.url)
     sender = source.value("SELECT pid FROM pg_stat_replication")
-    os.kill(sender, signal.SIGSTOP)
-    try:
+    with paused(sender):
         source.sql("UPDATE t SET id = 2")
         point = "f@" + source.value("SELECT clock_timestamp()::text")
         assert "is not known" in sidecar.refused("branch", "create", "f/b", "--from", point)
-    finally:
-        os.kill(sender, signal.SIGCONT)
     assert sidecar.psql(point, "TABLE t") == "2"
 
 
