@@ -66,6 +66,12 @@ class Disk {
   virtual std::unique_ptr<File> open(const Path& path) = 0;
   // Replaces any file of that name.
   virtual std::unique_ptr<File> create(const Path& path) = 0;
+  // Gives a file a second name, under which its blocks outlast the first. False if it has not.
+  virtual bool keep_as_spare(const Path& /*path*/, const Path& /*spare*/) { return false; }
+  // As create(), but the file is the spare, with its bytes. Null if somebody may still read that.
+  virtual std::unique_ptr<File> recycle(const Path& /*spare*/, const Path& /*path*/) {
+    return nullptr;
+  }
   // Submits the reads together, and waits for all of them.
   virtual void read(std::span<Read> reads) = 0;
 

@@ -83,6 +83,23 @@ TEST(LocalDisk, EmptiesARemovedFileOnceItIsClosedHereUnlessItHasAnotherName) {
     EXPECT_EQ(fs::file_size(scratch.path() / name), body.size());
 }
 
+TEST(LocalDisk, RecyclesASpareOnlyWhenNobodyElseCanReadIt) {
+  const ScratchDirectory scratch;
+  LocalDisk disk(scratch.path(), {});
+  const auto at = [&](const char* name) { return scratch.path() / name; };
+  EXPECT_FALSE(disk.keep_as_spare(at("old"), at("spare")));
+  write_file(at("old"), pattern(1 << 20));
+  ASSERT_TRUE(disk.keep_as_spare(at("old"), at("spare")));
+  EXPECT_FALSE(disk.recycle(at("spare"), at("new")));
+  auto reader = disk.open(at("old"));
+  disk.remove(at("old"));
+  EXPECT_FALSE(disk.recycle(at("spare"), at("new")));
+  reader.reset();
+  EXPECT_TRUE(disk.recycle(at("spare"), at("new")));
+  EXPECT_TRUE(read_file(at("new")) == pattern(1 << 20));
+  EXPECT_THAT(disk.list(scratch.path()), ElementsAre("new"));
+}
+
 TEST(LocalDisk, FallsBackWhenTheKernelRefuses) {
   const ScratchDirectory scratch;
   const auto run_without_either = [&] {

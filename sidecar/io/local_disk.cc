@@ -86,6 +86,16 @@ std::unique_ptr<File> LocalDisk::create(const Path& path) {
   return open_with(path, O_RDWR | O_CREAT | O_TRUNC);
 }
 
+bool LocalDisk::keep_as_spare(const Path& path, const Path& spare) {
+  return ::link(path.c_str(), spare.c_str()) == 0;
+}
+
+std::unique_ptr<File> LocalDisk::recycle(const Path& spare, const Path& path) {
+  if (!Reclaimer::of_the_process().is_unused(spare)) return nullptr;
+  rename(spare, path);
+  return open_with(path, O_RDWR);
+}
+
 void LocalDisk::read(std::span<Read> reads) {
   std::vector<Read*> unfinished;
   for (Read& read : reads) unfinished.push_back(&read);

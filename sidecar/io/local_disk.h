@@ -32,6 +32,8 @@ class LocalDisk final : public Disk {
   size_t alignment() const override { return alignment_; }
   std::unique_ptr<File> open(const Path& path) override;
   std::unique_ptr<File> create(const Path& path) override;
+  bool keep_as_spare(const Path& path, const Path& spare) override;
+  std::unique_ptr<File> recycle(const Path& spare, const Path& path) override;
   void read(std::span<Read> reads) override;
   void rewrite(const Path& path, uint64_t offset, uint64_t size) override;
   std::vector<std::string> list(const Path& directory) override;

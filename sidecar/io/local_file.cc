@@ -28,6 +28,7 @@ Operation LocalFile::operation(Operation::Kind kind, uint64_t offset, std::span<
 // A ring cannot take a write that grows the file. If this fails, the write will say why.
 void LocalFile::allocate(uint64_t end) {
   if (rings_ == nullptr || !no_wait_ || end <= allocated_) return;
+  if (allocated_ == 0 && (allocated_ = size()) >= end) return;  // It has been recycled.
   ::fallocate(fd(), 0, static_cast<off_t>(allocated_), static_cast<off_t>(end - allocated_));
   allocated_ = end;
 }

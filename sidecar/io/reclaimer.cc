@@ -69,6 +69,14 @@ std::shared_ptr<Reclaimer::Inode> Reclaimer::inode_of(const PlainFile& file) {
   return made;
 }
 
+bool Reclaimer::is_unused(const fs::path& path) {
+  struct stat status {};
+  if (::lstat(path.c_str(), &status) != 0 || status.st_nlink != 1) return false;
+  const std::lock_guard no_opening(opening_mutex_);
+  const std::lock_guard lock(mutex_);
+  return !inodes_.contains({status.st_dev, status.st_ino});
+}
+
 void Reclaimer::remove(const fs::path& path) {
   std::vector<fs::path> paths{path};
   if (fs::is_directory(fs::symlink_status(path)))

@@ -21,6 +21,8 @@ class Reclaimer {
   static Reclaimer& of_the_process();
 
   std::pair<PlainFile, Hold> open(const fs::path& path, int flags);
+  // Whether the file has this one name, and is not open in this process.
+  bool is_unused(const fs::path& path);
   // A file or a whole tree, if there is one.
   void remove(const fs::path& path);
 

@@ -149,6 +149,20 @@ std::unique_ptr<io::File> Folder::open(const io::Path& path) {
 }
 
 std::unique_ptr<io::File> Folder::create(const io::Path& path) {
+  return add_file(path, [&] { return local_.create(path); });
+}
+
+// A spare is none of the folder's files, so a disk_limit would not count it.
+bool Folder::keep_as_spare(const io::Path& path, const io::Path& spare) {
+  require_open();
+  return tier_.evictor.limit_bytes() == 0 && local_.keep_as_spare(path, spare);
+}
+
+std::unique_ptr<io::File> Folder::recycle(const io::Path& spare, const io::Path& path) {
+  return add_file(path, [&] { return local_.recycle(spare, path); });
+}
+
+std::unique_ptr<io::File> Folder::add_file(const io::Path& path, const MakeLocal& make_local) {
   std::unique_lock lock(mutex_);
   const std::string name = name_of(path).value_or("");
   ensure(!name.empty() && (is_draft(name) || !files_.contains(name)),
@@ -161,7 +175,8 @@ std::unique_ptr<io::File> Folder::create(const io::Path& path) {
     lock.lock();
     require_open_locked();
   }
-  auto local = local_.create(path);
+  auto local = make_local();
+  if (!local) return nullptr;
   file->is_growing = true;
   file->charge = std::make_shared<Evictor::Charge>(tier_.evictor, 0);
   link(name, file);

@@ -85,6 +85,8 @@ class Folder final : public io::Disk,
   uint64_t file_bytes() const override { return tier_.evictor.file_bytes(); }
   std::unique_ptr<io::File> open(const io::Path& path) override;
   std::unique_ptr<io::File> create(const io::Path& path) override;
+  bool keep_as_spare(const io::Path& path, const io::Path& spare) override;
+  std::unique_ptr<io::File> recycle(const io::Path& spare, const io::Path& path) override;
   void read(std::span<io::Read> reads) override;
   void rewrite(const io::Path& path, uint64_t offset, uint64_t size) override {
     local_.rewrite(path, offset, size);
@@ -108,6 +110,8 @@ class Folder final : public io::Disk,
   std::shared_ptr<const Copy> hold(const FileRecord& record) const;
 
   // These wait, and their results are kept until the change is made.
+  using MakeLocal = std::function<std::unique_ptr<io::File>()>;
+  std::unique_ptr<io::File> add_file(const io::Path& path, const MakeLocal& make_local);
   Journal::Await journal_rename(const io::Path& from, const io::Path& to);
   Journal::Await journal_removal(const io::Path& path);
   Journal::Await journal_directory(const io::Path& path);

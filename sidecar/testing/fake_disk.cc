@@ -23,7 +23,7 @@ void apply_change(Entries& entries, const Entries& names) {
 class FakeDisk::FakeFile final : public File {
  public:
   FakeFile(FakeDisk& disk, const Path& path, Link inode)
-      : File(path), disk_(disk), inode_(std::move(inode)) {}
+      : File(path), disk_(disk), inode_(std::move(inode)), opening_(inode_->openings) {}
 
   const Inode& inode() const { return *inode_; }
 
@@ -62,6 +62,7 @@ class FakeDisk::FakeFile final : public File {
  private:
   FakeDisk& disk_;
   Link inode_;
+  std::shared_ptr<void> opening_;
 };
 
 void FakeDisk::Inode::change(const Entries& names) {
@@ -143,6 +144,21 @@ std::unique_ptr<File> FakeDisk::create(const Path& path) {
   const auto inode = std::make_shared<Inode>();
   require(path.parent_path())->change({{path.filename(), inode}});
   return std::make_unique<FakeFile>(*this, path, inode);
+}
+
+bool FakeDisk::keep_as_spare(const Path& path, const Path& spare) {
+  const std::lock_guard lock(mutex_);
+  if (is_due_to_fail()) return false;
+  require(spare.parent_path())->change({{spare.filename(), require(path)}});
+  return true;
+}
+
+std::unique_ptr<File> FakeDisk::recycle(const Path& spare, const Path& path) {
+  std::unique_lock lock(mutex_);
+  if (const Link inode = find(spare); !inode || inode->openings.use_count() > 1) return nullptr;
+  lock.unlock();
+  rename(spare, path);
+  return open(path);
 }
 
 void FakeDisk::read(std::span<Read> reads) {

@@ -40,6 +40,8 @@ class FakeDisk final : public Disk {
   uint64_t file_bytes() const override { return file_bytes_; }
   std::unique_ptr<File> open(const Path& path) override;
   std::unique_ptr<File> create(const Path& path) override;
+  bool keep_as_spare(const Path& path, const Path& spare) override;
+  std::unique_ptr<File> recycle(const Path& spare, const Path& path) override;
   void read(std::span<Read> reads) override;
   void rewrite(const Path& path, uint64_t offset, uint64_t size) override;
   std::vector<std::string> list(const Path& directory) override;
@@ -59,6 +61,7 @@ class FakeDisk final : public Disk {
     std::string bytes;
     std::string synced;
     std::set<uint64_t> dirty_sectors;
+    std::shared_ptr<void> openings = std::make_shared<char>();  // Each open file shares it.
     Entries entries;
     Entries synced_entries;
     std::vector<Entries> unsynced_changes;

@@ -84,10 +84,10 @@ uint64_t Log::size_bytes() const {
 }
 
 // No file is written again after a restart or a failure, so nothing ever follows a torn frame.
-void Log::begin_file() {
+void Log::begin_file(SpareFiles* spares) {
   const Head now = head();
   failed_ = true;
-  writer_.emplace(disk_, path_of(now.end), now);
+  writer_.emplace(disk_, path_of(now.end), now, spares);
   failed_ = false;
   const std::lock_guard lock(mutex_);
   file_sizes_[now.end] = writer_->size_bytes();
@@ -100,8 +100,11 @@ void Log::fence() {
 void Log::append(const Span& span) {
   ensure(span.start == head().end && span.end > span.start, "WAL is appended at the head");
   const uint64_t most = std::min(kFileBytes, disk_.file_bytes());
-  if (failed_ || !writer_ || std::max(writer_->size_bytes(), writer_->wal_bytes()) >= most)
+  if (failed_ || !writer_) {
     begin_file();
+  } else if (std::max(writer_->size_bytes(), writer_->wal_bytes()) >= most) {
+    begin_file(&spares_);
+  }
   failed_ = true;
   const auto await_copies = replicate_ ? replicate_(span) : nullptr;
   writer_->append(span);
@@ -132,6 +135,7 @@ std::shared_ptr<const Span> Log::from_tail(Lsn lsn) const {
 }
 
 void Log::finish_file() {
+  spares_.clear();
   if (boundary_before(head().end) != head().end) begin_file();
 }
 
@@ -173,7 +177,7 @@ bool Log::read(Lsn from, Lsn to, const std::function<bool(const Span&)>& visitor
 }
 
 void Log::seal(Lsn first, Lsn end) {
-  const uint64_t size = seal_log_file(disk_, path_of(first), end);
+  const uint64_t size = seal_log_file(disk_, path_of(first), end, spares_);
   const std::lock_guard lock(mutex_);
   file_sizes_[first] = size;
 }
@@ -203,6 +207,7 @@ bool Log::try_sealing_before_gap(Lsn first, Lsn end) {
 }
 
 void Log::remove_unless(const std::function<bool(Lsn, Lsn)>& is_wanted) {
+  spares_.clear();
   std::unique_lock lock(mutex_);
   const auto files = file_sizes_;
   lock.unlock();

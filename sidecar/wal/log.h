@@ -52,7 +52,7 @@ class Log {
 
  private:
   io::Path path_of(Lsn first) const;
-  void begin_file();
+  void begin_file(SpareFiles* spares = nullptr);
   void seal(Lsn first, Lsn end);
   bool try_sealing_before_gap(Lsn first, Lsn end);
   std::shared_ptr<const Span> from_tail(Lsn lsn) const;
@@ -60,6 +60,7 @@ class Log {
   io::Disk& disk_;
   io::Path directory_;
   Replicate replicate_;
+  SpareFiles spares_{disk_};
   std::optional<LogFileWriter> writer_;
   bool failed_ = false;
   Lsn sealed_to_;

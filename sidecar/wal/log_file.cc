@@ -99,13 +99,13 @@ uint64_t write_sealed(io::Disk& disk, LogFileReader& reader, const io::Path& dra
 
 }  // namespace
 
-uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end) {
+uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end, SpareFiles& spares) {
   LogFileReader reader(disk, path);
   if (reader.is_sealed()) return reader.file().size();
   const io::Path draft = path.native() + ".sealed.tmp";
   try {
     const uint64_t size = write_sealed(disk, reader, draft, end);
-    disk.rename(draft, path);
+    spares.replace(draft, path);
     return size;
   } catch (const Error& error) {
     if (error.code() == Code::kExhausted) disk.remove(draft);  // Or it would keep the disk full.
@@ -131,17 +131,18 @@ Lsn check_log_file(io::Disk& disk, const io::Path& path, Lsn next) {
   return reader.head().end;
 }
 
-LogFileWriter::LogFileWriter(io::Disk& disk, const io::Path& path, Head head)
+LogFileWriter::LogFileWriter(io::Disk& disk, const io::Path& path, Head head, SpareFiles* spares)
     : header_(make_header(disk, head, false)) {
   const auto block = header_block(header_);
   const io::Path draft = path.native() + ".tmp";
-  file_ = disk.create(draft);
+  file_ = spares != nullptr ? spares->create(draft) : disk.create(draft);
   file_->write(0, block.view());
   file_->sync();
   file_->settle(block.size());
   disk.rename(draft, path);
   disk.sync_directory(path.parent_path());
-  offset_ = written_to_ = block.size();
+  offset_ = block.size();
+  written_to_ = file_->size();
 }
 
 void LogFileWriter::append(const Span& span) {

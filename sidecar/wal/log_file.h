@@ -6,6 +6,7 @@
 
 #include "sidecar/io/container.h"
 #include "sidecar/wal/assembler.h"
+#include "sidecar/wal/spare_files.h"
 
 namespace varve::wal {
 
@@ -21,7 +22,7 @@ struct LogFileHeader {
 class LogFileWriter {
  public:
   // The file appears durably, with its header, or not at all.
-  LogFileWriter(io::Disk& disk, const io::Path& path, Head head);
+  LogFileWriter(io::Disk& disk, const io::Path& path, Head head, SpareFiles* spares = nullptr);
 
   // Writes and syncs one frame. After a failure the writer must not be used again.
   void append(const Span& span);
@@ -41,7 +42,7 @@ class LogFileWriter {
 
 // Replaces a file that will not be written again by a compressed one that ends at `end`.
 // Returns its size.
-uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end);
+uint64_t seal_log_file(io::Disk& disk, const io::Path& path, Lsn end, SpareFiles& spares);
 
 // Reads a file whose successor begins at `next`, which is Lsn::max() for the last. Returns its end.
 Lsn check_log_file(io::Disk& disk, const io::Path& path, Lsn next);

@@ -134,5 +134,82 @@ TEST_F(LogTest, DamageIsNotTakenForTheEnd) {
   EXPECT_THAT([&] { Log(disk, "/wal").head(); }, FailsWith(name));
 }
 
+class RecyclingTest : public LogTest {
+ protected:
+  static constexpr uint64_t kFramesToAFile = 15;
+
+  RecyclingTest() { disk.set_file_bytes((kFramesToAFile + 1) * io::FakeDisk::kSectorBytes); }
+
+  void append_frames(uint64_t count) {
+    for (uint64_t i = 0; i < count; ++i) append(log, 100);
+  }
+  size_t spares() {
+    return std::ranges::count_if(disk.list("/wal"),
+                                 [](const std::string& name) { return name.ends_with(".tmp"); });
+  }
+  uint64_t last_file_bytes() {
+    return disk.contents(Log::files_in(disk, "/wal").rbegin()->second).size();
+  }
+};
+
+TEST_F(RecyclingTest, OldFramesAreNotTakenForNewOnesOrForDamage) {
+  append_frames(kFramesToAFile + 1);
+  ASSERT_TRUE(log.seal_one());
+  append_frames(kFramesToAFile);
+  EXPECT_GE(last_file_bytes(), disk.file_bytes());
+  EXPECT_EQ(spares(), 0);
+
+  const Log reopened(disk, "/wal");
+  EXPECT_EQ(reopened.head().end, log.head().end);
+  EXPECT_EQ(read_from(reopened, kStart), wal_between(kStart, log.head().end));
+}
+
+TEST_F(RecyclingTest, AFileThatIsStillReadIsNotWrittenOver) {
+  append_frames(kFramesToAFile + 1);
+  LogFileReader reader(disk, Log::files_in(disk, "/wal").at(kStart));
+  ASSERT_TRUE(log.seal_one());
+  append_frames(kFramesToAFile);
+  EXPECT_EQ(reader.require_next().bytes, wal_between(kStart, kStart + 100));
+  EXPECT_EQ(spares(), 0);
+}
+
+TEST_F(RecyclingTest, SparesAreFewAndGoWhenTheLogIsIdleOrCollected) {
+  const auto fill_and_seal = [&] {
+    append_frames(6 * kFramesToAFile);
+    while (log.seal_one()) {
+    }
+  };
+  fill_and_seal();
+  EXPECT_EQ(spares(), 3);
+  log.finish_file();
+  EXPECT_TRUE(log.seal_one());
+  EXPECT_EQ(spares(), 0);
+  EXPECT_EQ(last_file_bytes(), io::FakeDisk::kSectorBytes);
+
+  fill_and_seal();
+  log.remove_unless([](Lsn, Lsn) { return true; });
+  EXPECT_EQ(spares(), 0);
+}
+
+TEST(Log, KeepsWhatItAcknowledgedThroughPowerLossWhileItRecyclesFiles) {
+  for (int step = 0; step < 3000; ++step) {
+    SCOPED_TRACE(step);
+    io::FakeDisk disk;
+    disk.set_file_bytes(4 * io::FakeDisk::kSectorBytes);
+    Log log = fresh_log(disk);
+    disk.fail_after(step % 100);
+    const auto append_and_seal = [&] {
+      for (;; log.seal_one()) append(log, 100);
+    };
+    EXPECT_THROW(append_and_seal(), Error);
+    disk.lose_power(step);
+
+    Log reopened(disk, "/wal");
+    EXPECT_GE(reopened.head().end, log.head().end);
+    append(reopened, 10);
+    EXPECT_EQ(read_from(Log(disk, "/wal"), kStart), wal_between(kStart, reopened.head().end));
+  }
+}
+
 }  // namespace
 }  // namespace varve::wal
