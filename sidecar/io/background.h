@@ -33,6 +33,11 @@ class Background {
   // Called in its place for every small commit.
   static void note_commit();
   static bool has_commits();
+  // Whether one has lately been so quick that a piece ahead of it would double its time.
+  static bool has_quick_commits();
+  // Called before each piece of I/O. A quick commit is a few requests, one after another, and this
+  // keeps it from finding a new piece ahead of each.
+  static void let_commits_finish();
   // If so, this thread should move one small piece at a time.
   static bool gives_way();
   // Called between small steps of computing. A loop that wakes on our core would otherwise wait for
@@ -41,6 +46,18 @@ class Background {
 
  private:
   Urgency outer_;
+};
+
+// Lives while a small commit is on the device.
+class Committing {
+ public:
+  Committing();
+  Committing(const Committing&) = delete;
+  Committing& operator=(const Committing&) = delete;
+  ~Committing();
+
+ private:
+  std::chrono::steady_clock::time_point began_at_ = std::chrono::steady_clock::now();
 };
 
 // On, for its own thread, while one lives.

@@ -51,6 +51,7 @@ void LocalFile::write(uint64_t offset, std::string_view bytes) {
 
 // Not on a ring, which would hand every sync to a kernel worker.
 void LocalFile::sync() {
+  Background::let_commits_finish();
   ++counters.syncs;
   if (::fdatasync(fd()) != 0) fail(errno, "sync");
 }
@@ -63,6 +64,7 @@ void LocalFile::write_durably(uint64_t offset, std::string_view bytes) {
   while (!bytes.empty()) {
     Turn turn(*share_, Background::urgency(), {1, bytes.size()});
     turn.wait();
+    const Committing committing;
     ++counters.writes;
     ++counters.syncs;
     const iovec all{const_cast<char*>(bytes.data()), bytes.size()};

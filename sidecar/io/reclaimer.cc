@@ -29,6 +29,7 @@ void empty_out(const PlainFile& file) {
   if (::fstat(file.fd(), &status) != 0 || status.st_nlink != 0) return;
   for (off_t size = status.st_size; size > 0;) {
     size = Background::gives_way() ? (size - 1) / kFreedAtOnceBytes * kFreedAtOnceBytes : 0;
+    Background::let_commits_finish();
     if (::ftruncate(file.fd(), size) != 0) return;
     Background::offer_core();
   }

@@ -43,6 +43,7 @@ void Share::set_policy(Policy policy) {
 }
 
 size_t Share::piece_bytes(bool is_read) const {
+  if (WriteThrough::is_on() && Background::has_quick_commits()) return Background::kPieceBytes / 2;
   if (is_limited_ || Background::gives_way()) return Background::kPieceBytes;
   if (Clock::now() >= scheduler_.shared_until_.load()) return kWholeBytes;
   return is_read && Background::urgency() == Urgency::kNow ? kAwaitedPieceBytes
@@ -96,6 +97,7 @@ bool Turn::ask(std::function<void()> granted) {
 }
 
 void Turn::wait() {
+  Background::let_commits_finish();
   std::unique_lock lock(share_.scheduler_.mutex_);
   if (share_.scheduler_.admit(*this)) return;
   const auto start = Clock::now();
