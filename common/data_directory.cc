@@ -35,7 +35,7 @@ void find_in(const fs::path& root, const std::string& directory, const std::stri
       if (!entry.name.starts_with("PG_") || entry.name.starts_with(version_prefix))
         find_in(root, path, version_prefix, found);
     } else if (const auto id = parse_relation_path(path)) {
-      found.push_back({*id, std::move(path)});
+      found.push_back({.id = *id, .path = std::move(path)});
     }
   });
 }

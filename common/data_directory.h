@@ -23,8 +23,8 @@ struct RelationFile {
 
 struct FoundRelationFile {
   RelationFile id;
-  std::string path;
   bool unlogged = false;  // Its relation has an init fork.
+  std::string path;
 
   bool has_history() const { return !unlogged && varve::has_history(id.file.fork); }
 };

@@ -29,17 +29,21 @@ class WantedStubs {
   explicit WantedStubs(std::span<const ForkSize> sizes) {
     stubs_.reserve(sizes.size());
     for (const auto& [file, blocks] : sizes) stubs_.push_back({file, blocks});
-    std::ranges::sort(stubs_, {}, &Stub::file);
+    if (!std::ranges::is_sorted(stubs_, {}, &Stub::file))
+      std::ranges::sort(stubs_, {}, &Stub::file);
   }
 
   Stub* find(const ForkId& file) {
-    const auto found = std::ranges::lower_bound(stubs_, file, {}, &Stub::file);
-    return found != stubs_.end() && found->file == file ? &*found : nullptr;
+    // Files come in order, so it is mostly the next.
+    if (next_ >= stubs_.size() || stubs_[next_].file != file)
+      next_ = std::ranges::lower_bound(stubs_, file, {}, &Stub::file) - stubs_.begin();
+    return next_ < stubs_.size() && stubs_[next_].file == file ? &stubs_[next_++] : nullptr;
   }
   const std::vector<Stub>& all() const { return stubs_; }
 
  private:
   std::vector<Stub> stubs_;
+  size_t next_ = 0;
 };
 
 void size_segment(const ForkId& file, uint32_t segment, uint32_t blocks) {
@@ -88,14 +92,13 @@ void hollow_out(const std::string& path) {
   }
 }
 
-std::vector<FoundStub> find_stubs() {
-  std::vector<FoundRelationFile> files = find_relation_files(".");
-  std::vector<FoundStub> found;
-  found.reserve(files.size());
+FoundStubs find_stubs() {
+  FoundStubs found{find_relation_files(".")};
+  found.sizes_bytes.reserve(found.files.size());
   // Each from its directory, which spares the kernel the rest of the path.
   std::optional<DatabaseId> database;
   UniqueFd directory;
-  for (FoundRelationFile& file : files) {
+  for (const FoundRelationFile& file : found.files) {
     const size_t slash = file.path.rfind('/');
     if (std::exchange(database, file.id.file.relation.database) != file.id.file.relation.database)
       directory = UniqueFd(::open(file.path.substr(0, slash).c_str(), O_PATH | O_CLOEXEC));
@@ -103,17 +106,16 @@ std::vector<FoundStub> find_stubs() {
     const bool is_hollow = file.has_history() &&
                            ::fstatat(directory.get(), &file.path[slash + 1], &status, 0) == 0 &&
                            S_ISREG(status.st_mode) && status.st_blocks == 0;
-    found.push_back({std::move(file)});
-    if (is_hollow) found.back().size_bytes = status.st_size;
+    found.sizes_bytes.push_back(is_hollow ? std::optional(status.st_size) : std::nullopt);
   }
   return found;
 }
 
-void lay_stubs(std::span<const FoundStub> found, std::span<const ForkSize> sizes,
-               bool keep_unlogged) {
+void lay_stubs(const FoundStubs& found, std::span<const ForkSize> sizes, bool keep_unlogged) {
   WantedStubs wanted(sizes);
-  for (const auto& [file, size_bytes] : found) {
-    const auto& [id, path, unlogged] = file;
+  for (size_t i = 0; i < found.files.size(); ++i) {
+    const auto& [id, unlogged, path] = found.files[i];
+    const std::optional<uint64_t> size_bytes = found.sizes_bytes[i];
     bool keep = false;
     if (unlogged) {
       keep = keep_unlogged || id.file.fork == Fork::kInit;

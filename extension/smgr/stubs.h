@@ -19,15 +19,14 @@ void grow_stub(const ForkId& file, uint32_t old_blocks, uint32_t blocks);
 // Makes a stub of a file that has contents, if it exists.
 void hollow_out(const std::string& path);
 
-struct FoundStub {
-  FoundRelationFile file;
-  std::optional<uint64_t> size_bytes;  // None if it is not all holes.
+struct FoundStubs {
+  std::vector<FoundRelationFile> files;
+  std::vector<std::optional<uint64_t>> sizes_bytes;  // Of each. None if it is not all holes.
 };
-std::vector<FoundStub> find_stubs();
+FoundStubs find_stubs();
 
 // Makes the directory's stubs exactly `sizes`. Unlogged relations keep their contents, or else are
 // left with just their init forks.
-void lay_stubs(std::span<const FoundStub> found, std::span<const ForkSize> sizes,
-               bool keep_unlogged);
+void lay_stubs(const FoundStubs& found, std::span<const ForkSize> sizes, bool keep_unlogged);
 
 }  // namespace varve::smgr

@@ -25,7 +25,7 @@ ClaimFile load_claim(const char* file) {
 }
 
 void lay_stubs_at(Lsn head, bool keep_unlogged, client::WaitPolicy& policy) {
-  std::vector<smgr::FoundStub> found;
+  smgr::FoundStubs found;
   const auto sizes =
       client::sidecar().list_relations(head, policy, [&] { found = smgr::find_stubs(); });
   smgr::lay_stubs(found, sizes, keep_unlogged);

@@ -163,7 +163,10 @@ void list_relations(const Caller& caller, const v1::ListRelationsRequest& reques
                   [&](Lsn at) { sizes = branch->reader().sizes(at); });
   v1::ListRelationsResponse response;
   for (const auto& [file, blocks] : sizes) {
-    if (response.relations_size() == kRelationsPerMessage) send(std::exchange(response, {}));
+    if (response.relations_size() == kRelationsPerMessage) {
+      send(response);
+      response.Clear();
+    }
     v1::RelationSize& relation = *response.add_relations();
     proto::set_fork(*relation.mutable_file(), file);
     relation.set_blocks(blocks);
