@@ -1,5 +1,6 @@
 """Many tables, many connections and much WAL, each beside its baseline."""
 
+import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
@@ -7,10 +8,11 @@ from pathlib import Path
 
 from harness import Compute, Sidecar, run
 from history import first_query
-from measure import compare, report, seconds
+from measure import await_rest, compare, ratio_of, report, seconds
 from servers import Plain, load_pgbench, new_compute, plain_server, psql, tps
 
 TABLES = 100_000
+TABLES_TO_A_TURN = 10_000
 RARE_CHECKPOINTS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "checkpoint_timeout": "30min"}
 HEAVY_WRITES = """UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = ANY (ARRAY(
   SELECT 1 + (random() * 3999999)::int FROM generate_series(1, 20)));
@@ -46,11 +48,11 @@ def checkpoints() -> None:
         report("A branch of the last moment, to its first row", first_query(sidecar, "t")[1], "s")
 
 
-def create_tables(url: str) -> float:
+def create_tables(url: str, numbers: range) -> float:
     batch = """DO $$BEGIN FOR n IN {}..{} LOOP
         EXECUTE format('CREATE TABLE t%s (id int)', n); END LOOP; END$$"""
-    batches = [batch.format(first, first + 999) for first in range(0, TABLES, 1000)]
-    return TABLES / seconds(lambda: psql(url, *batches))
+    batches = [batch.format(first, first + 999) for first in numbers[::1000]]
+    return len(numbers) / seconds(lambda: psql(url, *batches))
 
 
 def many_tables() -> None:
@@ -61,8 +63,15 @@ def many_tables() -> None:
         urls = {"plain": plain.url, "varve": compute.url}
         for url in urls.values():
             load_pgbench(url, 50)
-        rates = {name: create_tables(url) for name, url in urls.items()}
-        report("Creating them", rates["varve"], "/s", rates["plain"])
+        rates: dict[str, list[float]] = {name: [] for name in urls}
+        for first in range(0, TABLES, TABLES_TO_A_TURN):
+            for name, url in urls.items():
+                await_rest(sidecar)
+                rates[name].append(create_tables(url, range(first, first + TABLES_TO_A_TURN)))
+        ratio, margin = ratio_of(rates["varve"], rates["plain"])
+        rate = statistics.geometric_mean(rates["varve"])
+        report("Creating them", rate, "/s", rate / ratio, margin)
+        await_rest(sidecar)
         for title, script in (
             ("TRUNCATE", "INSERT INTO t0 VALUES (1); TRUNCATE t0;"),
             ("Temporary tables", "CREATE TEMP TABLE passing (id int); DROP TABLE passing;"),
