@@ -12,7 +12,17 @@ from functools import partial
 from aging import OPTIONS, AgingStore
 from getpage import Table, make_images
 from harness import Compute, Sidecar, parse_lsn
-from measure import MB, Figures, compare_rounds, in_turn, memory, report, seconds
+from measure import (
+    MB,
+    Figures,
+    await_rest,
+    compare,
+    compare_rounds,
+    in_turn,
+    memory,
+    report,
+    seconds,
+)
 from servers import new_compute
 
 DAYS_KEPT = 0, 8, 30
@@ -88,11 +98,10 @@ def report_short_of_memory(sidecar: Sidecar, files: dict[str, int]) -> None:
 
 def report_footprint(copies: dict[int, Sidecar], number: int) -> None:
     def measure(sidecar: Sidecar) -> Figures:
-        opening = reopen(sidecar)
+        reopen(sidecar)
         Table(sidecar, NOW, number).read()
         status = sidecar.status("t")
         return {
-            "to open, ms": opening * 1000,
             "RSS, MB": memory(sidecar) / MB,
             "layers": status["layers"],
             "layers, MB": status["layer_bytes"] / MB,
@@ -100,6 +109,10 @@ def report_footprint(copies: dict[int, Sidecar], number: int) -> None:
             "indexes and summaries, MB": sidecar.activity().index_bytes / MB,
         }
 
+    def open_ms(sidecar: Sidecar) -> float:
+        return reopen(sidecar) * 1000
+
+    compare("To open", "ms", {f"day {day}": partial(open_ms, copies[day]) for day in (8, 30)})
     found = in_turn({f"{day}": partial(measure, copies[day]) for day in (8, 30)}, rounds=5)
     for key, value in found["30"].items():
         report(f"day 30 against day 8: {key}", value, "", found["8"][key])
@@ -146,6 +159,12 @@ def commit_times_ms(compute: Compute, goes_on: Callable[[], bool]) -> list[float
     return times
 
 
+def idle_commit_times_ms(compute: Compute) -> list[float]:
+    await_rest(compute.sidecar)
+    deadline = time.monotonic() + 10
+    return commit_times_ms(compute, lambda: time.monotonic() < deadline)
+
+
 def gc_cost() -> None:
     """varve gc on 1 GB of random bytes: after 1% of the pages changed, and then beside commits."""
     with Sidecar() as sidecar:
@@ -160,13 +179,13 @@ def gc_cost() -> None:
         report("What it wrote", (sidecar.activity().rewritten_bytes - before) / MB, "MB", size)
 
         compute.sql(change.format(2, 3), "CHECKPOINT")
+        earlier = idle_commit_times_ms(compute)
         with subprocess.Popen(["varve", "gc", "t"], env=sidecar.environment) as work:
             busy = commit_times_ms(compute, lambda: work.poll() is None)
-        deadline = time.monotonic() + 10
-        idle = commit_times_ms(compute, lambda: time.monotonic() < deadline)
+        samples = busy, earlier, idle_commit_times_ms(compute)
         for name, index in ("p50", 49), ("p99", 98):
-            during, calm = (statistics.quantiles(each, n=100)[index] for each in (busy, idle))
-            report(f"A commit while it rewrites everything, {name}", during, "ms", calm)
+            during, *calm = (statistics.quantiles(each, n=100)[index] for each in samples)
+            report(f"A commit while it rewrites everything, {name}", during, "ms", min(calm))
 
 
 def gc_of_idle_branches() -> None:

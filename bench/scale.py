@@ -99,6 +99,7 @@ def many_connections() -> None:
         urls = {"plain": plain.url, "varve": compute.url}
         for url in urls.values():
             load_pgbench(url, 20)
+        await_rest(sidecar)
         for title, option in ("pgbench -C", "-C"), ("500 connections", "-c500"):
             compare(title, "tps", {n: partial(tps, url, option, "-T5") for n, url in urls.items()})
         with ThreadPoolExecutor() as pool:
