@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <deque>
 #include <set>
 
 #include "common/error.h"
@@ -27,7 +28,7 @@ bool eat_number(std::string_view& text, uint32_t& number, int base = 10) {
 
 // A tablespace may be shared with clusters of other versions. A running server drops directories.
 void find_in(const fs::path& root, const std::string& directory, const std::string& version_prefix,
-             std::vector<FoundRelationFile>& found) {
+             std::deque<FoundRelationFile>& found) {
   list_directory(root / directory, [&](const DirectoryEntry& entry) {
     std::string path = directory + '/';
     path += entry.name;
@@ -38,6 +39,18 @@ void find_in(const fs::path& root, const std::string& directory, const std::stri
       found.push_back({.id = *id, .path = std::move(path)});
     }
   });
+}
+
+// A start waits for this, so each path is moved only once.
+std::vector<FoundRelationFile> sorted_by_id(std::deque<FoundRelationFile> files) {
+  std::vector<std::pair<RelationFile, uint32_t>> order;
+  order.reserve(files.size());
+  for (const FoundRelationFile& file : files) order.emplace_back(file.id, order.size());
+  std::ranges::sort(order, [](const auto& a, const auto& b) { return a.first < b.first; });
+  std::vector<FoundRelationFile> sorted;
+  sorted.reserve(files.size());
+  for (const auto& [id, index] : order) sorted.push_back(std::move(files[index]));
+  return sorted;
 }
 
 }  // namespace
@@ -78,12 +91,12 @@ std::optional<RelationFile> parse_relation_path(std::string_view path) {
 }
 
 std::vector<FoundRelationFile> find_relation_files(const fs::path& data_directory) {
-  std::vector<FoundRelationFile> found;
+  std::deque<FoundRelationFile> listed;
   const std::string version = read_file(data_directory / "PG_VERSION").value_or("");
   const std::string prefix = fmt::format("PG_{}_", version.substr(0, version.find('\n')));
   for (const char* top : {"global", "base", "pg_tblspc"})
-    find_in(data_directory, top, prefix, found);
-  std::sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.id < b.id; });
+    find_in(data_directory, top, prefix, listed);
+  std::vector<FoundRelationFile> found = sorted_by_id(std::move(listed));
 
   std::set<RelationId> unlogged;
   for (const auto& each : found) {

@@ -180,7 +180,7 @@ RunningServer launch(const Words& command, const ComputeDirectory& directory) {
       throw Error(Code::kRefused, "PostgreSQL did not start. From {}:\n{}",
                   directory.log_file().native(), tail.added());
     }
-    std::this_thread::sleep_for(5ms);
+    std::this_thread::sleep_for(2ms);
   }
 }
 

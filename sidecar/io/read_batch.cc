@@ -26,7 +26,8 @@ size_t ReadBatch::merge(size_t alignment) {
   std::vector<Range*> sorted;
   sorted.reserve(ranges_.size());
   for (Range& range : ranges_) sorted.push_back(&range);
-  std::sort(sorted.begin(), sorted.end(), [](const Range* a, const Range* b) {
+  // They come in a few ordered runs, which are std::sort's worst case.
+  std::stable_sort(sorted.begin(), sorted.end(), [](const Range* a, const Range* b) {
     return std::tie(a->file, a->offset) < std::tie(b->file, b->offset);
   });
 
