@@ -14,9 +14,13 @@ namespace varve::api {
 class Fetching : public std::suspend_always {
  public:
   Fetching(io::Loop& loop, io::WorkQueue& threads, const control::Target& branch,
-           io::ReadBatch& batch)
-      : loop_(loop), threads_(threads), branch_(branch), batch_(batch) {}
+           io::ReadBatch& batch, io::Urgency urgency)
+      : loop_(loop), threads_(threads), branch_(branch), batch_(batch), urgency_(urgency) {}
 
+  // One who must wait for a limit would keep a thread from the other tenants.
+  bool await_ready() const {
+    return branch_.tenant().mirror() == nullptr && branch_.tenant().share()->is_limited();
+  }
   void await_suspend(std::coroutine_handle<> waiter) {
     threads_.push([this, waiter] {
       fetch();
@@ -32,7 +36,7 @@ class Fetching : public std::suspend_always {
     const remote::Mirror* mirror = branch_.tenant().mirror();
     if (mirror != nullptr && !mirror->tier().bucket.problem().empty()) return;
     try {
-      const io::Background as_a_read(io::Urgency::kAhead);
+      const io::Background as_a_read(urgency_);
       batch_.run(branch_->store().disk());
       is_read_ = true;
     } catch (const std::exception&) {
@@ -44,6 +48,7 @@ class Fetching : public std::suspend_always {
   io::WorkQueue& threads_;
   const control::Target& branch_;
   io::ReadBatch& batch_;
+  io::Urgency urgency_;
   bool is_read_ = false;
 };
 

@@ -115,14 +115,14 @@ io::Task PageChannel::serve(std::vector<Ask> asks, Busy busy) {
         io::Reading reading(loop_, *slices, alignment, urgency);
         bool is_read = co_await reading;
         if (!is_read && asks.size() > 1)
-          is_read = co_await Fetching(loop_, fetches_, branch_, *slices);
+          is_read = co_await Fetching(loop_, fetches_, branch_, *slices, urgency);
         if (!is_read) throw Error(Code::kUnavailable, "an index could not be read at once");
         batch->lookup().resume_plans();
       }
       io::Reading reading(loop_, batch->reads(), alignment, urgency);
       bool is_read = co_await reading;
       if (!is_read && asks.size() > 1)
-        is_read = co_await Fetching(loop_, fetches_, branch_, batch->reads());
+        is_read = co_await Fetching(loop_, fetches_, branch_, batch->reads(), urgency);
       if (is_read) served = co_await async_redo_.run(batch->begin_pages(pages, reading.waited()));
       batch->finish();
       if (served) branch_.tenant().note_read(*branch_, *batch);

@@ -62,7 +62,7 @@ std::shared_ptr<control::Grant> authenticate(const control::Parts& parts, Audien
 
 grpc::Status status_of(const Error& error) {
   control::log_failure(error);
-  // A hint is how a client tells ours from gRPC's own, which means that nobody answered.
+  // Without a hint, a client would take it for gRPC's report that no sidecar answers.
   if (error.code() == Code::kUnavailable && error.hint().empty())
     return {grpc::UNAVAILABLE, Error(error).with_hint("Try again.").to_wire()};
   return {static_cast<grpc::StatusCode>(error.code()), error.to_wire()};
