@@ -1,8 +1,11 @@
 """A busy branch writes its WAL over old files, and a crash leaves their bytes after its end."""
 
+import shutil
+
 import pytest
 
 from buckets import lose, wait_for_upload
+from groups import Group
 from harness import parse_lsn, wait_until
 
 MB = 1 << 20
@@ -12,9 +15,9 @@ COMMIT = (
 SUM = "SELECT sum(id) FROM t"
 
 
-def write_into_a_recycled_file(compute):
+def write_into_a_recycled_file(compute, sidecar):
     """Returns the sum of what it has committed."""
-    (log,) = compute.sidecar.home.glob("tenants/t/branches/*/wal")
+    (log,) = sidecar.home.glob("tenants/t/branches/*/wal")
     compute.sql("CREATE TABLE t (id serial)")
 
     def commit_and_look():
@@ -31,7 +34,7 @@ def write_into_a_recycled_file(compute):
 
 def test_commits_in_a_recycled_file_outlast_a_crash(compute):
     sidecar = compute.sidecar
-    total = write_into_a_recycled_file(compute)
+    total = write_into_a_recycled_file(compute, sidecar)
     compute.discard()
     sidecar.kill()
     sidecar.up()
@@ -43,7 +46,7 @@ def test_commits_in_a_recycled_file_outlast_a_crash(compute):
 def test_a_recycled_file_reaches_the_bucket(directory, crashes_first):
     first = directory.sidecar(*["remote.lag=1h"] * crashes_first)
     compute = first.new_compute("t")
-    total = write_into_a_recycled_file(compute)
+    total = write_into_a_recycled_file(compute, first)
     if crashes_first:
         compute.discard()
         first.kill()
@@ -57,3 +60,34 @@ def test_a_recycled_file_reaches_the_bucket(directory, crashes_first):
     second.varve("tenant", "load", "t", "--take-over")
     assert second.compute("t").start().value(SUM) == total
     second.varve("verify", "t")
+
+
+def test_a_folder_that_is_kept_for_rescue_has_no_spares(directory):
+    first = directory.sidecar()
+    first.expect("serves it no more")
+    compute = first.new_compute("t")
+    write_into_a_recycled_file(compute, first)
+    wait_until(lambda: list(first.home.rglob("spare-*")), "a file has been sealed")
+    compute.discard()
+    directory.sidecar().varve("tenant", "load", "t", "--take-over")
+    first.refused("sync", "t")
+    wait_until(lambda: list(first.home.glob("rescue/*/tenant")), "it has given the tenant up")
+    assert not list(first.home.rglob("spare-*"))
+
+
+@pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not on PATH")
+def test_a_primary_with_a_recycled_file_comes_back_and_then_is_lost():
+    with Group("remote.lag=1h") as group:
+        client = group.add("abc").client()
+        compute = client.new_compute()
+        group.await_copies(3)
+        first = group.primary()
+        total = write_into_a_recycled_file(compute, first)
+        first.kill()
+        first.up()
+        compute.sql("INSERT INTO t VALUES (1)")
+        group.await_copies(3)
+        compute.discard()
+        group.primary().lose()
+        assert compute.start().value(SUM) == total + 1
+        client.varve("verify")

@@ -238,6 +238,7 @@ void WalAcceptor::or_rewind(absl::FunctionRef<void()> work) {
 }
 
 void WalAcceptor::finish_log_file() {
+  log_.free_spares();  // Before commits have to wait.
   const std::lock_guard lock(write_mutex_);
   if (writing_.valid()) or_rewind([this] { writing_.get(); });
   log_.finish_file();

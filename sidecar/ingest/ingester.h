@@ -31,7 +31,7 @@ class Ingester {
   Ingester(const Ingester&) = delete;
   Ingester& operator=(const Ingester&) = delete;
   ~Ingester();
-  // When this returns it touches no more files, and waits for it fail.
+  // When this returns, it touches no more files. Whoever waits for it gets an error.
   void stop();
 
   // The writer calls this before it logs WAL, which is how overload slows it.

@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/posix.h"
 #include "sidecar/io/background.h"
+#include "sidecar/io/logging.h"
 #include "sidecar/remote/stub.h"
 #include "sidecar/remote/transfers.h"
 
@@ -154,12 +155,18 @@ std::unique_ptr<io::File> Folder::create(const io::Path& path) {
 
 // A spare is none of the folder's files, so a disk_limit would not count it.
 bool Folder::keep_as_spare(const io::Path& path, const io::Path& spare) {
-  require_open();
-  return tier_.evictor.limit_bytes() == 0 && local_.keep_as_spare(path, spare);
+  const std::lock_guard lock(mutex_);
+  require_open_locked();
+  if (tier_.evictor.limit_bytes() != 0 || !local_.keep_as_spare(path, spare)) return false;
+  spares_.insert(spare);
+  return true;
 }
 
 std::unique_ptr<io::File> Folder::recycle(const io::Path& spare, const io::Path& path) {
-  return add_file(path, [&] { return local_.recycle(spare, path); });
+  return add_file(path, [&] {
+    spares_.erase(spare);
+    return local_.recycle(spare, path);
+  });
 }
 
 std::unique_ptr<io::File> Folder::add_file(const io::Path& path, const MakeLocal& make_local) {
@@ -261,6 +268,7 @@ void Folder::remove(const io::Path& path) {
   const Journal::Await journaled = journal_removal(path);
   std::unique_lock lock(mutex_);
   const auto name = name_of(path);
+  spares_.erase(path);
   io::Path doomed = path;
   if (const auto found = files_.find(name.value_or("")); found != files_.end()) {
     const StoredFile& file = *found->second;
@@ -308,9 +316,17 @@ void Folder::move_to(const io::Path& directory) {
 
 void Folder::close() {
   objects_->set_generation(0);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   is_closed_ = true;
   while (!files_.empty()) forget(std::string(files_.begin()->first));
+  const std::set<io::Path> spares = std::exchange(spares_, {});
+  lock.unlock();
+  try {
+    // Their log can no longer, and the folder may be kept for rescue.
+    for (const io::Path& spare : spares) local_.remove(spare);
+  } catch (const std::exception& error) {
+    log::warn("{}", error.what());
+  }
 }
 
 }  // namespace varve::remote

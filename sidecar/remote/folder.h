@@ -108,10 +108,10 @@ class Folder final : public io::Disk,
   void add_found(const std::string& name, const FileRecord* published);
   void add_evicted(const std::string& name, const FileRecord* published);
   std::shared_ptr<const Copy> hold(const FileRecord& record) const;
-
-  // These wait, and their results are kept until the change is made.
   using MakeLocal = std::function<std::unique_ptr<io::File>()>;
   std::unique_ptr<io::File> add_file(const io::Path& path, const MakeLocal& make_local);
+
+  // These wait, and their results are kept until the change is made.
   Journal::Await journal_rename(const io::Path& from, const io::Path& to);
   Journal::Await journal_removal(const io::Path& path);
   Journal::Await journal_directory(const io::Path& path);
@@ -155,6 +155,7 @@ class Folder final : public io::Disk,
   std::set<std::string> directories_;
   std::vector<std::shared_ptr<const Copy>> in_doubt_;  // A stub may name their objects.
 
+  std::set<io::Path> spares_;
   bool is_closed_ = false;
 };
 

@@ -54,6 +54,7 @@ Log::Log(io::Disk& disk, io::Path directory, Replicate replicate)
   uint64_t last_frame = reader.offset();
   for (uint64_t next = last_frame; reader.next(); next = reader.offset()) last_frame = next;
   head_ = reader.head();
+  file_sizes_.rbegin()->second = reader.offset();  // A recycled file is longer.
   if (reader.has_later_frame()) {
     io::throw_damaged(reader.file(), fmt::format("the WAL at {} fails its checksum", head_.end));
   }
@@ -135,7 +136,6 @@ std::shared_ptr<const Span> Log::from_tail(Lsn lsn) const {
 }
 
 void Log::finish_file() {
-  spares_.clear();
   if (boundary_before(head().end) != head().end) begin_file();
 }
 

@@ -49,6 +49,8 @@ class Log {
   void remove_unless(const std::function<bool(Lsn, Lsn)>& is_wanted);
   // Makes the current file a finished one. For the thread that appends.
   void finish_file();
+  // Any thread may call this. It takes a while.
+  void free_spares() { spares_.clear(); }
 
  private:
   io::Path path_of(Lsn first) const;

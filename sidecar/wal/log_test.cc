@@ -159,8 +159,10 @@ TEST_F(RecyclingTest, OldFramesAreNotTakenForNewOnesOrForDamage) {
   EXPECT_GE(last_file_bytes(), disk.file_bytes());
   EXPECT_EQ(spares(), 0);
 
+  ASSERT_TRUE(log.seal_one());
   const Log reopened(disk, "/wal");
   EXPECT_EQ(reopened.head().end, log.head().end);
+  EXPECT_EQ(reopened.size_bytes(), log.size_bytes());
   EXPECT_EQ(read_from(reopened, kStart), wal_between(kStart, log.head().end));
 }
 
@@ -181,6 +183,7 @@ TEST_F(RecyclingTest, SparesAreFewAndGoWhenTheLogIsIdleOrCollected) {
   };
   fill_and_seal();
   EXPECT_EQ(spares(), 3);
+  log.free_spares();
   log.finish_file();
   EXPECT_TRUE(log.seal_one());
   EXPECT_EQ(spares(), 0);

@@ -15,7 +15,7 @@ void discard_spare(io::Disk& disk, const io::Path& spare) {
   try {
     disk.remove(spare);
   } catch (const std::exception&) {
-    // It goes when the log is next opened.
+    // It is a draft by its name, so it goes after a restart.
   }
 }
 
