@@ -23,6 +23,8 @@ constexpr uint64_t kImageAtNewBytes = 4 << 10;
 // the write amplification of a workload that touches many pages lightly.
 constexpr uint64_t kImageBytesPerMergedByte = 2;
 constexpr uint64_t kImageBytesAtLeast = 256 << 10;
+// Layers are read together, so one more delays a read only as much as the redo of this much does.
+constexpr uint64_t kRecordBytesPerLayer = 512;
 
 // They must be consecutive: a delta layer has every version of its keys in its range.
 Layers pick_inputs(const Store& store) {
@@ -108,7 +110,8 @@ std::vector<Key> costliest_keys(const Store& store, const Layers& merged,
     }
   }
   std::ranges::sort(candidates, std::greater(), [](const Candidate& candidate) {
-    return candidate.cost.layers * kImageAtBytes / kImageAtLayers + candidate.cost.bytes;
+    const Cost& cost = candidate.cost;
+    return cost.layers * kRecordBytesPerLayer + cost.bytes - cost.image_bytes;
   });
   std::vector<Key> keys;
   for (uint64_t bytes = 0; const auto& [cost, key] : candidates) {

@@ -44,6 +44,19 @@ TEST_F(StoreTest, CompactionGivesAnImageToAKeyThatWasMuchWritten) {
   EXPECT_EQ(imaged, std::vector{key(1)});
 }
 
+TEST_F(StoreTest, WhenImagesAreScarceMuchRedoComesBeforeOneMoreLayer) {
+  constexpr uint32_t kLightKeys = 300;  // Far more than get an image in one merge.
+  constexpr uint32_t kBusy = kLightKeys;
+  for (int merge = 0; merge < 4; ++merge) {
+    for (uint32_t number = 0; number < kLightKeys; ++number) put(number, false);
+    for (int record = 0; record < 200 && merge > 0; ++record) put(kBusy, false);
+    flush();
+    compact();
+  }
+  EXPECT_TRUE(cost(kBusy).is_one_image);
+  EXPECT_TRUE(std::ranges::any_of(model, [&](auto& each) { return cost(each.first).layers == 4; }));
+}
+
 TEST_F(StoreTest, IgnoresVersionsBelowAStretch) {
   put(1, true);
   put(1, false);
