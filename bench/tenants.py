@@ -174,14 +174,19 @@ def index_hits(sidecar: Sidecar, names: list[str]) -> None:
 
     closed = statistics.median(map(read_us, names))
     active = names[: len(names) // 3]
-    for _ in range(10):
-        for name in active:
+
+    def index_counts() -> tuple[int, int]:
+        tenants = [each for each in sidecar.activity().tenants if each.tenant in active]
+        return sum(each.index_uses for each in tenants), sum(each.index_misses for each in tenants)
+
+    for when in "from their first reads", "after that":
+        uses_before, misses_before = index_counts()
+        for name in active * 10:
             read_us(name, 500)
-    found = sidecar.activity()
-    uses = sum(each.index_uses for each in found.tenants if each.tenant in active)
-    misses = sum(each.index_misses for each in found.tenants if each.tenant in active)
-    report("indexes in memory, against all", found.index_bytes / MB, "MB", total / MB)
-    report("the active tenants' index hit rate", 100 * (1 - misses / uses), "%")
+        uses, misses = index_counts()
+        missed = (misses - misses_before) / (uses - uses_before)
+        report(f"the active tenants' index hit rate, {when}", 100 * (1 - missed), "%")
+    report("indexes in memory, against all", sidecar.activity().index_bytes / MB, "MB", total / MB)
     warm = statistics.median(map(read_us, active))
     report("a read on a new connection", warm, "µs")
     report(
