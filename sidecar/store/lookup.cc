@@ -6,7 +6,7 @@ namespace varve::store {
 namespace {
 
 // A plan cannot know how deep its base lies until it has the slices, so it asks for a few at once.
-constexpr size_t kSlicesAtOnce = 6;
+constexpr size_t kSlicesAtOnce = 10;
 
 }  // namespace
 
