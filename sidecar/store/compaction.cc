@@ -21,7 +21,7 @@ constexpr uint64_t kImageAtBytes = 32 << 10;
 constexpr uint64_t kImageAtNewBytes = 4 << 10;
 // The costliest keys come first, up to this many bytes of images for each byte merged. That bounds
 // the write amplification of a workload that touches many pages lightly.
-constexpr uint64_t kImageBytesPerMergedByte = 2;
+constexpr double kImageBytesPerMergedByte = 1.8;
 constexpr uint64_t kImageBytesAtLeast = 256 << 10;
 // Layers are read together, so one more delays a read only as much as the redo of this much does.
 constexpr uint64_t kRecordBytesPerLayer = 512;
@@ -152,9 +152,10 @@ bool compact_once(Store& store, const Imaging& imaging, const std::stop_token& s
   store.replace(inputs, {&deltas});
   if (lsns.last < store.collected_lsn()) return true;  // The state there may be gone.
 
+  const auto earned =
+      static_cast<uint64_t>(static_cast<double>(merged_bytes) * kImageBytesPerMergedByte);
   const std::vector<Key> keys =
-      costliest_keys(store, inputs, much_written,
-                     std::max(kImageBytesAtLeast, merged_bytes * kImageBytesPerMergedByte));
+      costliest_keys(store, inputs, much_written, std::max(kImageBytesAtLeast, earned));
   add_images(store, keys, lsns.last, imaging.image_builder, stop);
   return true;
 }
