@@ -115,8 +115,9 @@ std::vector<Key> costliest_keys(const Store& store, const Layers& merged,
   });
   std::vector<Key> keys;
   for (uint64_t bytes = 0; const auto& [cost, key] : candidates) {
-    bytes += cost.image_bytes > 0 ? cost.image_bytes : kUsualImageBytes;
-    if (bytes > budget_bytes) break;
+    const uint64_t needed = cost.image_bytes > 0 ? cost.image_bytes : kUsualImageBytes;
+    if (bytes + needed > budget_bytes) continue;  // Such as the events of very many relations.
+    bytes += needed;
     keys.push_back(key);
   }
   std::ranges::sort(keys);

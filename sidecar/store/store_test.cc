@@ -57,6 +57,23 @@ TEST_F(StoreTest, WhenImagesAreScarceMuchRedoComesBeforeOneMoreLayer) {
   EXPECT_TRUE(std::ranges::any_of(model, [&](auto& each) { return cost(each.first).layers == 4; }));
 }
 
+TEST_F(StoreTest, AKeyThatIsTooLargeForAnImageKeepsNoOtherFromOne) {
+  std::string noise(1 << 20, '\0');
+  std::ranges::generate(noise, std::ref(random));
+  store->put(key(100), {now = now + 1, true, noise});
+  flush();
+  compact();
+  add_images(*store, std::vector{key(100)}, now, image_builder(), {});
+  for (int merge = 0; merge < 3; ++merge) {
+    store->put(key(100), {now = now + 1, false, noise.substr(0, 2000)});
+    put(1, false);
+    flush();
+    compact();
+  }
+  EXPECT_FALSE(cost(100).is_one_image);
+  EXPECT_TRUE(cost(1).is_one_image);
+}
+
 TEST_F(StoreTest, IgnoresVersionsBelowAStretch) {
   put(1, true);
   put(1, false);
