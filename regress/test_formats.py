@@ -74,6 +74,17 @@ def test_an_earlier_store_opens(fixture):
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
+def test_an_earlier_store_is_compacted_and_collected(fixture):
+    with unpacked(fixture, with_bucket=True) as sidecar:
+        before = set(sidecar.home.rglob("*.delta"))
+        sidecar.varve("tenant", "set", "t", "retention=36500d")
+        sidecar.varve("compact", "t")
+        sidecar.varve("gc", "t")
+        assert set(sidecar.home.rglob("*.delta")) != before
+        assert_whole(sidecar)
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_an_earlier_bucket_loads(fixture):
     sidecar = unpacked(fixture, with_bucket=True)
     shutil.rmtree(sidecar.home)

@@ -28,6 +28,7 @@ from oracle import (
 SECONDS = float(os.environ.get("SOAK_SECONDS", 0))
 SEED = int(os.environ.get("SOAK_SEED", 1))
 MAIN = pb.Branch(tenant="t")
+RETENTION_SECONDS = 300
 FAULTS_PER_BRANCH = 12
 
 
@@ -125,12 +126,11 @@ def processes(compute):
     return parents + [child for parent in parents for child in children(parent)]
 
 
-def audit_branch(bank, commits):
-    sidecar = bank.compute.sidecar
-    server = sidecar.compute("t/audit").start(shared_buffers="32MB")
+def audit_branch(bank, sidecar, ref, commits):
+    server = sidecar.compute(ref).start(shared_buffers="32MB")
     bank.audit(server, commits)
     server.discard()
-    sidecar.varve("branch", "delete", "t/audit", "--force")
+    sidecar.varve("branch", "delete", ref, "--force")
 
 
 @pytest.mark.long
@@ -141,10 +141,14 @@ def test_no_commit_is_lost_and_no_page_is_wrong(directory):
         make_base(base, True, {})
         sidecar.varve("init", "t", "--from", base)
         mark_as_crashed(base)
-        sidecar.varve("tenant", "set", "t", "retention=5min")
+        sidecar.varve("tenant", "set", "t", f"retention={RETENTION_SECONDS}s")
         compute, archive = sidecar.compute("t").start(varve__cache_size="4MB"), Archive(sidecar)
         compute.starts_cold = False
         with Bank(compute, SEED) as bank:
+            await_commits(bank, 100)
+            early_commits = len(bank.acknowledged)
+            sidecar.branch("t/early", "t")
+            fork = parse_lsn(sidecar.status("t/early")["head_lsn"])
             for number, fault in enumerate(faults(dice)):
                 await_commits(bank, dice.randrange(20, 400))
                 archive.catch_up()
@@ -152,7 +156,7 @@ def test_no_commit_is_lost_and_no_page_is_wrong(directory):
                     commits = len(bank.acknowledged)
                     sidecar.branch("t/audit", "t")
                 elif number % FAULTS_PER_BRANCH == FAULTS_PER_BRANCH - 1:
-                    audit_branch(bank, commits)
+                    audit_branch(bank, sidecar, "t/audit", commits)
                 wait_until(lambda: children(sidecar.pid()), "there is a redo worker")
                 before = processes(compute)
                 fault(compute, dice)
@@ -175,5 +179,8 @@ def test_no_commit_is_lost_and_no_page_is_wrong(directory):
         heir = directory.sidecar()
         heir.varve("tenant", "load", "t", "--take-over")
         compare(heir, MAIN, archive.end, expected)
+        audit_branch(bank, heir, "t/early", early_commits)
+        if SECONDS >= 2 * RETENTION_SECONDS:
+            assert parse_lsn(heir.status("t")["start_lsn"]) > fork, "GC has passed that branch"
         assert kills >= max(2 * (len(FAULTS) - 1), SECONDS / 6)
     print(f"{kills} kills, {len(bank.acknowledged)} commits, {archive.end >> 20} MB of WAL")
