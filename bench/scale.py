@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
-from harness import Compute, Sidecar, run
+from harness import Compute, Sidecar, parse_lsn, run
 from history import first_query
-from measure import await_rest, compare, ratio_of, report, seconds
+from measure import MB, await_rest, compare, ratio_of, report, seconds
 from servers import Plain, load_pgbench, new_compute, plain_server, psql, tps
 
 TABLES = 100_000
@@ -45,7 +45,13 @@ def checkpoints() -> None:
             return script_tps(compute.url, HEAVY_WRITES, "-c4", "-t1800")
 
         compare("Writes", "tps", {each: partial(turn, each) for each in ("0", "256MB")})
-        report("A branch of the last moment, to its first row", first_query(sidecar, "t")[1], "s")
+        turn("256MB")
+        head = parse_lsn(sidecar.status("t")["head_lsn"])
+        points = [
+            f"t@{n >> 32:X}/{n & 0xFFFFFFFF:X}" for n in range(head, head - 600 * MB, -50 * MB)
+        ]
+        worst = max(first_query(sidecar, point)[1] for point in points)
+        report(f"A branch, to its first row: the worst of {len(points)} moments", worst, "s")
 
 
 def create_tables(url: str, numbers: range) -> float:
