@@ -123,11 +123,13 @@ def pause(pid):
 def paused(*pids):
     try:
         for pid in pids:
-            pause(pid)
+            with contextlib.suppress(ProcessLookupError):
+                pause(pid)
         yield
     finally:
         for pid in pids:
-            os.kill(pid, signal.SIGCONT)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
 
 def flip_bits(path, *offsets):

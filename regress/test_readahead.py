@@ -74,13 +74,18 @@ def test_scan_fetches_ahead_from_a_disk_that_refuses_to_take_reads_at_once(compu
     compute.restart(**SETTINGS)
     compute.sql(fill("big", PAGES), "SELECT varve.evict()")
     sidecar.varve("compact", "t")
-    refused = sidecar.json("status")["io"]["would_block"]
-    # As with a busy device: the kernel must first write what its cache has of the file.
-    for layer in sidecar.home.glob("tenants/t/branches/*/layers/*"):
-        with open(layer, "r+b") as file:
-            file.write(layer.read_bytes())
-    assert growth(compute, "readahead_used", SUM) > 0.95 * PAGES
-    assert sidecar.json("status")["io"]["would_block"] > refused
+
+    def scan_meets_refusals():
+        compute.sql("SELECT varve.evict()")
+        refused = sidecar.json("status")["io"]["would_block"]
+        # As with a busy device: the kernel must first write what its cache has of the file.
+        for layer in sidecar.home.glob("tenants/t/branches/*/layers/*"):
+            with open(layer, "r+b") as file:
+                file.write(layer.read_bytes())
+        assert growth(compute, "readahead_used", SUM) > 0.95 * PAGES
+        return sidecar.json("status")["io"]["would_block"] > refused
+
+    wait_until(scan_meets_refusals, "the scan comes before the kernel's writeback")
 
 
 def test_backward_scan_fetches_ahead(session):

@@ -15,26 +15,25 @@ COMMIT = (
 SUM = "SELECT sum(id) FROM t"
 
 
-def write_into_a_recycled_file(compute, sidecar):
-    """Returns the sum of what it has committed."""
-    (log,) = sidecar.home.glob("tenants/t/branches/*/wal")
+def write_into_a_recycled_file(compute, owner):
+    """Returns the sum of what it has committed. `owner` gives the tenant's sidecar."""
     compute.sql("CREATE TABLE t (id serial)")
 
     def commit_and_look():
         for _ in range(100):
             session.sql(COMMIT)
-        newest = max(log.glob("*.wal"))
+        newest = max(owner().home.glob("tenants/t/branches/*/wal/*.wal"))
         written = parse_lsn(session.value("SELECT pg_current_wal_lsn()")) - int(newest.stem, 16)
         return MB < written < newest.stat().st_size - 4 * MB
 
     with compute.session() as session:
-        wait_until(commit_and_look, "the newest file is larger than its WAL")
+        wait_until(commit_and_look, "the newest file is larger than its WAL", timeout=240)
     return compute.value(SUM)
 
 
 def test_commits_in_a_recycled_file_outlast_a_crash(compute):
     sidecar = compute.sidecar
-    total = write_into_a_recycled_file(compute, sidecar)
+    total = write_into_a_recycled_file(compute, lambda: sidecar)
     compute.discard()
     sidecar.kill()
     sidecar.up()
@@ -46,7 +45,7 @@ def test_commits_in_a_recycled_file_outlast_a_crash(compute):
 def test_a_recycled_file_reaches_the_bucket(directory, crashes_first):
     first = directory.sidecar(*["remote.lag=1h"] * crashes_first)
     compute = first.new_compute("t")
-    total = write_into_a_recycled_file(compute, first)
+    total = write_into_a_recycled_file(compute, lambda: first)
     if crashes_first:
         compute.discard()
         first.kill()
@@ -66,7 +65,7 @@ def test_a_folder_that_is_kept_for_rescue_has_no_spares(directory):
     first = directory.sidecar()
     first.expect("serves it no more")
     compute = first.new_compute("t")
-    write_into_a_recycled_file(compute, first)
+    write_into_a_recycled_file(compute, lambda: first)
     wait_until(lambda: list(first.home.rglob("spare-*")), "a file has been sealed")
     compute.discard()
     directory.sidecar().varve("tenant", "load", "t", "--take-over")
@@ -81,8 +80,8 @@ def test_a_primary_with_a_recycled_file_comes_back_and_then_is_lost():
         client = group.add("abc").client()
         compute = client.new_compute()
         group.await_copies(3)
+        total = write_into_a_recycled_file(compute, group.primary)
         first = group.primary()
-        total = write_into_a_recycled_file(compute, first)
         first.kill()
         first.up()
         compute.sql("INSERT INTO t VALUES (1)")

@@ -322,7 +322,7 @@ void Folder::close() {
   const std::set<io::Path> spares = std::exchange(spares_, {});
   lock.unlock();
   try {
-    // Their log can no longer, and the folder may be kept for rescue.
+    // Their log can no longer remove them, and the folder may be kept for rescue.
     for (const io::Path& spare : spares) local_.remove(spare);
   } catch (const std::exception& error) {
     log::warn("{}", error.what());
