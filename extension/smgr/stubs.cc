@@ -106,7 +106,7 @@ FoundStubs find_stubs() {
     const bool is_hollow = file.has_history() &&
                            ::fstatat(directory.get(), &file.path[slash + 1], &status, 0) == 0 &&
                            S_ISREG(status.st_mode) && status.st_blocks == 0;
-    found.sizes_bytes.push_back(is_hollow ? std::optional(status.st_size) : std::nullopt);
+    found.sizes_bytes.push_back(is_hollow ? std::optional<uint64_t>(status.st_size) : std::nullopt);
   }
   return found;
 }
